@@ -1,0 +1,1 @@
+"""Fast, deterministic collectives between Python processes, through shared memory."""

@@ -1,0 +1,1 @@
+"""The core: joining, groups, errors and settings. Importing the package itself loads nothing."""

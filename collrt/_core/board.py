@@ -1,0 +1,76 @@
+"""A table that a launcher shares with its ranks: how each rank ended, and whose loss it reported.
+
+It is an anonymous file of the launcher's that the ranks open through /proc, so it cannot leak.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import struct
+
+_FIELD = struct.Struct("=ii")  # whether it is set, and its value
+_ENDED, _BLAMED = 0, 1
+
+
+def describe_exit(returncode: int) -> str:
+    """Say how a process ended; `returncode` is negative for a signal, as in `subprocess`."""
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    try:
+        return f"was killed by {signal.Signals(-returncode).name}"
+    except ValueError:
+        return f"was killed by signal {-returncode}"
+
+
+class Board:
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    @classmethod
+    def create(cls) -> Board:
+        return cls(os.memfd_create("collrt-board"))
+
+    @classmethod
+    def open(cls, address: str) -> Board | None:
+        """Open a launcher's board, or return None where it is out of reach."""
+        inode, _, path = address.partition(":")
+        try:
+            if str(os.stat(path).st_ino) != inode:
+                return None
+            return cls(os.open(path, os.O_RDWR))
+        except OSError:
+            return None
+
+    @property
+    def address(self) -> str:
+        """The value of COLLRT_BOARD for the ranks."""
+        return f"{os.fstat(self.fd).st_ino}:/proc/{os.getpid()}/fd/{self.fd}"
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def record_exit(self, rank: int, returncode: int) -> None:
+        self._write(rank, _ENDED, returncode)
+
+    def returncode(self, rank: int) -> int | None:
+        return self._read(rank, _ENDED)
+
+    def record_blame(self, rank: int, lost_rank: int) -> None:
+        """Note that `rank` failed only because `lost_rank` went first."""
+        self._write(rank, _BLAMED, lost_rank)
+
+    def blamed_by(self, rank: int) -> int | None:
+        return self._read(rank, _BLAMED)
+
+    def _write(self, rank: int, field: int, value: int) -> None:
+        offset = (2 * rank + field) * _FIELD.size
+        # The value lands before its flag, so a reader never sees half a record.
+        os.pwrite(self.fd, _FIELD.pack(0, value), offset)
+        os.pwrite(self.fd, b"\x01", offset)
+
+    def _read(self, rank: int, field: int) -> int | None:
+        offset = (2 * rank + field) * _FIELD.size
+        if os.pread(self.fd, 1, offset) != b"\x01":
+            return None
+        return int(_FIELD.unpack(os.pread(self.fd, _FIELD.size, offset))[1])
