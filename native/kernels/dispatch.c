@@ -1,0 +1,41 @@
+/* Finds the tables that this CPU can run. A hypervisor makes asking slow, so callers keep the answer. */
+#include "kernels/tables.h"
+
+#ifdef CR_HAS_X86_TABLES
+#include <cpuid.h>
+
+/* The register state that the operating system must preserve, as bits of XCR0. */
+enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 };
+
+static bool has_all(unsigned bits, unsigned wanted) {
+    return (bits & wanted) == wanted;
+}
+
+static int list_vector_tables(const cr_kernels **tables) {
+    unsigned eax, ebx, ecx, edx, saved_state;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_F16C))
+        return 0;
+    __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(edx) : "c"(0));
+    if (!has_all(saved_state, YMM_STATE) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
+        !has_all(ebx, bit_AVX2))
+        return 0;
+    int count = 0;
+    if (has_all(saved_state, ZMM_STATE) &&
+        has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+        tables[count++] = &cr_kernels_avx512;
+    tables[count++] = &cr_kernels_avx2;
+    return count;
+}
+#endif
+
+const cr_kernels *cr_kernels_supported(int index) {
+    const cr_kernels *tables[3];
+    int count = 0;
+#if defined(CR_HAS_X86_TABLES)
+    count = list_vector_tables(tables);
+#elif defined(CR_HAS_NEON_TABLE)
+    tables[count++] = &cr_kernels_neon;
+#endif
+    tables[count++] = &cr_kernels_portable;
+    return index >= 0 && index < count ? tables[index] : NULL;
+}
