@@ -24,6 +24,10 @@ INLINE accumulator widen_bool(vector loaded) {
 
 /* A bfloat16 is the top half of a float32, so even and odd elements part without a shuffle. */
 INLINE accumulator widen_bf16(vector loaded) {
+#ifdef __x86_64__
+    /* Or gcc loads it once for each half, and most such loads straddle two cache lines. */
+    __asm__("" : "+v"(loaded));
+#endif
     return (accumulator){loaded << 16, loaded & 0xffff0000u};
 }
 

@@ -37,9 +37,13 @@ INLINE void store_part(char *target, vector value, size_t bytes) {
     }
 }
 
+/* Through a union, the compiler loads each half by itself and needs no shuffle. */
 INLINE accumulator widen_f16(vector halves) {
-    return (accumulator){(vector)_mm256_cvtph_ps(low_half(halves)),
-                         (vector)_mm256_cvtph_ps(high_half(halves))};
+    union {
+        vector whole;
+        __m128i parts[2];
+    } split = {halves};
+    return (accumulator){(vector)_mm256_cvtph_ps(split.parts[0]), (vector)_mm256_cvtph_ps(split.parts[1])};
 }
 
 INLINE vector narrow_f16(accumulator floats) {

@@ -21,9 +21,13 @@ INLINE void store_part(char *target, vector value, size_t bytes) {
     _mm512_mask_storeu_epi8(target, first_bytes(bytes), (__m512i)value);
 }
 
+/* Through a union, the compiler loads each half by itself and needs no shuffle. */
 INLINE accumulator widen_f16(vector halves) {
-    return (accumulator){(vector)_mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)halves)),
-                         (vector)_mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)halves, 1))};
+    union {
+        vector whole;
+        __m256i parts[2];
+    } split = {halves};
+    return (accumulator){(vector)_mm512_cvtph_ps(split.parts[0]), (vector)_mm512_cvtph_ps(split.parts[1])};
 }
 
 INLINE vector narrow_f16(accumulator floats) {
