@@ -1,0 +1,1 @@
+"""`collrt-bench`: times collectives, alone or beside MPI and Gloo."""

@@ -1,0 +1,187 @@
+"""`collrt-bench`: choose the libraries, run them in turns, and deliver the report."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from . import job, libraries, options
+from .bench_worker.cases import sweeps
+from .libraries import Library
+from .report import Measurements, Report, ranks_text, size_text, table
+
+
+def _complain(text: str) -> None:
+    print(f"collrt-bench: {text}", file=sys.stderr)
+
+
+def _choose(args: argparse.Namespace) -> tuple[Library, list[Library]]:
+    subject = libraries.require(args.subject, args.peers, args.install)
+    subject = dataclasses.replace(subject, shared=args.shared, asynchronous=args.asynchronous)
+    peers = []
+    for name in args.against:
+        if name == "installed":
+            peers += [
+                peer for each in (*libraries.PACKAGES, "mpi") if (peer := libraries.find(each, args.peers))
+            ]
+        else:
+            peers.append(libraries.require(name, args.peers, args.install))
+    by_label = {subject.label: subject}
+    for peer in peers:
+        by_label.setdefault(peer.label, peer)
+    if args.against and len(by_label) == 1:
+        raise libraries.Unavailable(
+            f"found no peer besides {subject.label}; `--against all --install` gets four"
+        )
+    return subject, list(by_label.values())[1:]
+
+
+class Progress:
+    """One line that rewrites itself on a terminal, and a line per case elsewhere."""
+
+    def __init__(self, quiet: bool, total: int) -> None:
+        self.quiet, self.total, self.done = quiet, total, 0
+
+    def show(self, text: str) -> None:
+        if self.quiet:
+            return
+        line = f"[{self.done}/{self.total}] {text}"
+        if sys.stderr.isatty():
+            print(
+                f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+        else:
+            print(line, file=sys.stderr)
+
+    def clear(self) -> None:
+        if not self.quiet and sys.stderr.isatty():
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+
+
+def _plan(args: argparse.Namespace, ranks: int, with_copy: bool) -> dict[str, Any]:
+    ops = [op for op in args.ops if ranks > 1 or op != "send_recv"]
+    if with_copy and ops != ["barrier"]:
+        ops.append("copy")
+    return {"ops": ops} | {
+        key: getattr(args, key) for key in ("dtypes", "sizes", "reduction", "batch_seconds")
+    }
+
+
+def _length(plan: dict[str, Any]) -> int:
+    return sum(len(sizes) for _, _, sizes in sweeps(plan))
+
+
+def _measure(args: argparse.Namespace, subject: Library, peers: list[Library], found: Measurements) -> bool:
+    """Libraries take turns, so a slow spell of the machine hits them alike. True if every run finished."""
+    runs = [
+        (library, ranks, _plan(args, ranks, with_copy=library is subject))
+        for ranks in args.ranks
+        for _ in range(args.rounds)
+        for library in (subject, *peers)
+    ]
+    progress = Progress(args.quiet, sum(_length(plan) for _, _, plan in runs))
+
+    def record(label: str, ranks: int, result: dict[str, Any]) -> None:
+        found.add(label, ranks, result)
+        progress.done += 1
+        cost = f"{result['microseconds']:.2f} us" if "microseconds" in result else "not supported"
+        case = f"{result['op']} {result['dtype']} {size_text(result['bytes'])}"
+        progress.show(f"{label}, {ranks_text(ranks)}: {case}: {cost}")
+
+    complete = True
+    try:
+        for library, ranks, plan in runs:
+            who, done_after = f"{library.label}, {ranks_text(ranks)}", progress.done + _length(plan)
+            progress.show(f"{who}: starting")
+            try:
+                job.run(
+                    *job.worker_command(library, ranks, plan),
+                    args.timeout,
+                    partial(record, library.label, ranks),
+                )
+                if progress.done < done_after:
+                    raise job.JobFailed("ended without all its results")
+            except job.JobFailed as error:
+                progress.clear()
+                _complain(f"{who}: {error}")
+                found.note(f"{who}: {str(error).splitlines()[0]}; its figures are incomplete")
+                complete, progress.done = False, done_after
+                if library is subject:
+                    break
+    finally:
+        progress.clear()
+    return complete
+
+
+def _deliver(args: argparse.Namespace, report: Report) -> None:
+    text = json.dumps(report, indent=1)
+    if str(args.json) == "-":
+        print(text, flush=True)
+    else:
+        print(table(report), flush=True)
+        if args.json:
+            args.json.write_text(text + "\n")
+    if args.plot:
+        from .plot import draw
+
+        draw(report, args.plot)
+
+
+def shortfalls(report: Report, need: float | None, floor: float | None) -> list[str]:
+    found = []
+    for row in report["cases"]:
+        case = f"{row['op']} of {size_text(row['bytes'])} of {row['dtype']} on {ranks_text(row['ranks'])}"
+        if report["subject"] not in row["microseconds"]:
+            found.append(f"{report['subject']} has no figure for {case}")
+        elif (need or floor) and not row["lead"]:
+            found.append(f"no peer has a figure for {case}")
+        elif floor and row["lead"] < floor:
+            found.append(f"the lead in {case} is {row['lead']:.2f}, below {floor:g}")
+    for entry in report["summary"]:
+        if need and entry["mean_lead"] < need:
+            found.append(
+                f"the mean lead on {ranks_text(entry['ranks'])} is {entry['mean_lead']:.2f}, below {need:g}"
+            )
+    return found
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = options.parse(argv)
+    try:
+        subject, peers = _choose(args)
+    except libraries.Unavailable as error:
+        _complain(str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    # A job runs in a session of its own, so these must unwind as Ctrl-C does, to end it.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    found = Measurements(subject.label, [peer.label for peer in peers], args.reduction)
+    try:
+        status = 0 if _measure(args, subject, peers, found) else 1
+    except KeyboardInterrupt:
+        found.note("interrupted; the figures are incomplete")
+        status = 130
+    report = found.report()
+    if report["cases"]:
+        try:
+            _deliver(args, report)
+        except OSError as error:
+            _complain(f"could not write the report: {error}")
+            return status or 1
+    for problem in shortfalls(report, args.need, args.floor):
+        _complain(problem)
+        status = status or 1
+    return status

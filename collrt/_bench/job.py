@@ -1,0 +1,89 @@
+"""One run of one library: start its ranks, pass on results as they come, leave nothing running."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .libraries import Library
+
+GRACE_SECONDS = 5
+KEPT_LINES = 40
+
+
+class JobFailed(Exception):
+    """A run ended early; the message holds its last output."""
+
+
+def _stop(job: subprocess.Popen[bytes]) -> None:
+    # SIGTERM first: some launchers put ranks in other process groups, and only they can end those.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if job.poll() is None:
+            os.killpg(job.pid, number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.wait(GRACE_SECONDS)
+
+
+def run(
+    command: list[str],
+    environment: dict[str, str],
+    timeout: float,
+    on_result: Callable[[dict[str, Any]], None],
+) -> None:
+    """Run a job to its end. `timeout` bounds the wait for each result."""
+    output: deque[str] = deque(maxlen=KEPT_LINES)
+    try:
+        job = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise JobFailed(f"could not start: {error}") from error
+    assert job.stdout
+    pending, deadline = b"", time.monotonic() + timeout
+    try:
+        while select.select([job.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+            chunk = os.read(job.stdout.fileno(), 65536)
+            *lines, pending = (pending + (chunk or b"\n")).split(b"\n")
+            for line in lines:
+                text = line.decode(errors="replace")
+                try:
+                    result = json.JSONDecoder().raw_decode(text.partition("RESULT ")[2])[0]
+                except ValueError:
+                    output.append(text)
+                else:
+                    on_result(result)
+                    deadline = time.monotonic() + timeout
+            if not chunk or time.monotonic() > deadline:
+                break
+        status = job.wait(max(0, deadline - time.monotonic()))
+        problem = f"ended with status {status}" if status else ""
+    except subprocess.TimeoutExpired:
+        problem = f"gave no result for {timeout:g} s (see --timeout)"
+    finally:
+        _stop(job)
+        job.stdout.close()
+    if problem:
+        raise JobFailed("\n".join([problem, *output]).strip())
+
+
+def worker_command(library: Library, ranks: int, plan: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+    plan = plan | {"api": library.api, "shared": library.shared, "async": library.asynchronous}
+    command, environment = library.launch(
+        ranks, ["-m", "bench_worker", json.dumps(plan, separators=(",", ":"))]
+    )
+    folders = [str(Path(__file__).parent), environment.get("PYTHONPATH", "")]
+    return command, environment | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
