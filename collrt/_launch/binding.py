@@ -1,0 +1,46 @@
+"""Chooses each rank's CPUs for `--bind`, among those that the launcher itself may use."""
+
+from __future__ import annotations
+
+import contextlib
+
+_SYSTEM = "/sys/devices/system"
+
+
+def _read_cpus(path: str) -> set[int]:
+    """Read a list such as 0-3,8; a missing file is an empty one."""
+    cpus: set[int] = set()
+    with contextlib.suppress(OSError, ValueError), open(path) as file:
+        for part in file.read().split(","):
+            low, _, high = part.partition("-")
+            cpus.update(range(int(low), int(high or low) + 1))
+    return cpus
+
+
+def _nodes(allowed: set[int], system: str) -> list[set[int]]:
+    numbers = sorted(_read_cpus(f"{system}/node/online"))
+    nodes = [_read_cpus(f"{system}/node/node{number}/cpulist") & allowed for number in numbers]
+    return [node for node in (*nodes, allowed.difference(*nodes)) if node]
+
+
+def _cores(allowed: set[int], system: str) -> list[set[int]]:
+    """The hardware threads of each core, node by node."""
+    cores = []
+    for node in _nodes(allowed, system):
+        while node:
+            cpu = min(node)
+            cores.append({cpu} | _read_cpus(f"{system}/cpu/cpu{cpu}/topology/thread_siblings_list") & node)
+            node -= cores[-1]
+    return cores
+
+
+def plan(kind: str, size: int, allowed: set[int], system: str = _SYSTEM) -> list[set[int]]:
+    """The CPUs of each rank. Neighbouring ranks get neighbouring CPUs."""
+    if kind == "numa":
+        places = [node for node in _nodes(allowed, system) for _ in node]  # a node's share follows its CPUs
+    else:
+        cores = _cores(allowed, system)
+        if size <= len(cores):
+            return cores[:size]
+        places = [{cpu} for core in cores for cpu in sorted(core)]
+    return [places[rank * len(places) // size] for rank in range(size)]

@@ -1,0 +1,87 @@
+"""The process controls of Linux that Python's `os` lacks."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import struct
+from collections.abc import Collection, Iterable
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl = _libc.prctl
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
+_SIGNAL_RECORD = struct.Struct("=I8xI112x")  # the number and the sender in a signalfd_siginfo
+_SIGSET_BYTES = 128
+
+
+def die_with_parent(parent: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:  # it died before the request
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant that loses its own."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def set_process_name(name: bytes) -> None:
+    text = ctypes.create_string_buffer(name)
+    _prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
+
+
+def open_signals(numbers: Iterable[int]) -> int:
+    """A descriptor from which `read_signals` takes these signals, which must be blocked."""
+    mask = ctypes.create_string_buffer(_SIGSET_BYTES)
+    for number in numbers:
+        _libc.sigaddset(mask, int(number))
+    fd: int = _libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
+def read_signals(fd: int) -> list[tuple[int, int]]:
+    """The pending signals, each with its sender's pid."""
+    try:
+        return list(_SIGNAL_RECORD.iter_unpack(os.read(fd, 64 * _SIGNAL_RECORD.size)))
+    except BlockingIOError:
+        return []
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def descendants(spared: Collection[int] = ()) -> list[int]:
+    """Every process below this one, parents first, without the `spared` and their descendants."""
+    children: dict[int, list[int]] = {}
+    with contextlib.suppress(OSError):
+        if os.readlink("/proc/self") != str(os.getpid()):
+            return []  # this /proc numbers the processes of another namespace
+        for name in filter(str.isdecimal, os.listdir("/proc")):
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", 0) as status:
+                parent = int(status.read().rpartition(b")")[2].split()[1])
+                children.setdefault(parent, []).append(int(name))
+    family = [os.getpid()]
+    for pid in family:
+        family.extend(child for child in children.pop(pid, ()) if child not in spared)
+    return family[1:]
+
+
+def send(pids: Iterable[int], *numbers: int) -> list[int]:
+    """Signal each process; return those that exist and allow it."""
+    reached = []
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            for number in numbers:
+                os.kill(pid, number)
+            reached.append(pid)
+    return reached
