@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from .report import Report, Row, mean_lead, ranks_text, size_text
 
@@ -67,7 +68,8 @@ def draw(report: Report, path: Path) -> None:
         groups.setdefault((row["ranks"], row["dtype"]), {}).setdefault(row["op"], []).append(row)
     most = max(map(len, groups.values()))
     columns, lines = min(COLUMNS, most), -(-most // COLUMNS)
-    figure = Figure(figsize=(max(7, 3.3 * columns), 2.9 * lines * len(groups) + 0.8), layout="constrained")
+    inches = max(7, 3.3 * columns), 3 * lines * len(groups) + 1
+    figure = Figure(figsize=inches, layout=ConstrainedLayoutEngine(h_pad=0.1))
     legend = {}
     for group, ((ranks, dtype), panels) in enumerate(groups.items()):
         for index, (op, rows) in enumerate(panels.items()):
@@ -81,15 +83,16 @@ def draw(report: Report, path: Path) -> None:
             if index % columns == 0:
                 axes.set_ylabel(f"{ranks_text(ranks)}, {dtype}", fontsize=11)
             if lead := mean_lead(rows):
-                text = f"mean lead {lead:.1f}\N{MULTIPLICATION SIGN}"
+                text = f"lead {lead:.1f}\N{MULTIPLICATION SIGN}"
                 axes.text(
                     0.04, 0.96, text, transform=axes.transAxes, va="top", color=SUBJECT_COLOUR, weight="bold"
                 )
             legend.update({line.get_label(): line for line in axes.get_lines()})
     machine = report["machine"]
-    figure.suptitle(
-        f"Time per call, lower is better ({machine['cpu']}, {machine['cores']} cores)", fontsize=11
-    )
+    title = f"Time per call, lower is better ({machine['cpu']}, {machine['cores']} cores)"
+    if report["summary"]:
+        title += f"\nLead: the fastest peer's time over that of {report['subject']}, as a geometric mean"
+    figure.suptitle(title, fontsize=11)
     if legend:
         figure.legend(legend.values(), map(str, legend), loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(path, dpi=130)
