@@ -42,16 +42,18 @@ INLINE void copy_small(char *first, char *second, const char *source, size_t byt
         COPY_ENDS(uint8_t);
 }
 
+INLINE void load_vectors(vector *values, const char *source, size_t count) {
+    FOR_EACH_VECTOR(v, count) {
+        values[v] = load(source + v * VECTOR_BYTES);
+    }
+}
+
 INLINE void copy_vectors(char *first, char *second, const char *source, size_t at, size_t count, bool twice) {
     vector values[BLOCK_VECTORS];
-    FOR_EACH_VECTOR(v, count)
-    values[v] = load(source + at + v * VECTOR_BYTES);
-    FOR_EACH_VECTOR(v, count)
-    store(first + at + v * VECTOR_BYTES, values[v]);
-    if (twice) {
-        FOR_EACH_VECTOR(v, count)
-        store(second + at + v * VECTOR_BYTES, values[v]);
-    }
+    load_vectors(values, source + at, count);
+    store_vectors(first + at, values, count);
+    if (twice)
+        store_vectors(second + at, values, count);
     /* Keeps the compiler from turning the loop around this into memcpy, and so into rep movsb. */
     __asm__ volatile("");
 }
@@ -83,14 +85,12 @@ INLINE void copy_past_cache(char *streamed, char *cached, const char *source, si
     copy_cached(streamed, cached, source, at, twice);
     for (; bytes - at >= LINE_BYTES; at += LINE_BYTES) {
         vector values[LINE_VECTORS];
-        FOR_EACH_VECTOR(v, LINE_VECTORS)
-        values[v] = load(source + at + v * VECTOR_BYTES);
-        FOR_EACH_VECTOR(v, LINE_VECTORS)
-        store_streaming(streamed + at + v * VECTOR_BYTES, values[v]);
-        if (twice) {
-            FOR_EACH_VECTOR(v, LINE_VECTORS)
-            store(cached + at + v * VECTOR_BYTES, values[v]);
+        load_vectors(values, source + at, LINE_VECTORS);
+        FOR_EACH_VECTOR(v, LINE_VECTORS) {
+            store_streaming(streamed + at + v * VECTOR_BYTES, values[v]);
         }
+        if (twice)
+            store_vectors(cached + at, values, LINE_VECTORS);
     }
     copy_cached(streamed + at, twice ? cached + at : NULL, source + at, bytes - at, twice);
     fence_streaming();

@@ -14,6 +14,12 @@ enum { BLOCK_VECTORS = 4, BLOCK_BYTES = BLOCK_VECTORS * VECTOR_BYTES };
 #define STEP_PARAMETERS widen_fn *widen, combine_fn *combine, finish_fn *finish
 #define STEPS widen, combine, finish
 
+INLINE void store_vectors(char *target, const vector *values, size_t count) {
+    FOR_EACH_VECTOR(v, count) {
+        store(target + v * VECTOR_BYTES, values[v]);
+    }
+}
+
 /* The compiler drops the second half wherever the finishing step ignores it. */
 INLINE accumulator accumulate(accumulator left, accumulator right, combine_fn *combine) {
     return (accumulator){combine(left.first, right.first), combine(left.second, right.second)};
@@ -29,12 +35,9 @@ INLINE void fold_pair(char *target, char *other_target, const char *left, const 
             results[v] =
                 finish(accumulate(widen(load(left + offset)), widen(load(right + offset)), combine), 2);
         }
-        FOR_EACH_VECTOR(v, BLOCK_VECTORS)
-        store(target + at + v * VECTOR_BYTES, results[v]);
-        if (other_target) {
-            FOR_EACH_VECTOR(v, BLOCK_VECTORS)
-            store(other_target + at + v * VECTOR_BYTES, results[v]);
-        }
+        store_vectors(target + at, results, BLOCK_VECTORS);
+        if (other_target)
+            store_vectors(other_target + at, results, BLOCK_VECTORS);
     }
 }
 
@@ -43,20 +46,20 @@ INLINE void fold_vectors(char *const *targets, int target_count, const char *con
                          size_t at, size_t count, STEP_PARAMETERS) {
     accumulator running[BLOCK_VECTORS];
     vector results[BLOCK_VECTORS];
-    FOR_EACH_VECTOR(v, count)
-    running[v] = widen(load(sources[0] + at + v * VECTOR_BYTES));
+    FOR_EACH_VECTOR(v, count) {
+        running[v] = widen(load(sources[0] + at + v * VECTOR_BYTES));
+    }
     for (int s = 1; s < source_count; s++) {
         const char *source = sources[s] + at;
-        FOR_EACH_VECTOR(v, count)
-        running[v] = accumulate(running[v], widen(load(source + v * VECTOR_BYTES)), combine);
+        FOR_EACH_VECTOR(v, count) {
+            running[v] = accumulate(running[v], widen(load(source + v * VECTOR_BYTES)), combine);
+        }
     }
-    FOR_EACH_VECTOR(v, count)
-    results[v] = finish(running[v], source_count);
-    for (int t = 0; t < target_count; t++) {
-        char *target = targets[t] + at;
-        FOR_EACH_VECTOR(v, count)
-        store(target + v * VECTOR_BYTES, results[v]);
+    FOR_EACH_VECTOR(v, count) {
+        results[v] = finish(running[v], source_count);
     }
+    for (int t = 0; t < target_count; t++)
+        store_vectors(targets[t] + at, results, count);
 }
 
 /* The tail runs the same vector steps as the body, so the two cannot round differently. */
@@ -82,7 +85,8 @@ INLINE void fold(char *const *targets, int target_count, const char *const *sour
             fold_vectors(targets, target_count, sources, source_count, at, BLOCK_VECTORS, STEPS);
     }
     size_t at = body;
-    _Pragma("GCC unroll 1") for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES)
+#pragma GCC unroll 1
+    for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES)
         fold_vectors(targets, target_count, sources, source_count, at, 1, STEPS);
     if (at < bytes)
         fold_part(targets, target_count, sources, source_count, at, bytes - at, STEPS);

@@ -70,7 +70,8 @@ INLINE void move_swapped(char *target, const char *source, size_t bytes) {
 INLINE void move_items(plane p, size_t item_bytes, size_t swap_bytes) {
     for (int64_t row = 0; row < (int64_t)p.rows; row++) {
         int64_t to = row * p.target_steps.row, from = row * p.source_steps.row;
-        _Pragma("GCC unroll 4") for (size_t column = 0; column < p.columns; column++) {
+#pragma GCC unroll 4
+        for (size_t column = 0; column < p.columns; column++) {
             if (swap_bytes) {
                 for (size_t unit = 0; unit < item_bytes; unit += swap_bytes)
                     move_swapped(p.target + to + unit, p.source + from + unit, swap_bytes);
