@@ -83,9 +83,11 @@ class Job:
                 reason = [self._stop_reason] if self._stop_reason else []
                 return self._stop_status, summary.describe_kills(attempt.ranks) + reason
             lines = summary.describe_failure(attempt.ranks, chain)
-            if self._stop_status:
+            if self._interrupts:
                 return self._stop_status, [self._stop_reason, *lines]
-            if restarts == allowed or self._output.reader_left:
+            if self._stop_status:  # the time ran out after the failure, which says more
+                lines.insert(0, self._stop_reason)
+            if restarts == allowed or self._stop_status or self._output.reader_left:
                 return shell_status(summary.first_failure(chain).returncode or 0), lines
             restarts += 1
             self._output.say(*lines, f"starting all ranks again (restart {restarts} of {allowed})")

@@ -101,7 +101,7 @@ def _binding(text: str) -> str:
 
 
 def _path(text: str) -> str:
-    if not text or text.startswith("-"):  # most likely the next option
+    if not text or text.startswith("-") or text.endswith(".py"):  # the next option, or the script
         raise ValueError(text)
     return text
 
@@ -115,7 +115,7 @@ _VALUED: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--show-ranks": ("show_ranks", _rank_list, 'ranks such as 0 or 0,4-7, or "none"'),
     "--log-dir": ("log_dir", _path, "a folder"),
     "--stdin": ("stdin", lambda text: None if text == "none" else _count(text), 'a rank or "none"'),
-    "--trace": ("trace", _path, "a file name"),
+    "--trace": ("trace", _path, "a file name such as trace.json"),
     "--timeout": ("timeout", _positive_duration, "a time above zero, such as 90, 10m or 2h"),
     "--grace-period": ("grace_period", _duration, "a time such as 0, 30 or 2m"),
     "--max-restarts": ("max_restarts", _count, "a whole number, 0 or more"),
@@ -130,7 +130,8 @@ def _unknown(name: str) -> LaunchError:
     import difflib
 
     known = [option for option in (*_FLAGS, *_VALUED, "--help", "--version") if len(option) > 2]
-    close = difflib.get_close_matches(name, known, 1, 0.55)
+    close = [option for option in known if name.startswith(option) or option.startswith(name)]
+    close = close or difflib.get_close_matches(name, known, 1, 0.7)
     hint = f"did you mean {close[0]}?" if close else "the program's own options go after its name"
     return _misuse(f"unknown option {name}; {hint}")
 

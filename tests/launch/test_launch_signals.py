@@ -1,0 +1,171 @@
+import fcntl
+import os
+import pty
+import signal
+import sys
+import termios
+import time
+
+import pytest
+
+COUNT_SIGNALS = """
+    number = signal.Signals[sys.argv[1]]
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    print(os.getpid())
+    signal.sigwait([number])
+    print("again" if signal.sigtimedwait([number], 0.25) else "once")
+"""
+# Each rank prints its parent, itself, a child, and a grandchild that is a daemon in a session of its own.
+FAMILY = "sleep 60 & echo $PPID $$ $! $(setsid sleep 60 >/dev/null 2>&1 & echo $!)"
+
+
+@pytest.fixture
+def terminal():
+    """The user's end of a terminal, and the arguments that start a process under it."""
+    user, device = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], device)
+    yield user, {**streams, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+    os.close(user)
+    os.close(device)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "status"),
+    [
+        ("SIGTERM", "launcher", 143),
+        ("SIGINT", "launcher", 130),
+        ("SIGINT", "group", 130),
+        ("SIGHUP", "supervisor", 129),
+        ("SIGUSR1", "launcher", 0),
+    ],
+)
+def test_a_signal_reaches_each_rank_once(launcher, name, target, status):
+    process = launcher.start("-n 3 --max-restarts 1", COUNT_SIGNALS, name)
+    with open(f"/proc/{launcher.read_pids(process, 3)[0]}/stat") as stat:
+        supervisor = int(stat.read().rpartition(")")[2].split()[1])
+    os.kill(
+        {"launcher": process.pid, "group": -process.pid, "supervisor": supervisor}[target],
+        signal.Signals[name],
+    )
+    result = launcher.finish(process)
+    assert (result.returncode, result.lines) == (status, ["once"] * 3)
+    assert result.errors == ([f"collrt-launch: stopped by {name}"] if status else [])
+
+
+def test_ctrl_c_reaches_each_rank_once(launcher, terminal):
+    user, attached = terminal
+    process = launcher.start(
+        "-n 3", "if rank == 2: os.setsid()\nif True:" + COUNT_SIGNALS, "SIGINT", **attached
+    )
+    launcher.read_until(user, b"\n", 3)
+    os.write(user, b"\x03")
+    assert launcher.read_until(user, b"stopped by SIGINT").count(b"once") == 3
+    assert process.wait(20) == 130
+
+
+def test_ranks_that_die_of_ctrl_c_are_no_failure(launcher):
+    process = launcher.start("-n 8 --max-restarts 2 --no-python sh -c", None, "echo $$; exec sleep 60")
+    launcher.read_pids(process, 8)
+    os.killpg(process.pid, signal.SIGINT)
+    result = launcher.finish(process)
+    assert (result.returncode, result.errors) == (130, ["collrt-launch: stopped by SIGINT"])
+
+
+def test_ctrl_c_while_ranks_are_starting(launcher):
+    process = launcher.start("-n 200 --grace-period 60 --no-python sh -c", None, "echo $$; exec sleep 60")
+    launcher.read_pids(process, 1)
+    os.killpg(process.pid, signal.SIGINT)
+    assert launcher.finish(process).returncode == 130
+
+
+def test_a_second_ctrl_c_ends_the_grace_period(launcher):
+    body = "signal.signal(signal.SIGINT, lambda *_: print('no')); print(0); time.sleep(60)"
+    process = launcher.start("-n 2 --grace-period 60", body)
+    launcher.read_pids(process, 2)
+    process.send_signal(signal.SIGINT)
+    launcher.read_until(process.stdout.fileno(), b"no", 2)
+    time.sleep(0.15)
+    process.send_signal(signal.SIGINT)
+    assert launcher.finish(process).returncode == 130
+
+
+def test_a_hang_up_under_nohup_changes_nothing(launcher):
+    process = launcher.start("-n 2", "print(0); wait_until(lambda: os.path.exists('go'))", prefix=["nohup"])
+    launcher.read_pids(process, 2)
+    os.killpg(process.pid, signal.SIGHUP)
+    (launcher.folder / "go").touch()
+    assert launcher.finish(process).returncode == 0
+
+
+def test_ctrl_z_and_fg(launcher, terminal):
+    user, attached = terminal
+    body = (
+        "print('pid', os.getpid()); wait_until(lambda: os.path.exists('go')); rank or print('got', input())"
+    )
+    shell = ["bash", "-mc", '"$@"; echo paused; read; fg; echo status $?', "bash"]
+    launcher.start("-n 2", body, prefix=shell, **attached)
+    pids = [int(pid) for pid in launcher.read_until(user, b"\n", 2).split()[1::2]]
+    os.write(user, b"\x1a")
+    launcher.read_until(user, b"paused")
+    launcher.eventually(lambda: [launcher.state(pid) for pid in pids] == ["T", "T"])
+    (launcher.folder / "go").touch()
+    os.write(user, b"\nword\n")
+    assert b"got word" in launcher.read_until(user, b"status 0")
+
+
+def test_breakpoint_stops_the_chosen_rank_and_shows_its_prompt(launcher, terminal):
+    user, attached = terminal
+    body = "rank == 0 or wait_until(lambda: board().returncode(0) == 0)\nbreakpoint()\npass"
+    process = launcher.start("-n 2 --stdin 1", body, **attached)
+    assert b"rank 0 skips breakpoint(); --stdin 0" in launcher.read_until(user, b"(Pdb) ")
+    os.write(user, b"p rank + 4100\n")
+    assert b"4101\r\n" in launcher.read_until(user, b"(Pdb) ")
+    os.write(user, b"c\n")
+    assert process.wait(20) == 0
+
+
+@pytest.mark.parametrize(
+    ("victim", "number"),
+    [("launcher", signal.SIGTERM), ("launcher", signal.SIGKILL), ("supervisor", signal.SIGKILL)],
+)
+def test_no_orphans_when_the_launcher_is_killed(launcher, victim, number):
+    process = launcher.start("-n 3 --no-python sh -c", None, f"{FAMILY}; wait")
+    pids = launcher.read_pids(process, 3)
+    assert len(pids) == 12 and all(map(launcher.state, pids))
+    os.kill(process.pid if victim == "launcher" else pids[0], number)
+    assert process.wait(20) in (128 + number, -number)
+    launcher.eventually(lambda: not any(map(launcher.state, pids)))
+
+
+def test_ranks_die_with_both_launcher_processes(launcher):
+    process = launcher.start("-n 2 --no-python sh -c", None, "echo $PPID $$; exec sleep 60")
+    pids = launcher.read_pids(process, 2)
+    for number in signal.SIGSTOP, signal.SIGKILL:
+        os.kill(pids[0], number)
+        os.kill(process.pid, number)
+    launcher.eventually(lambda: not any(map(launcher.state, pids)))
+
+
+def test_a_clean_job_leaves_no_descendant_even_one_that_ignores_sigterm(launcher):
+    result = launcher.run("-n 2 --grace-period 0.1 --no-python sh -c", None, f"trap '' TERM; {FAMILY}")
+    assert (result.returncode, result.stderr, len(result.stdout.split())) == (0, b"", 8)
+    assert not any(map(launcher.state, map(int, result.stdout.split())))
+
+
+def test_children_from_before_an_exec_are_not_ours_to_kill(launcher):
+    shell = ["sh", "-c", 'sleep 60 >/dev/null 2>&1 & echo $!; exec "$@"', "sh"]
+    result = launcher.run("-n 1 --no-python sh -c", None, "kill -9 $PPID", prefix=shell)
+    stranger = int(result.stdout)
+    alive = launcher.state(stranger)
+    os.kill(stranger, signal.SIGKILL)
+    assert alive and result.returncode == 137
+
+
+def test_a_launch_from_a_short_lived_thread_survives_it(launcher):
+    starter = (
+        "import subprocess, sys, threading; jobs = [];"
+        "start = lambda: (jobs.append(subprocess.Popen(sys.argv[1:], stdout=-1)), jobs[0].stdout.readline());"
+        "thread = threading.Thread(target=start); thread.start(); thread.join(); sys.exit(jobs[0].wait())"
+    )
+    prefix = [sys.executable, "-c", starter]
+    assert launcher.run("-n 1 --no-python sh -c", None, "echo; sleep 0.2", prefix=prefix).returncode == 0
