@@ -1,0 +1,12 @@
+"""Arrays of any length, cut over a mesh of ranks."""
+
+from ._array import ShardedArray
+from ._mesh import Mesh
+from ._placements import Partial, Replicate, Shard
+from ._sharding import Sharding
+
+__all__ = ["Mesh", "Partial", "Replicate", "Shard", "ShardedArray", "Sharding"]
+
+# Pickles record a class's module, and only the public path is kept from release to release.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

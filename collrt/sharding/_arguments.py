@@ -1,0 +1,52 @@
+"""Checks of the arguments that several entry points share."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+def as_integer(value: Any, what: str) -> int:
+    if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def as_shape(value: Any, what: str = "shape") -> Shape:
+    lengths = value if np.iterable(value) else (value,)
+    shape = tuple(as_integer(length, f"each length of {what}") for length in lengths)
+    if any(length < 0 for length in shape):
+        raise ValueError(f"{what} {shape} has a negative length")
+    return shape
+
+
+def as_axis(value: Any, ndim: int) -> int:
+    axis = as_integer(value, "an axis")
+    if not -ndim <= axis < ndim:
+        raise np.exceptions.AxisError(axis, ndim)
+    return axis % ndim
+
+
+def as_axes(value: Any, ndim: int) -> tuple[int, ...]:
+    axes = tuple(as_axis(axis, ndim) for axis in (value if np.iterable(value) else (value,)))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"an axis is repeated in {value!r}")
+    return axes
+
+
+def as_array(value: Any, what: str) -> Array:
+    if value is None:
+        raise TypeError(f"{what} must be an array, not None")
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{what} is a masked array, and its mask would be lost")
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    if array.dtype.hasobject:
+        raise TypeError(f"{what} has dtype {array.dtype}, whose Python objects cannot be sharded")
+    return array

@@ -1,0 +1,168 @@
+"""Ranks arranged in a grid with named axes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import collrt
+
+from ._arguments import Shape, as_integer, as_shape
+from ._ranks import Ranks, calling_rank, group_of
+
+if TYPE_CHECKING:
+    from collrt import ProcessGroup
+
+
+class Mesh:
+    """A grid of world ranks with a name for each axis: a hashable, picklable value that needs no `init`.
+
+    `ranks` fills the grid in row-major order and defaults to 0, 1, 2 and so on. It is flat or has the
+    mesh's shape. The names default to "axis0", "axis1" and so on.
+    """
+
+    __slots__ = ("_axis_names", "_coordinates", "_hash", "_ranks", "_shape")
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        axis_names: str | Sequence[str] | None = None,
+        ranks: Iterable[Any] | None = None,
+    ) -> None:
+        self._shape = as_shape(shape, "the mesh's shape")
+        if not self._shape or 0 in self._shape:
+            raise ValueError(f"a mesh needs an axis and a rank at least, but its shape is {self._shape}")
+        self._axis_names = _checked_names(axis_names, self._shape)
+        self._ranks = _checked_ranks(ranks, self._shape)
+        self._coordinates = dict(zip(self._ranks, itertools.product(*map(range, self._shape)), strict=True))
+        self._hash = hash(self._arguments())
+
+    @property
+    def shape(self) -> Shape:
+        """The number of ranks along each axis."""
+        return self._shape
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        """The name of each axis."""
+        return self._axis_names
+
+    @property
+    def ranks(self) -> Ranks:
+        """The world ranks, in row-major order."""
+        return self._ranks
+
+    def coordinates(self, rank: int) -> tuple[int, ...]:
+        """The position of a world rank along each axis."""
+        found = self._coordinates.get(as_integer(rank, "rank"))
+        if found is None:
+            raise ValueError(f"rank {rank} is not in {self!r}")
+        return found
+
+    def group(self, axis_name: str) -> ProcessGroup:
+        """The calling rank's group along one axis, in mesh order. It is made once and shared."""
+        axis = axis_index(self, axis_name)
+        return group_of(ranks_along(self, member_rank(self), [axis]))
+
+    def __getitem__(self, axis_names: str | Sequence[str]) -> Mesh:
+        """The calling rank's sub-mesh along the named axis or axes."""
+        names = tuple(axis_names) if isinstance(axis_names, (tuple, list)) else (axis_names,)
+        axes = [axis_index(self, name) for name in names]
+        shape = [self._shape[axis] for axis in axes]
+        return Mesh(shape, [self._axis_names[axis] for axis in axes], ranks_along(self, calling_rank(), axes))
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._shape, self._axis_names, self._ranks
+
+    def __eq__(self, other: object) -> bool:
+        return self._arguments() == other._arguments() if isinstance(other, Mesh) else NotImplemented
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mesh, self._arguments()
+
+    def __repr__(self) -> str:
+        usual = self._ranks == tuple(range(len(self._ranks)))
+        return f"Mesh({self._shape}, {self._axis_names}{'' if usual else f', ranks={self._ranks}'})"
+
+
+def _checked_names(given: str | Sequence[str] | None, shape: Shape) -> tuple[str, ...]:
+    if given is None:
+        return tuple(f"axis{axis}" for axis in range(len(shape)))
+    names = (given,) if isinstance(given, str) or not np.iterable(given) else tuple(given)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"axis names must be strings, not {given!r}")
+    if len(names) != len(shape):
+        raise ValueError(f"a mesh of shape {shape} needs {len(shape)} axis names, not {names}")
+    if len(set(names)) < len(names):
+        raise ValueError(f"an axis name is repeated in {names}")
+    return tuple(map(str, names))
+
+
+def _checked_ranks(given: Iterable[Any] | None, shape: Shape) -> Ranks:
+    size = math.prod(shape)
+    if given is None:
+        return tuple(range(size))
+    grid = np.array(list(given), dtype=object)
+    if grid.shape not in ((size,), shape):
+        raise ValueError(f"a mesh of shape {shape} needs {size} ranks, but ranks has shape {grid.shape}")
+    ranks = tuple(as_integer(rank, "each rank") for rank in grid.flat)
+    if min(ranks) < 0:
+        raise ValueError(f"rank {min(ranks)} is negative")
+    commonest, count = Counter(ranks).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"rank {commonest} is in the mesh {count} times")
+    return ranks
+
+
+def axis_index(mesh: Mesh, name: object) -> int:
+    if not isinstance(name, str):
+        raise TypeError(f"a mesh axis is given by name, one of {mesh.axis_names}, not by {name!r}")
+    if name not in mesh.axis_names:
+        raise ValueError(f"the mesh has no axis {name!r}; its axes are {mesh.axis_names}")
+    return mesh.axis_names.index(name)
+
+
+def flat_index(mesh: Mesh, coordinates: Sequence[int], axes: Iterable[int]) -> int:
+    """The row-major position among the given axes alone."""
+    index = 0
+    for axis in axes:
+        index = index * mesh.shape[axis] + coordinates[axis]
+    return index
+
+
+def ranks_along(mesh: Mesh, rank: int, axes: Sequence[int]) -> Ranks:
+    """The ranks that differ from `rank` on the given axes only, row-major over those axes."""
+    coordinates = mesh.coordinates(rank)
+    positions = [flat_index(mesh, coordinates, range(len(mesh.shape)))]
+    for axis in axes:
+        stride = math.prod(mesh.shape[axis + 1 :])
+        steps = [(index - coordinates[axis]) * stride for index in range(mesh.shape[axis])]
+        positions = [position + step for position in positions for step in steps]
+    return tuple(mesh.ranks[position] for position in positions)
+
+
+def peers(mesh: Mesh, rank: int, axes: Sequence[int]) -> Ranks:
+    """The same ranks in world order, so that meshes share groups and reductions fold in rank order."""
+    return tuple(sorted(ranks_along(mesh, rank, axes)))
+
+
+def everyone(mesh: Mesh) -> Ranks:
+    return tuple(sorted(mesh.ranks))
+
+
+def member_rank(mesh: Mesh) -> int:
+    """The calling rank, which is about to work on the mesh."""
+    rank, size = collrt.get_rank(), collrt.get_world_size()
+    if max(mesh.ranks) >= size:
+        raise ValueError(f"{mesh!r} includes rank {max(mesh.ranks)}, but the world's size is {size}")
+    if rank not in mesh.ranks:
+        raise ValueError(f"rank {rank} is not in {mesh!r}; only a mesh's own ranks work on it")
+    return rank

@@ -1,0 +1,67 @@
+"""The calling rank, its groups, and steps that succeed or fail on all ranks together."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import collrt
+
+if TYPE_CHECKING:
+    from collrt import ProcessGroup
+
+T = TypeVar("T")
+Ranks = tuple[int, ...]
+
+# Keyed by world, because under `simulate` one process holds many ranks.
+_groups: weakref.WeakKeyDictionary[ProcessGroup, dict[Ranks, ProcessGroup]] = weakref.WeakKeyDictionary()
+_SHARED_ERRORS = (OSError, TypeError, ValueError, MemoryError)
+
+
+def calling_rank() -> int:
+    """Also before `init`, so that asking about a layout never joins a job."""
+    return collrt.get_rank() if collrt.is_initialized() else int(os.environ.get("RANK", "0"))
+
+
+def group_of(members: Ranks) -> ProcessGroup:
+    world = collrt.init()
+    if members == world.ranks:
+        return world
+    groups = _groups.setdefault(world, {})
+    if members not in groups:
+        groups[members] = collrt.new_group(members)
+    return groups[members]
+
+
+def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:
+    """Run a local step and return every member's result. If it fails anywhere, it raises everywhere."""
+    group = group_of(members)
+    try:
+        result = step()
+    except _SHARED_ERRORS as error:
+        collrt.all_gather_object((None, _for_peers(error)), group=group)
+        raise
+    outcomes = collrt.all_gather_object((result, None), group=group)
+    for _, failure in outcomes:
+        if failure is not None:
+            raise failure
+    return [value for value, _ in outcomes]
+
+
+def _for_peers(error: Exception) -> Exception:
+    """A copy that names this rank and is sure to pickle."""
+    where = f"(on rank {collrt.get_rank()})"
+    if isinstance(error, OSError) and error.errno is not None:
+        return OSError(error.errno, f"{error.strerror} {where}", error.filename)
+    kind = next(kind for kind in _SHARED_ERRORS if isinstance(error, kind))
+    return kind(f"{error} {where}")
+
+
+def require_same(what: str, members: Ranks, values: Sequence[Any]) -> None:
+    for member, value in zip(members, values, strict=True):
+        if value != values[0]:
+            raise ValueError(
+                f"the ranks differ in {what}: rank {members[0]} has {values[0]}, rank {member} has {value}"
+            )

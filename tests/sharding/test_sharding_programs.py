@@ -1,0 +1,27 @@
+"""The FFT example and the benchmark, run as a user would. Each checks its own result."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+slow = pytest.mark.slow
+
+
+def launch(ranks, script, *args):
+    command = [sys.executable, "-m", "collrt._launch", "-n", str(ranks), EXAMPLES / script, *args]
+    return subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "size"), [(3, 10), pytest.param(1, 16, marks=slow), pytest.param(8, 5, marks=slow)]
+)
+def test_fft3d(ranks, size):
+    assert "matches np.fft.fftn" in launch(ranks, "fft3d.py", "--size", str(size))
+
+
+@slow
+def test_the_benchmark_runs():
+    assert "shards" in launch(3, "benchmarks/redistribute.py", "collrt", "--side", "301", "--repeats", "2")
