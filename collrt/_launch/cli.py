@@ -6,9 +6,7 @@ import os
 import signal
 import sys
 
-from . import guard, options
 from .errors import LaunchError
-from .job import Job
 
 
 def _fill_standard_descriptors() -> None:
@@ -21,6 +19,10 @@ def _fill_standard_descriptors() -> None:
 def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Only now: a KeyboardInterrupt in the middle of an import prints a traceback, or is swallowed.
+    from . import guard, options
+    from .job import Job
+
     _fill_standard_descriptors()
     try:
         chosen = options.parse(sys.argv[1:])

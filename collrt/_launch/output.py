@@ -181,7 +181,7 @@ class Output:
 
     def _open_stream(self, rank: int, sink: Sink, kind: str) -> Stream:
         options = self._options
-        alone = options.size == 1 or options.show_ranks == {rank}
+        alone = options.size == 1 or options.show_ranks == frozenset([rank])
         prompts = alone or (self._interactive and rank == options.stdin)
         tag = f"[{rank}] ".encode() if options.tag_output else b""
         lines = Lines(self.loop, sink, tag, prompts) if options.shows(rank) else None
