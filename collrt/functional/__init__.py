@@ -1,0 +1,27 @@
+"""Collectives that leave their input alone, start at once and return an `AsyncArray`."""
+
+from collrt.functional._async_array import AsyncArray
+from collrt.functional._collectives import (
+    all_gather,
+    all_gather_coalesced,
+    all_reduce,
+    all_reduce_coalesced,
+    all_to_all_single,
+    broadcast,
+    permute,
+    reduce_scatter,
+    reduce_scatter_coalesced,
+)
+
+__all__ = [
+    "AsyncArray",
+    "all_gather",
+    "all_gather_coalesced",
+    "all_reduce",
+    "all_reduce_coalesced",
+    "all_to_all_single",
+    "broadcast",
+    "permute",
+    "reduce_scatter",
+    "reduce_scatter_coalesced",
+]

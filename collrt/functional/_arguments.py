@@ -1,0 +1,65 @@
+"""What the functional calls accept as a group, an array and an axis."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+import collrt
+from collrt._preflight import integers, membership
+
+GroupLike: TypeAlias = "collrt.ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | None"
+
+# Keyed by world, because the ranks of a simulation share this module.
+_groups: weakref.WeakKeyDictionary[collrt.ProcessGroup, dict[tuple[int, ...], collrt.ProcessGroup]]
+_groups = weakref.WeakKeyDictionary()
+_groups_lock = threading.Lock()
+
+
+def group_and_rank(group: GroupLike) -> tuple[collrt.ProcessGroup, int]:
+    """The group that is meant, made once for each list of ranks, and the caller's position in it."""
+    if group is None or isinstance(group, collrt.ProcessGroup):
+        return membership(group)
+    ranks = tuple(integers(group, "a group that is not a ProcessGroup"))
+    world, _ = membership(None)
+    with _groups_lock:
+        made = _groups.setdefault(world, {})
+        if ranks not in made:
+            made[ranks] = collrt.new_group(ranks)
+        return membership(made[ranks])
+
+
+def as_array(x: Any) -> NDArray[Any]:
+    """`x` as an ndarray that can travel, without a copy where possible."""
+    if isinstance(x, bytes):
+        x = memoryview(x)  # NumPy would make one string of it.
+    elif hasattr(x, "__dlpack__") and not hasattr(x, "__array__"):
+        x = np.from_dlpack(x)
+    array = np.asarray(x)
+    if array.dtype.hasobject:
+        raise TypeError(
+            f"cannot send a {type(x).__name__} of dtype {array.dtype}, which holds Python objects; "
+            "use the object collectives, such as collrt.all_gather_object"
+        )
+    return array
+
+
+def as_arrays(xs: Any) -> list[NDArray[Any]]:
+    """The arrays of a coalesced call."""
+    if hasattr(xs, "dtype"):
+        raise TypeError("xs must be a list of arrays, not one array")
+    return [as_array(x) for x in xs]
+
+
+def checked_axis(axis: int, ndim: int) -> int:
+    """`axis` counted from the front."""
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise np.exceptions.AxisError(axis, ndim)
+    return axis % ndim

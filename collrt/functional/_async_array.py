@@ -1,0 +1,158 @@
+"""The result of a functional collective: an array that cannot be read before it is complete."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+
+import collrt
+
+
+@dataclass
+class Output:
+    """Where a result lands. It is empty until the sizes are known."""
+
+    array: NDArray[Any] | None = None
+    split_sizes: list[int] | None = None
+
+
+def _after_waiting(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: AsyncArray, *args: Any) -> Any:
+        return function(self.wait(), *args)
+
+    return method
+
+
+class AsyncArray(NDArrayOperatorsMixin):
+    """An array that a collective is still filling. Every use of its data waits first.
+
+    Operators, NumPy functions and ndarray methods work on it and return plain ndarrays. Only the
+    calls of `collrt.functional` make one.
+    """
+
+    __module__ = "collrt.functional"
+    __slots__ = ("__weakref__", "_dtype", "_ndim", "_output", "_work")
+
+    def __init__(self, work: collrt.Work, output: Output, like: NDArray[Any]) -> None:
+        self._work = work
+        self._output = output
+        self._dtype = like.dtype
+        self._ndim = like.ndim
+
+    def wait(self, timeout: float | None = None) -> NDArray[Any]:
+        """Return the finished ndarray, the same one each time, or raise the collective's error."""
+        self._work.wait(timeout)
+        assert self._output.array is not None
+        return self._output.array
+
+    def is_completed(self) -> bool:
+        """Whether `wait` would return or raise at once."""
+        return self._work.is_completed()
+
+    def __await__(self) -> Generator[Any, None, NDArray[Any]]:
+        yield from self._work.__await__()
+        return self.wait()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype, known without waiting."""
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes, known without waiting."""
+        return self._ndim
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape. This waits only while the sizes are still being discovered."""
+        array = self._output.array
+        return (self.wait() if array is None else array).shape
+
+    @property
+    def split_sizes(self) -> list[int] | None:
+        """The length that came from each rank in a gather or an all-to-all, otherwise None. This waits."""
+        self.wait()
+        sizes = self._output.split_sizes
+        return None if sizes is None else list(sizes)
+
+    def __len__(self) -> int:
+        if not self._ndim:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __getattr__(self, name: str) -> Any:
+        # Libraries probe for attributes; one that no ndarray has is no reason to wait.
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'AsyncArray' object has no attribute {name!r}")
+        return getattr(self.wait(), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is None:  # NumPy 1 does not know this value.
+            return np.asarray(self.wait(), dtype)
+        return np.array(self.wait(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return getattr(ufunc, method)(*_waited(inputs), **_waited(kwargs))
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = _waited(args), _waited(kwargs)
+        if all(kind in (AsyncArray, np.ndarray) for kind in types):
+            # No second dispatch: it would come back here for an AsyncArray in some other container.
+            return self.wait().__array_function__(function, (np.ndarray,), args, kwargs)
+        return function(*args, **kwargs)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.wait().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # kDLCPU
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Pickles and copies are plain ndarrays: a pending operation means nothing elsewhere.
+        return self.wait().__reduce_ex__(protocol)
+
+    def __copy__(self) -> NDArray[Any]:
+        return self.wait().copy()
+
+    def __repr__(self) -> str:
+        # Debuggers and tracebacks call this, so it must neither block nor raise.
+        if not self.is_completed():
+            return f"AsyncArray(<pending>, dtype={self._dtype})"
+        error = self._work.exception()
+        if error is not None:
+            return f"AsyncArray(<failed: {type(error).__name__}>, dtype={self._dtype})"
+        values = np.array2string(self.wait(), separator=", ", prefix="AsyncArray(")
+        return f"AsyncArray({values}, dtype={self._dtype})"
+
+    __getitem__ = _after_waiting(operator.getitem)
+    __setitem__ = _after_waiting(operator.setitem)
+    __contains__ = _after_waiting(operator.contains)
+    __iter__ = _after_waiting(iter)
+    __index__ = _after_waiting(operator.index)
+    __bool__ = _after_waiting(bool)
+    __int__ = _after_waiting(int)
+    __float__ = _after_waiting(float)
+    __complex__ = _after_waiting(complex)
+    __bytes__ = _after_waiting(bytes)
+    __str__ = _after_waiting(str)
+    __format__ = _after_waiting(format)
+
+
+def _waited(value: Any) -> Any:
+    """`value` with each AsyncArray in it replaced by its ndarray."""
+    if isinstance(value, AsyncArray):
+        return value.wait()
+    if isinstance(value, dict):
+        return {key: _waited(entry) for key, entry in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_waited, value))
+    if isinstance(value, list):
+        return [_waited(entry) for entry in value]
+    return value
