@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import collrt
+from collrt import _native
 
 _HEADER_NUMBERS = 4
 # A dtype of its own, so that the core never pairs a header with a user's plain all_gather.
@@ -31,6 +32,11 @@ def membership(group: collrt.ProcessGroup | None) -> tuple[collrt.ProcessGroup, 
     if group.rank is None:
         raise ValueError(f"this rank is not a member of the group of ranks {list(group.ranks)}")
     return group, group.rank
+
+
+def alone() -> Any:
+    """A group of one outside any job: a call on it checks its arguments and talks to no one."""
+    return _native.Group((0,), 0)
 
 
 def position_of(root: int, name: str, group: collrt.ProcessGroup) -> int:

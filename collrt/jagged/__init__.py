@@ -1,0 +1,20 @@
+"""Batches of arrays that differ in length along one axis, and collectives on them."""
+
+from collrt.jagged._array import JaggedArray
+from collrt.jagged._collectives import all_gather, all_reduce, all_to_all, broadcast, rebalance
+
+from_list = JaggedArray.from_list
+from_padded = JaggedArray.from_padded
+narrow = JaggedArray.narrow
+
+__all__ = [
+    "JaggedArray",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "broadcast",
+    "from_list",
+    "from_padded",
+    "narrow",
+    "rebalance",
+]

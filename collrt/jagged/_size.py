@@ -1,0 +1,65 @@
+"""The symbolic size that stands for the ragged axis in a shape."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from collrt.jagged._layout import Layout
+
+
+class _Name:
+    """Shared by all printed layouts with the same lengths, and forgotten with the last of them."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self) -> None:
+        self.text = f"j{next(self._numbers)}"
+
+
+_name_of_lengths: weakref.WeakValueDictionary[bytes, _Name] = weakref.WeakValueDictionary()
+_name_of_layout: weakref.WeakKeyDictionary[Layout, _Name] = weakref.WeakKeyDictionary()
+_naming = threading.Lock()
+
+
+class RaggedSize:
+    """A multiple of the lengths of a batch. It equals only the same multiple of the same lengths."""
+
+    __array_ufunc__ = None  # So that NumPy's integers leave `*` and `==` to this class.
+
+    def __init__(self, layout: Layout, factor: int = 1) -> None:
+        self._layout = layout
+        self._factor = factor
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, RaggedSize):
+            return NotImplemented
+        return self._factor == other._factor and self._layout.same_lengths(other._layout)
+
+    def __hash__(self) -> int:
+        return hash((self._layout.digest, self._factor))
+
+    def __mul__(self, factor: int | np.integer[Any]) -> RaggedSize:
+        if not isinstance(factor, int | np.integer):
+            return NotImplemented
+        return RaggedSize(self._layout, self._factor * operator.index(factor))
+
+    __rmul__ = __mul__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._layout.lengths, self._factor)
+
+    def __repr__(self) -> str:
+        with _naming:
+            name = _name_of_lengths.get(self._layout.digest) or _Name()
+            _name_of_lengths[self._layout.digest] = _name_of_layout[self._layout] = name
+        return name.text if self._factor == 1 else f"{self._factor}*{name.text}"
+
+
+def _restore(lengths: Any, factor: int) -> RaggedSize:
+    return RaggedSize(Layout.packed(np.array(lengths, np.int64)), factor)
