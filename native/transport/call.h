@@ -1,0 +1,52 @@
+/* What one rank called, in the form that peers, error messages and collrt-status read. */
+#ifndef COLLRT_CALL_H
+#define COLLRT_CALL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    CR_NO_CALL,
+    CR_BARRIER,
+    CR_ALL_REDUCE,
+    CR_REDUCE,
+    CR_REDUCE_SCATTER,
+    CR_ALL_GATHER,
+    CR_BROADCAST,
+    CR_GATHER,
+    CR_SCATTER,
+    CR_ALL_TO_ALL,
+    CR_ALL_TO_ALL_SINGLE,
+    CR_SEND,
+    CR_RECV,
+    CR_RESERVED, /* a place in the order, for a call whose sizes are not known yet */
+    CR_KIND_COUNT
+} cr_kind;
+
+#define CR_SHOWN_AXES 6
+#define CR_DTYPE_NAME_BYTES 24
+#define CR_DESCRIPTION_BYTES 320
+#define CR_ANY_RANK (-1)
+
+typedef struct {
+    uint64_t signature; /* a hash of all that the ranks must agree on; the other fields are for people */
+    int64_t tag;
+    int64_t shape[CR_SHOWN_AXES];
+    char dtype[CR_DTYPE_NAME_BYTES];
+    int32_t root;    /* a world rank; for a message, the other side */
+    uint32_t arrays; /* 0 unless the call is coalesced */
+    uint16_t kind, reduction, axes, uneven;
+} cr_call;
+
+extern const char *const cr_kind_names[CR_KIND_COUNT];
+extern const char *const cr_reduction_names[];
+
+static inline uint64_t cr_mix(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15u;
+    return hash ^ (hash >> 32);
+}
+
+/* For instance "reduce float32 (4, 5) sum dst=0". Any bytes are safe to pass, a torn record included. */
+void cr_describe(const cr_call *call, char text[CR_DESCRIPTION_BYTES]);
+
+#endif

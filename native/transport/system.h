@@ -1,0 +1,49 @@
+/* The few services of Linux that the transport needs. Failures return NULL or false and leave errno set. */
+#ifndef COLLRT_SYSTEM_H
+#define COLLRT_SYSTEM_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CR_MICROSECOND ((uint64_t)1000)
+#define CR_MILLISECOND (1000 * CR_MICROSECOND)
+#define CR_NEVER UINT64_MAX
+
+static inline size_t cr_min(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t cr_max(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+/* `unit` is a power of two. */
+static inline size_t cr_round_up(size_t value, size_t unit) {
+    return (value + unit - 1) & ~(unit - 1);
+}
+
+static inline void cr_relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+uint64_t cr_now(void);
+size_t cr_page_bytes(void);
+
+/* Maps part of a file for writing, where a forked child does not see it and core dumps skip it. */
+void *cr_map(int fd, uint64_t offset, size_t bytes);
+/* Makes pages exist, so that a shortage is an error here and not SIGBUS at the first touch. */
+bool cr_reserve(int fd, uint64_t offset, size_t bytes);
+void cr_discard(int fd, uint64_t offset, size_t bytes);
+
+/* Sleeps while the word holds `seen`, at most `nanoseconds`; a signal ends the sleep too. */
+void cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds);
+/* Changes the word and wakes all who sleep on it. */
+void cr_futex_ring(_Atomic uint32_t *word);
+
+#endif
