@@ -1,0 +1,55 @@
+/* Which algorithm runs a call. The choice rests on what all members know alike, except for offers of
+ * shared arrays, which the first round settles. */
+#include "collectives/round.h"
+
+static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
+    size_t longest = 0;
+    for (int member = 0; member < count; member++)
+        longest = cr_max(longest, cr_stream_bytes(op, cr_stream(op, streams, member)));
+    return longest;
+}
+
+cr_algorithm *cr_choose_buffered_fold(const cr_op *op) {
+    if (op->call.kind == CR_REDUCE_SCATTER)
+        return cr_fold_scatter;
+    return op->run.longest <= op->group->tuning.fold_all_bytes ? cr_fold_all : cr_fold_slices;
+}
+
+static cr_algorithm *choose_fold(cr_op *op, int streams) {
+    const cr_tuning *tuning = &op->group->tuning;
+    size_t spans = (size_t)op->width * (size_t)streams;
+    op->run.longest = longest_stream(op, op->send, streams);
+    if (op->run.longest >= tuning->heap_bytes && spans * sizeof(uint64_t) <= tuning->post_bytes &&
+        cr_offer_kind(op, op->send, spans, op->run.longest, SIZE_MAX))
+        return cr_fold_shared;
+    return cr_choose_buffered_fold(op);
+}
+
+static cr_step alone(cr_op *op) {
+    cr_play_alone(op, 0, 1);
+    return CR_FINISHED;
+}
+
+cr_algorithm *cr_choose(cr_op *op) {
+    int size = op->group->channel.size;
+    if (size == 1)
+        return alone;
+    bool large = op->bytes >= op->group->tuning.streaming_bytes;
+    switch ((cr_kind)op->call.kind) {
+    case CR_ALL_REDUCE:
+    case CR_REDUCE:
+        return choose_fold(op, 1);
+    case CR_REDUCE_SCATTER:
+        return choose_fold(op, size);
+    case CR_ALL_GATHER:
+    case CR_BROADCAST:
+        op->run.longest = longest_stream(op, op->recv, op->call.kind == CR_ALL_GATHER ? size : 1);
+        op->run.streaming = large;
+        return cr_spread;
+    case CR_BARRIER:
+        return cr_barrier;
+    default:
+        op->run.streaming = large;
+        return cr_exchange;
+    }
+}

@@ -1,0 +1,44 @@
+/* reduce_scatter: each member hands every peer that peer's piece, and folds the pieces that it gets. Small
+ * pieces share one post; larger ones go through the pair buffers. For N bytes of input that is under N
+ * copied, N folded, and one wait for each pair_bytes of the longest piece. */
+#include "collectives/fold.h"
+
+enum { POST, AWAIT };
+
+cr_step cr_fold_scatter(cr_op *op) {
+    cr_group *group = op->group;
+    cr_channel *channel = &group->channel;
+    cr_cursor *at = &op->run.at;
+    int peers = channel->size - 1;
+    size_t stride = cr_round_up(op->run.longest, 16);
+    bool packed = stride * (size_t)peers <= group->tuning.packed_bytes;
+    size_t chunk_bytes = packed ? stride : channel->pair_bytes;
+    if (at->phase == POST) {
+        char *room =
+            packed ? cr_channel_claim(channel, stride * (size_t)peers) : cr_channel_claim_pairs(channel, 0);
+        if (!room)
+            return CR_BLOCKED;
+        for (int index = 0; index < peers; index++) {
+            int peer = cr_nth_peer(channel, index);
+            const cr_span *stream = cr_stream(op, op->send, peer);
+            cr_stream_read(op, stream, cr_stream_range(op, stream, at->position, chunk_bytes),
+                           packed ? room + (size_t)index * stride : cr_channel_outbox(channel, peer));
+        }
+        cr_post(op, 0, 0, AWAIT);
+    }
+    cr_step step = cr_await_operands(op);
+    if (step != CR_FINISHED)
+        return step;
+    for (int index = 0; index < peers; index++) {
+        int peer = cr_nth_peer(channel, index);
+        group->bases[peer] =
+            packed ? cr_channel_payload(channel, peer) + (size_t)cr_own_turn(channel, peer) * stride
+                   : cr_channel_inbox(channel, peer);
+    }
+    const cr_span *own = cr_stream(op, op->send, channel->rank);
+    cr_stream_fold(op, own, cr_stream_range(op, own, at->position, chunk_bytes), CR_TO_SELF);
+    cr_channel_next_round(channel, !packed);
+    at->position += chunk_bytes;
+    at->phase = POST;
+    return at->position < op->run.longest ? CR_ADVANCED : CR_FINISHED;
+}

@@ -1,0 +1,118 @@
+/* Copies and folds over a range of a stream, however many spans it crosses. */
+#ifndef COLLRT_STREAM_H
+#define COLLRT_STREAM_H
+
+#include "collectives/op.h"
+#include "kernels/float_mode.h"
+
+typedef struct {
+    size_t start, bytes;
+} cr_range;
+
+/* The part of a range that lies in one span. */
+typedef struct {
+    const cr_span *stream;
+    int width;
+    cr_range range;
+    int index;
+    size_t in_span, in_range, bytes;
+} cr_part;
+
+static inline cr_span *cr_stream(const cr_op *op, cr_span *streams, int member) {
+    return streams + (size_t)member * (size_t)op->width;
+}
+
+static inline size_t cr_stream_bytes(const cr_op *op, const cr_span *stream) {
+    return stream[op->width - 1].offset + stream[op->width - 1].bytes;
+}
+
+/* At most `limit` bytes from `start`; empty past the end. */
+static inline cr_range cr_range_within(size_t total, size_t start, size_t limit) {
+    return (cr_range){start, start < total ? cr_min(limit, total - start) : 0};
+}
+
+static inline cr_range cr_stream_range(const cr_op *op, const cr_span *stream, size_t start, size_t limit) {
+    return cr_range_within(cr_stream_bytes(op, stream), start, limit);
+}
+
+static inline cr_part cr_parts(const cr_op *op, const cr_span *stream, cr_range range) {
+    int low = 0, high = op->width - 1;
+    while (low < high) {
+        int middle = (low + high + 1) / 2;
+        if (stream[middle].offset <= range.start)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return (cr_part){.stream = stream, .width = op->width, .range = range, .index = low - 1};
+}
+
+static inline bool cr_next_part(cr_part *part) {
+    size_t end = part->range.start + part->range.bytes;
+    while (++part->index < part->width && part->stream[part->index].offset < end) {
+        const cr_span *span = &part->stream[part->index];
+        size_t from = cr_max(span->offset, part->range.start), to = cr_min(span->offset + span->bytes, end);
+        if (from < to) {
+            part->in_span = from - span->offset;
+            part->in_range = from - part->range.start;
+            part->bytes = to - from;
+            return true;
+        }
+    }
+    return false;
+}
+
+static inline char *cr_part_in(const cr_part *part, const cr_span *stream) {
+    return stream[part->index].data + part->in_span;
+}
+
+typedef void cr_copy_fn(char *target, const char *source, size_t bytes);
+
+/* How to write to the caller's output: past the cache if the call is too large for it. */
+static inline cr_copy_fn *cr_delivery(const cr_op *op) {
+    return op->run.streaming ? op->group->kernels->copy_streaming : op->group->kernels->copy;
+}
+
+static inline void cr_stream_read(const cr_op *op, const cr_span *stream, cr_range range, char *buffer) {
+    for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
+        op->group->kernels->copy(buffer + part.in_range, cr_part_in(&part, stream), part.bytes);
+}
+
+static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_range range,
+                                   const char *buffer) {
+    for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
+        cr_delivery(op)(cr_part_in(&part, stream), buffer + part.in_range, part.bytes);
+}
+
+/* Folds the group's `sources` into its first `targets`. */
+static inline void cr_fold(const cr_group *group, cr_fold_fn *fold, int targets, size_t bytes) {
+    uint64_t mode = cr_float_mode();
+    if (mode & CR_FLOAT_MODE_BITS)
+        cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);
+    fold(group->targets, targets, group->sources, group->channel.size, bytes);
+    if (mode & CR_FLOAT_MODE_BITS)
+        cr_set_float_mode(mode);
+}
+
+enum { CR_TO_SELF = 1, CR_TO_ROOT = 2, CR_TO_PEERS = 4 };
+
+/* Folds a range of `own` with the peers' copies of it, which start at the group's `bases`. The result goes
+ * to the call's output, and over the root's or every peer's copy, as `to` says. */
+static inline void cr_stream_fold(const cr_op *op, const cr_span *own, cr_range range, int to) {
+    cr_group *group = op->group;
+    int rank = group->channel.rank, size = group->channel.size;
+    for (cr_part part = cr_parts(op, own, range); cr_next_part(&part);) {
+        int targets = 0;
+        if (to & CR_TO_SELF)
+            group->targets[targets++] = cr_part_in(&part, op->recv);
+        for (int member = 0; member < size; member++) {
+            group->sources[member] =
+                member == rank ? cr_part_in(&part, own) : group->bases[member] + part.in_range;
+            if (member != rank && ((to & CR_TO_PEERS) || ((to & CR_TO_ROOT) && member == op->root)))
+                group->targets[targets++] = (char *)group->sources[member];
+        }
+        cr_fold(group, own[part.index].fold, targets, part.bytes);
+    }
+}
+
+#endif

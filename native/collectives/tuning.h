@@ -1,0 +1,41 @@
+/* Every size and threshold, derived in one place from the machine and the number of ranks. */
+#ifndef COLLRT_TUNING_H
+#define COLLRT_TUNING_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* All ranks of a job must pass the same values. */
+typedef struct {
+    int ranks;          /* in the job */
+    int cpus;           /* that they may use between them */
+    size_t ring_bytes;  /* a power of two, from 1 KiB */
+    size_t cache_bytes; /* of the last level */
+    bool single_copy;   /* whether to try process_vm_readv */
+} cr_machine;
+
+typedef struct {
+    size_t ring_bytes;      /* a member's ring */
+    size_t post_bytes;      /* the most that one round puts into it */
+    size_t pair_bytes;      /* one buffer of a pair */
+    size_t packed_bytes;    /* up to here, the pieces for all peers travel in one post */
+    size_t fold_all_bytes;  /* up to here, every member folds the whole array */
+    size_t heap_bytes;      /* from here, peers use a shared array in place */
+    size_t exchange_bytes;  /* from here, peers read their piece of an ordinary array through the kernel */
+    size_t broadcast_bytes; /* the same for a broadcast */
+    size_t message_bytes;   /* and for a message */
+    size_t streaming_bytes; /* from here, output is written past the cache */
+    size_t step_bytes;      /* the most that is copied before a step returns to its driver */
+    size_t lane_bytes;      /* a lane's ring */
+    size_t chunk_bytes;     /* the most that one round puts into it */
+} cr_tuning;
+
+static inline bool cr_crowded(const cr_machine *machine) {
+    return machine->ranks > machine->cpus;
+}
+
+cr_tuning cr_tune(const cr_machine *machine, int group_size);
+/* Enough room in the arena for any group of the job. */
+size_t cr_group_stride(const cr_machine *machine);
+
+#endif
