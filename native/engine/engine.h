@@ -1,0 +1,110 @@
+/* One rank: its queues of calls, and the two drivers that run their steps.
+ *
+ * A caller that waits drives the queue itself, since handing a call to another thread costs microseconds.
+ * The progress thread drives whatever nobody is waiting for. There is no global state, so any number of
+ * engines can live in one process. */
+#ifndef COLLRT_ENGINE_H
+#define COLLRT_ENGINE_H
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "collectives/mailbox.h"
+
+typedef struct cr_engine cr_engine;
+
+/* A group's collectives, which run one at a time in order; or, without a group, all the rank's messages. */
+typedef struct cr_queue {
+    cr_engine *engine;
+    cr_group *group;
+    pthread_mutex_t lock;
+    cr_op *first, *last;
+    uint64_t issued, moves;
+    uint64_t interest; /* the events that could unblock it */
+    int sleepers;      /* callers asleep on it */
+    _Atomic int pending, callers, contenders;
+    struct cr_queue *next, *previous;
+} cr_queue;
+
+/* How a driver passes the time before it sleeps. All zeros after progress. */
+typedef struct {
+    unsigned spins;
+    uint64_t since;
+} cr_backoff;
+
+struct cr_engine {
+    cr_job job;
+    cr_machine machine;
+    const cr_kernels *kernels;
+    int trace_fd; /* or -1 */
+    cr_mailbox mailbox;
+    cr_queue messages; /* also the head of the list of queues */
+    pthread_mutex_t list_lock;
+    _Atomic int list_editors;
+    _Atomic uint64_t yield_again_at, yield_pause;
+    sem_t notices; /* posted when an op with CR_OP_NOTIFY ends */
+    struct {
+        pthread_t thread;
+        _Atomic bool started, stop;
+        _Atomic int state;
+        _Atomic uint32_t nudge, handed_over;
+    } progress;
+};
+
+/* Bits of an op's state. Once it has ended, the engine does not touch it again. */
+enum { CR_OP_ENDED = 1, CR_OP_FAILED = 2, CR_OP_NOTIFY = 4, CR_OP_AWAITED = 8 };
+
+static inline int cr_op_state(const cr_op *op) {
+    return atomic_load_explicit(&op->run.state, memory_order_acquire);
+}
+
+static inline bool cr_op_ended(const cr_op *op) {
+    return cr_op_state(op) & CR_OP_ENDED;
+}
+
+/* Failures return false and leave errno set. The engine borrows both descriptors and the heap. */
+bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine *machine,
+                    const cr_kernels *kernels, cr_heap *heap, int trace_fd);
+/* All groups must be closed, and no thread may be inside the engine. */
+void cr_engine_close(cr_engine *engine);
+bool cr_engine_open_group(cr_engine *engine, cr_queue *queue, cr_group *group, uint64_t id, uint64_t offset,
+                          const int *world_ranks, int size);
+/* Tells the members that this rank will issue no more calls, or has nothing more to send. */
+void cr_engine_retire_group(cr_queue *queue, uint32_t state);
+/* Calls that are still pending fail. */
+void cr_engine_close_group(cr_queue *queue);
+/* If the group has pending calls, breaks it and fails them. */
+void cr_engine_break_group(cr_queue *queue, cr_fault_kind kind);
+/* Breaks every group that has a pending call. */
+void cr_engine_abandon(cr_engine *engine, cr_fault_kind kind);
+/* Advances every queue once. Returns whether a CR_OP_AWAITED op is stuck, and a count that changes with
+ * any progress. */
+bool cr_engine_probe(cr_engine *engine, uint64_t *moves);
+
+/* Issues a call, in place of the CR_RESERVED op `place` if there is one. A light call takes its first steps
+ * here, and with `linger` spins for a moment too. Afterwards wait for it or hand it over. The caller packs
+ * a message's stages. Only a message can fail to be issued. */
+bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool linger);
+/* Leaves the op's queue to the progress thread, which must have been started. Unless it is urgent, that
+ * thread is left to notice by itself within a millisecond, which saves a system call. */
+void cr_hand_over(const cr_op *op, bool urgent);
+/* The same for whatever the queues hold. */
+void cr_progress_poke(cr_engine *engine, bool urgent);
+bool cr_progress_start(cr_engine *engine);
+/* Whether starting on the op at once is worth waking a thread. */
+bool cr_op_heavy(const cr_op *op);
+/* Advances a light op if that needs no waiting. */
+void cr_poll(cr_op *op);
+
+typedef enum {
+    CR_WAIT_OVER,
+    CR_WAIT_PAUSED,   /* some 50 ms, a signal or the deadline have passed; call again */
+    CR_WAIT_RESERVED, /* a reserved place is next, and must be filled first */
+} cr_wait_result;
+
+cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline);
+
+/* Moves items between the op's staged arrays and their packed copies; true when all are done. */
+bool cr_stage_step(cr_op *op, bool unpack, size_t limit);
+
+#endif

@@ -1,0 +1,126 @@
+/* The progress thread: the driver of every queue that has work and no waiting caller.
+ *
+ * Waking a thread costs more than a small call does. So for a while after each hand-over the thread only
+ * dozes, and comes by on its own; a call that is waited for right away then never involves it. */
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "engine/queue.h"
+
+#define DOZE (500 * CR_MICROSECOND)
+#define DOZES 20 /* without a hand-over, before it sleeps until woken */
+
+/* Its state: awake, or on which futex it sleeps, and whether only briefly. */
+enum { AWAKE = 0, ON_NUDGE = 1, ON_BELL = 2, BRIEFLY = 4 };
+
+typedef struct {
+    bool moved, blocked;
+    uint64_t interest;
+} survey;
+
+static survey visit_queues(cr_engine *engine, uint64_t check_at) {
+    survey found = {0};
+    while (atomic_load_explicit(&engine->list_editors, memory_order_relaxed))
+        sched_yield();
+    pthread_mutex_lock(&engine->list_lock);
+    for (cr_queue *queue = &engine->messages; queue; queue = queue->next) {
+        if (!atomic_load(&queue->pending) || atomic_load(&queue->callers))
+            continue;
+        if (atomic_load(&queue->contenders) || pthread_mutex_trylock(&queue->lock)) {
+            found.blocked = true;
+            found.moved |= check_at != 0; /* what it waits for is unknown, so do not sleep */
+            continue;
+        }
+        uint64_t moves = queue->moves;
+        found.moved |=
+            cr_queue_advance(queue) || queue->moves != moves || (check_at && cr_queue_check(queue, check_at));
+        if (queue->first) {
+            found.blocked = true;
+            found.interest |= queue->interest | 1;
+        }
+        cr_queue_unlock(queue);
+    }
+    pthread_mutex_unlock(&engine->list_lock);
+    return found;
+}
+
+static bool rest(cr_engine *engine, survey before, bool briefly) {
+    cr_job *job = &engine->job;
+    uint32_t ticket =
+        before.blocked ? cr_bell_arm(job, before.interest) : atomic_load(&engine->progress.nudge);
+    atomic_store(&engine->progress.state, (before.blocked ? ON_BELL : ON_NUDGE) | (briefly ? BRIEFLY : 0));
+    /* The last look. Whoever hands over after it sees the state, and rings the futex of the ticket. */
+    survey now = visit_queues(engine, cr_now());
+    bool same = !now.moved && now.blocked == before.blocked && !(now.interest & ~before.interest);
+    if (same && !atomic_load(&engine->progress.stop)) {
+        if (before.blocked)
+            cr_bell_sleep(job, ticket, briefly ? DOZE : CR_TICK);
+        else
+            cr_futex_wait(&engine->progress.nudge, ticket, briefly ? DOZE : CR_NEVER);
+    }
+    atomic_store(&engine->progress.state, AWAKE);
+    if (before.blocked)
+        cr_bell_disarm(job);
+    return now.moved;
+}
+
+static void *run(void *argument) {
+    cr_engine *engine = argument;
+    cr_backoff backoff = {0};
+    int dozes = 0;
+    while (!atomic_load(&engine->progress.stop)) {
+        survey found = visit_queues(engine, 0);
+        if (found.moved) {
+            backoff = (cr_backoff){0};
+        } else if (!found.blocked || !cr_back_off(engine, &backoff, true)) {
+            if (atomic_exchange(&engine->progress.handed_over, false))
+                dozes = DOZES;
+            if (rest(engine, found, dozes > 0))
+                sched_yield();
+            dozes -= dozes > 0;
+        }
+    }
+    return NULL;
+}
+
+bool cr_progress_start(cr_engine *engine) {
+    if (atomic_load_explicit(&engine->progress.started, memory_order_relaxed) ||
+        atomic_exchange(&engine->progress.started, true))
+        return true;
+    sigset_t all, previous; /* signals belong to the program's own threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(&engine->progress.thread, NULL, run, engine);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error) {
+        atomic_store(&engine->progress.started, false);
+        errno = error;
+        return false;
+    }
+    pthread_setname_np(engine->progress.thread, "collrt");
+    return true;
+}
+
+void cr_progress_poke(cr_engine *engine, bool urgent) {
+    atomic_store_explicit(&engine->progress.handed_over, true, memory_order_relaxed);
+    /* Orders the queue's new work before the look at the state; pairs with the store in `rest`. */
+    atomic_thread_fence(memory_order_seq_cst);
+    int state = atomic_load(&engine->progress.state);
+    if (state != AWAKE && (urgent || !(state & BRIEFLY)) &&
+        atomic_compare_exchange_strong(&engine->progress.state, &state, AWAKE))
+        cr_futex_ring(state & ON_BELL ? &engine->job.self->bell : &engine->progress.nudge);
+}
+
+void cr_hand_over(const cr_op *op, bool urgent) {
+    if (!cr_op_ended(op))
+        cr_progress_poke(op->run.queue->engine, urgent);
+}
+
+void cr_progress_stop(cr_engine *engine) {
+    if (!atomic_load(&engine->progress.started))
+        return;
+    atomic_store(&engine->progress.stop, true);
+    cr_progress_poke(engine, true);
+    pthread_join(engine->progress.thread, NULL);
+}

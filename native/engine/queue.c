@@ -1,0 +1,229 @@
+/* Taking calls into a queue, stepping them, and ending them. */
+#include "engine/queue.h"
+
+#include "collectives/round.h"
+
+#define LIGHT_BYTES ((size_t)128 << 10) /* takes a few microseconds, so it may run under the caller's locks  \
+                                         */
+#define LINGER_SPINS 100
+
+enum { PACK, RUN, UNPACK };
+
+bool cr_op_heavy(const cr_op *op) {
+    return op->bytes > LIGHT_BYTES;
+}
+
+static void count_pending(cr_queue *queue, int change) {
+    int pending = atomic_load_explicit(&queue->pending, memory_order_relaxed);
+    atomic_store_explicit(&queue->pending, pending + change, memory_order_relaxed);
+}
+
+static void wake_sleepers(const cr_queue *queue) {
+    if (queue->sleepers)
+        cr_futex_ring(&queue->engine->job.self->bell);
+}
+
+static void link_after(cr_queue *queue, cr_op *op, cr_op *before) {
+    cr_op **forward = before ? &before->run.next : &queue->first;
+    op->run.previous = before;
+    op->run.next = *forward;
+    *(op->run.next ? &op->run.next->run.previous : &queue->last) = op;
+    *forward = op;
+    count_pending(queue, 1);
+}
+
+void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
+    cr_engine *engine = queue->engine;
+    *(op->run.previous ? &op->run.previous->run.next : &queue->first) = op->run.next;
+    *(op->run.next ? &op->run.next->run.previous : &queue->last) = op->run.previous;
+    count_pending(queue, -1);
+    queue->moves++;
+    if (op->run.waiting_since)
+        cr_job_show_wait(&engine->job, CR_ANY_RANK, 0);
+    if (engine->trace_fd >= 0)
+        cr_trace_end(queue, op, failed);
+    if (atomic_fetch_or(&op->run.state, CR_OP_ENDED | (failed ? CR_OP_FAILED : 0)) & CR_OP_NOTIFY)
+        sem_post(&engine->notices);
+    wake_sleepers(queue);
+}
+
+bool cr_stage_step(cr_op *op, bool unpack, size_t limit) {
+    for (; op->run.stage < op->stage_count; op->run.stage++, op->run.staged = 0) {
+        const cr_stage *stage = &op->stages[op->run.stage];
+        if (!(unpack ? stage->written : stage->read))
+            continue;
+        size_t item_bytes = stage->array.item_bytes;
+        size_t count = cr_min(stage->count - op->run.staged, cr_max(limit / item_bytes, 1));
+        if (unpack)
+            cr_unpack(&stage->array, stage->packed, op->run.staged, count);
+        else
+            cr_pack(stage->packed, &stage->array, op->run.staged, count);
+        limit -= cr_min(limit, count * item_bytes);
+        if ((op->run.staged += count) < stage->count)
+            return false;
+    }
+    op->run.stage = 0;
+    return true;
+}
+
+/* Packing waits for the call's turn, since an earlier call may still be writing to its arrays. */
+static cr_step step_collective(cr_op *op) {
+    cr_group *group = op->group;
+    if (op->run.chapter == PACK) {
+        if (op->stage_count && !cr_stage_step(op, false, group->tuning.step_bytes))
+            return CR_ADVANCED;
+        op->run.repeats = cr_channel_start_call(&group->channel, op->run.number, &op->call);
+        if (cr_doomed(op))
+            return CR_FAILED;
+        op->run.algorithm = cr_choose(op);
+        op->run.chapter = RUN;
+    }
+    if (op->run.chapter == RUN) {
+        cr_step step = op->run.algorithm(op);
+        if (step != CR_FINISHED)
+            return step;
+        cr_channel_finish_call(&group->channel, op->run.number);
+        op->run.chapter = UNPACK;
+        return op->stage_count ? CR_ADVANCED : CR_FINISHED;
+    }
+    return cr_stage_step(op, true, group->tuning.step_bytes) ? CR_FINISHED : CR_ADVANCED;
+}
+
+static bool advance_collectives(cr_queue *queue) {
+    cr_op *op = queue->first;
+    cr_channel *channel = &queue->group->channel;
+    if (cr_group_broken(queue->group))
+        return cr_queue_purge(queue);
+    if (op->call.kind == CR_RESERVED) {
+        queue->interest = 0;
+        return false;
+    }
+    cr_step step = step_collective(op);
+    if (step != CR_BLOCKED || channel->unannounced) {
+        queue->moves++;
+        cr_channel_announce(channel);
+    }
+    if (step == CR_BLOCKED)
+        queue->interest = cr_event(channel->id, channel->world_ranks[channel->awaited]);
+    else if (step == CR_FINISHED)
+        cr_queue_end(queue, op, false);
+    else if (step == CR_FAILED)
+        cr_queue_purge(queue);
+    return step != CR_BLOCKED;
+}
+
+static bool collect_messages(cr_queue *queue) {
+    cr_line *ended = &queue->engine->mailbox.ended;
+    bool any = ended->first;
+    for (cr_op *op; (op = ended->first);) {
+        bool failed = op->run.at.phase == CR_MESSAGE_FAILED;
+        cr_line_remove(ended, op);
+        if (!failed)
+            cr_stage_step(op, true, SIZE_MAX);
+        cr_queue_end(queue, op, failed);
+    }
+    return any;
+}
+
+static bool advance_messages(cr_queue *queue) {
+    cr_mailbox *mailbox = &queue->engine->mailbox;
+    bool moved = cr_mailbox_advance(mailbox);
+    queue->interest = mailbox->interest;
+    queue->moves += moved;
+    return collect_messages(queue) || moved;
+}
+
+bool cr_queue_advance(cr_queue *queue) {
+    return queue->first && (queue->group ? advance_collectives(queue) : advance_messages(queue));
+}
+
+bool cr_queue_purge(cr_queue *queue) {
+    bool any = !queue->group && collect_messages(queue);
+    for (cr_op *op = queue->first, *next; op; op = next) {
+        next = op->run.next;
+        if (!cr_group_broken(op->group))
+            continue;
+        any = true;
+        if (queue->group)
+            cr_queue_end(queue, op, true);
+        else
+            cr_mailbox_cancel(&queue->engine->mailbox, op);
+    }
+    return (!queue->group && collect_messages(queue)) || any;
+}
+
+static bool take_message(cr_queue *queue, cr_op *op) {
+    cr_engine *engine = queue->engine;
+    cr_fault fault;
+    if (!cr_mailbox_add(&engine->mailbox, op))
+        return false;
+    cr_job_show_call(&engine->job, op->group->channel.id, 0, &op->call);
+    /* A small send would fit the lane and seem to succeed. */
+    if (op->call.kind == CR_SEND && cr_message_partner_lost(op, &fault))
+        cr_group_break(op->group, &fault);
+    return true;
+}
+
+static void take_first_steps(cr_queue *queue, cr_op *op, int spins) {
+    while (!cr_op_ended(op)) {
+        if (cr_queue_advance(queue))
+            continue;
+        if (spins-- == 0)
+            return;
+        cr_relax();
+    }
+}
+
+/* Other messages may be heavy; with a few pending, looking costs little. */
+static bool may_step_now(const cr_queue *queue, const cr_op *op) {
+    if (queue->group)
+        return queue->first == op && !cr_op_heavy(op);
+    int seen = 0;
+    for (const cr_op *other = queue->first; other; other = other->run.next)
+        if (cr_op_heavy(other) || ++seen > 16)
+            return false;
+    return true;
+}
+
+bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool linger) {
+    cr_engine *engine = group_queue->engine;
+    bool message = op->call.kind == CR_SEND || op->call.kind == CR_RECV;
+    cr_queue *queue = op->run.queue = message ? &engine->messages : group_queue;
+    op->group = group_queue->group;
+    cr_queue_lock(queue);
+    if (message && !take_message(queue, op)) {
+        cr_queue_unlock(queue);
+        return false;
+    }
+    if (place && cr_op_ended(place))
+        place = NULL;
+    if (!message)
+        op->run.number = place ? place->run.number : ++queue->issued;
+    link_after(queue, op, place ? place : queue->last);
+    if (engine->trace_fd >= 0)
+        cr_trace_begin(queue, op);
+    if (place)
+        cr_queue_end(queue, place, false);
+    if (cr_group_broken(op->group))
+        cr_queue_purge(queue);
+    else if (message)
+        collect_messages(queue);
+    if (!cr_op_ended(op) && may_step_now(queue, op))
+        take_first_steps(queue, op, linger && !cr_crowded(&engine->machine) ? LINGER_SPINS : 0);
+    wake_sleepers(queue); /* they would not look for what this call waits on */
+    cr_queue_unlock(queue);
+    return true;
+}
+
+void cr_poll(cr_op *op) {
+    cr_queue *queue = op->run.queue;
+    if (cr_op_ended(op) || pthread_mutex_trylock(&queue->lock))
+        return;
+    uint64_t moves = queue->moves;
+    if (!cr_op_ended(op) && may_step_now(queue, op))
+        take_first_steps(queue, op, 0);
+    bool moved = queue->moves != moves && queue->first;
+    cr_queue_unlock(queue);
+    if (moved)
+        cr_progress_poke(queue->engine, false);
+}

@@ -1,0 +1,37 @@
+/* The engine's inside. A function that takes a queue needs its lock, unless it says otherwise. */
+#ifndef COLLRT_QUEUE_H
+#define COLLRT_QUEUE_H
+
+#include "engine/engine.h"
+
+#define CR_TICK (50 * CR_MILLISECOND) /* the longest sleep with work pending: bounds Ctrl-C and patrols */
+
+static inline void cr_queue_lock(cr_queue *queue) {
+    if (pthread_mutex_trylock(&queue->lock) == 0)
+        return;
+    atomic_fetch_add(&queue->contenders, 1);
+    pthread_mutex_lock(&queue->lock);
+    atomic_fetch_sub(&queue->contenders, 1);
+}
+
+static inline void cr_queue_unlock(cr_queue *queue) {
+    pthread_mutex_unlock(&queue->lock);
+}
+
+/* One step. Returns whether anything changed; if not, `interest` says what to sleep on. */
+bool cr_queue_advance(cr_queue *queue);
+/* For a blocked queue: fails the calls that have lost a peer or run out of time. Returns the same. */
+bool cr_queue_check(cr_queue *queue, uint64_t now);
+/* Fails the pending calls of broken groups. Returns the same. */
+bool cr_queue_purge(cr_queue *queue);
+/* Takes the op out of the queue and tells whoever waits for it. */
+void cr_queue_end(cr_queue *queue, cr_op *op, bool failed);
+
+/* Spins or yields once; false when it is time to sleep instead. */
+bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background);
+void cr_progress_stop(cr_engine *engine);
+
+void cr_trace_begin(cr_queue *queue, cr_op *op);
+void cr_trace_end(const cr_queue *queue, const cr_op *op, bool failed);
+
+#endif

@@ -1,0 +1,23 @@
+/* A line for each call's issue and end, written at once so that a killed rank loses none. The launcher
+ * merges the ranks' files; collrt/_launch has the reader. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "engine/queue.h"
+
+static void write_line(const cr_queue *queue, const cr_op *op, char edge, const char *text) {
+    if (op->call.kind != CR_RESERVED)
+        dprintf(queue->engine->trace_fd, "%c\t%" PRIu64 "\t%" PRIx64 "\t%s%" PRIu64 "\t%s\n", edge, cr_now(),
+                op->group->channel.id, queue->group ? "" : "p", op->run.trace_key, text);
+}
+
+void cr_trace_begin(cr_queue *queue, cr_op *op) {
+    char description[CR_DESCRIPTION_BYTES];
+    cr_describe(&op->call, description);
+    op->run.trace_key = queue->group ? op->run.number : ++queue->issued;
+    write_line(queue, op, 'B', description);
+}
+
+void cr_trace_end(const cr_queue *queue, const cr_op *op, bool failed) {
+    write_line(queue, op, 'E', failed ? "failed" : "ok");
+}

@@ -1,0 +1,115 @@
+/* The caller as driver, and how any driver waits: spin while every rank has a core, yield, then sleep. */
+#include <sched.h>
+
+#include "engine/queue.h"
+
+#define SPINS 200
+#define YIELD_TIME (2 * CR_MILLISECOND)
+#define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
+#define SPIN_TIME (50 * CR_MICROSECOND)              /* in place of YIELD_TIME while yielding is suspended */
+#define SLOW_YIELD CR_MILLISECOND
+#define SHORTEST_PAUSE (2 * CR_MILLISECOND)
+#define LONGEST_PAUSE (500 * CR_MILLISECOND)
+
+/* A yield to a process that never yields back costs a whole time slice, while a sleeper is woken at once.
+ * So a slow yield suspends yielding, and for longer each time that it happens again right afterwards. */
+static void suspend_yielding(cr_engine *engine, uint64_t yielded_at, uint64_t now) {
+    uint64_t pause = atomic_load_explicit(&engine->yield_pause, memory_order_relaxed);
+    uint64_t resumed_at = atomic_load_explicit(&engine->yield_again_at, memory_order_relaxed);
+    bool again = yielded_at < resumed_at + 2 * (now - yielded_at);
+    pause = again ? cr_min(4 * pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
+    atomic_store_explicit(&engine->yield_pause, pause, memory_order_relaxed);
+    atomic_store_explicit(&engine->yield_again_at, now + pause, memory_order_relaxed);
+}
+
+bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
+    bool crowded = cr_crowded(&engine->machine);
+    if (!crowded && backoff->spins < SPINS) {
+        backoff->spins++;
+        cr_relax();
+        return true;
+    }
+    uint64_t now = cr_now();
+    if (!backoff->since)
+        backoff->since = now;
+    if (now < atomic_load_explicit(&engine->yield_again_at, memory_order_relaxed))
+        return !crowded && now - backoff->since < SPIN_TIME;
+    if (now - backoff->since > (background ? BACKGROUND_YIELD_TIME : YIELD_TIME))
+        return false;
+    sched_yield();
+    uint64_t back = cr_now();
+    if (back - now > SLOW_YIELD)
+        suspend_yielding(engine, now, back);
+    return true;
+}
+
+/* Called with the lock, on a blocked queue. Returns whether the last look found something to do. */
+static bool sleep_on(cr_queue *queue, uint64_t deadline) {
+    cr_job *job = &queue->engine->job;
+    uint64_t interest = queue->interest, moves = queue->moves, now = cr_now();
+    /* Every change of a peer's state rings for all events, so one bit is enough to hear of those. */
+    uint32_t ticket = cr_bell_arm(job, interest ? interest : 1);
+    bool changed = cr_queue_advance(queue) || queue->interest != interest || queue->moves != moves ||
+                   cr_queue_check(queue, now);
+    if (!changed && now < deadline) {
+        queue->sleepers++;
+        cr_queue_unlock(queue);
+        cr_bell_sleep(job, ticket, cr_min(CR_TICK, deadline - now));
+        cr_queue_lock(queue);
+        queue->sleepers--;
+    }
+    cr_bell_disarm(job);
+    return changed;
+}
+
+typedef enum { MOVED, BLOCKED, SLEPT, RESERVED } turn_result;
+
+static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_t deadline) {
+    /* A mutex is not fair, so let a thread that wants to issue a call have it. */
+    while (atomic_load_explicit(&queue->contenders, memory_order_relaxed))
+        sched_yield();
+    cr_queue_lock(queue);
+    turn_result result = BLOCKED;
+    uint64_t moves = queue->moves;
+    if (cr_op_ended(op) || cr_queue_advance(queue) || queue->moves != moves)
+        result = MOVED;
+    else if (queue->first->call.kind == CR_RESERVED)
+        result = RESERVED;
+    else if (may_sleep)
+        result = sleep_on(queue, deadline) ? MOVED : SLEPT;
+    cr_queue_unlock(queue);
+    return result;
+}
+
+static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uint64_t deadline) {
+    uint64_t pause_at = 0;
+    bool may_sleep = false;
+    for (unsigned moves = 0;;) {
+        turn_result result = take_turn(queue, op, may_sleep, deadline);
+        if (cr_op_ended(op))
+            return CR_WAIT_OVER;
+        if (result == RESERVED || result == SLEPT)
+            return result == RESERVED ? CR_WAIT_RESERVED : CR_WAIT_PAUSED;
+        may_sleep = result == BLOCKED && !cr_back_off(queue->engine, backoff, false);
+        if (result == BLOCKED)
+            continue;
+        *backoff = (cr_backoff){0};
+        if (++moves < 3) /* a short call never reads the clock */
+            continue;
+        uint64_t now = cr_now();
+        if (!pause_at)
+            pause_at = cr_min(now + CR_TICK / 2, deadline);
+        if (now >= pause_at)
+            return CR_WAIT_PAUSED;
+    }
+}
+
+cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
+    cr_queue *queue = op->run.queue;
+    atomic_fetch_add(&queue->callers, 1);
+    cr_wait_result result = drive(queue, op, backoff, deadline);
+    atomic_fetch_sub(&queue->callers, 1);
+    if (result == CR_WAIT_OVER && atomic_load(&queue->pending))
+        cr_progress_poke(queue->engine, false);
+    return result;
+}
