@@ -1,1 +1,123 @@
 """Fast, deterministic collectives between Python processes, through shared memory."""
+
+# Names load at first use, so the launcher and the pytest and PyTorch plugins never pay for NumPy.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import functional, jagged, sharding
+    from ._core.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
+    from ._core.group import ProcessGroup
+    from ._core.reduce_op import ReduceOp
+    from ._core.work import Work
+    from ._joining import (
+        get_rank,
+        get_world_size,
+        init,
+        is_initialized,
+        new_group,
+        outstanding,
+        shutdown,
+        wait_all,
+    )
+    from ._memory import empty, share, shared_allocations, zeros
+    from ._native import (
+        all_gather,
+        all_gather_coalesced,
+        all_reduce,
+        all_reduce_coalesced,
+        all_to_all,
+        all_to_all_single,
+        barrier,
+        broadcast,
+        gather,
+        irecv,
+        isend,
+        recv,
+        reduce,
+        reduce_scatter,
+        reduce_scatter_coalesced,
+        scatter,
+        send,
+    )
+    from ._objects import all_gather_object, broadcast_object, gather_object, scatter_object
+    from ._runners.simulate import simulate
+    from ._runners.spawn import spawn
+del TYPE_CHECKING
+
+__all__ = [
+    "CollectiveError",
+    "CollectiveTimeoutError",
+    "MismatchError",
+    "PeerLostError",
+    "ProcessGroup",
+    "ReduceOp",
+    "Work",
+    "all_gather",
+    "all_gather_coalesced",
+    "all_gather_object",
+    "all_reduce",
+    "all_reduce_coalesced",
+    "all_to_all",
+    "all_to_all_single",
+    "barrier",
+    "broadcast",
+    "broadcast_object",
+    "empty",
+    "functional",
+    "gather",
+    "gather_object",
+    "get_rank",
+    "get_world_size",
+    "init",
+    "irecv",
+    "is_initialized",
+    "isend",
+    "jagged",
+    "new_group",
+    "outstanding",
+    "recv",
+    "reduce",
+    "reduce_scatter",
+    "reduce_scatter_coalesced",
+    "scatter",
+    "scatter_object",
+    "send",
+    "sharding",
+    "share",
+    "shared_allocations",
+    "shutdown",
+    "simulate",
+    "spawn",
+    "wait_all",
+    "zeros",
+]
+
+# Where each name lives; the rest are the extension's.
+_HOMES = {
+    "_core.errors": "CollectiveError CollectiveTimeoutError MismatchError PeerLostError",
+    "_core.group": "ProcessGroup",
+    "_joining": "get_rank get_world_size init is_initialized new_group outstanding shutdown wait_all",
+    "_core.reduce_op": "ReduceOp",
+    "_core.work": "Work",
+    "_memory": "empty share shared_allocations zeros",
+    "_objects": "all_gather_object broadcast_object gather_object scatter_object",
+    "_runners.simulate": "simulate",
+    "_runners.spawn": "spawn",
+}
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("functional", "jagged", "sharding"):
+        return import_module(f".{name}", __name__)
+    home = next((home for home, names in _HOMES.items() if name in names.split()), "_native")
+    value = globals()[name] = getattr(import_module(f".{home}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -9,6 +9,8 @@ import os
 import signal
 import struct
 
+from . import files
+
 _FIELD = struct.Struct("=ii")  # whether it is set, and its value
 _ENDED, _BLAMED = 0, 1
 
@@ -29,23 +31,18 @@ class Board:
 
     @classmethod
     def create(cls) -> Board:
-        return cls(os.memfd_create("collrt-board"))
+        return cls(files.create("collrt-board"))
 
     @classmethod
     def open(cls, address: str) -> Board | None:
         """Open a launcher's board, or return None where it is out of reach."""
-        inode, _, path = address.partition(":")
-        try:
-            if str(os.stat(path).st_ino) != inode:
-                return None
-            return cls(os.open(path, os.O_RDWR))
-        except OSError:
-            return None
+        fd = files.open_address(address)
+        return None if fd is None else cls(fd)
 
     @property
     def address(self) -> str:
         """The value of COLLRT_BOARD for the ranks."""
-        return f"{os.fstat(self.fd).st_ino}:/proc/{os.getpid()}/fd/{self.fd}"
+        return files.address_of(self.fd)
 
     def close(self) -> None:
         os.close(self.fd)

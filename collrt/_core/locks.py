@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import struct
+import time
 
 _FLOCK = struct.Struct("hhqqi4x")
 TABLE = 0  # guards a file's tables; rank r holds byte r + 1 while it lives (native/transport/job.c)
@@ -19,6 +20,17 @@ def try_lock(fd: int, byte: int) -> bool:
         fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _request(fcntl.F_WRLCK, byte, 1))
     except (BlockingIOError, PermissionError):
         return False
+    return True
+
+
+def lock_table(fd: int, deadline: float) -> bool:
+    """Polls, since a blocking request could not time out on a holder that is stopped."""
+    pause = 2e-5
+    while not try_lock(fd, TABLE):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+        pause = min(2 * pause, 0.005)
     return True
 
 

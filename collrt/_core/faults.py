@@ -1,0 +1,131 @@
+"""Putting the engine's record of a fault into words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .activity import Activity, name_ranks
+from .board import describe_exit
+from .errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
+
+_SHOWN_STATES = 8
+
+
+class Fault(NamedTuple):
+    """cr_fault in native/transport/layout.h."""
+
+    kind: str
+    rank: int
+    peer: int
+    number: int
+    call: str
+    peer_call: str
+    sent: tuple[int, int, str, int]  # bytes, form, dtype, bytes of an element
+    expected: tuple[int, int, str, int]
+
+    @property
+    def lost_rank(self) -> int | None:
+        """The rank whose going, and not this rank's own doing, broke the group."""
+        return {"died": self.peer, "left": self.peer, "closed": self.peer, "interrupted": self.rank}.get(
+            self.kind
+        )
+
+    @property
+    def subject(self) -> str:
+        return f"call {self.number}, {self.call}," if self.number else self.call
+
+
+class Scene(NamedTuple):
+    """What else is known when the fault is reported."""
+
+    own_rank: int
+    group_id: int
+    ranks: Sequence[int]
+    started: Sequence[int]  # how many collectives each member has started
+    activities: Sequence[Activity]  # by world rank
+    timeout: float
+    returncode: int | None  # of the lost rank
+
+
+def explain(fault: Fault, scene: Scene) -> tuple[type[CollectiveError], str]:
+    if fault.kind == "call":
+        return MismatchError, _different_calls(fault)
+    if fault.kind == "piece":
+        return MismatchError, _different_pieces(fault)
+    if fault.kind in ("timeout", "deadlock"):
+        return CollectiveTimeoutError, _stall(fault, scene)
+    if fault.kind == "memory":
+        kib = -(-fault.expected[0] // 1024)
+        return (
+            CollectiveError,
+            f"{fault.subject} needs up to {kib} KiB more memory, which rank {fault.rank} was refused",
+        )
+    if fault.kind == "interrupted":
+        error = CollectiveError if fault.rank == scene.own_rank else PeerLostError
+        return error, f"rank {fault.rank} was interrupted in {fault.subject} and gave it up"
+    return (
+        PeerLostError,
+        f"{fault.subject} needs rank {fault.peer}, which {_departure(fault, scene.returncode)}",
+    )
+
+
+def _departure(fault: Fault, returncode: int | None) -> str:
+    if returncode is not None:
+        return describe_exit(returncode)
+    return {"died": "died", "left": "has left the job", "closed": "has closed the group or is exiting"}[
+        fault.kind
+    ]
+
+
+def _different_calls(fault: Fault) -> str:
+    sides = sorted([(fault.rank, fault.call), (fault.peer, fault.peer_call)])
+    text = ", but ".join(f"rank {rank} called {call}" for rank, call in sides)
+    hint = "; they differ in a shape or dtype that is not shown" if fault.call == fault.peer_call else ""
+    return f"ranks disagree in call {fault.number}: {text}{hint}"
+
+
+def _amount(piece: tuple[int, int, str, int], in_rows: bool) -> str:
+    nbytes, form, dtype, element_bytes = piece
+    if in_rows:
+        return "1 row" if form == 1 else f"{form} rows"
+    return f"{nbytes // element_bytes} x {dtype}" if element_bytes else f"{nbytes} bytes"
+
+
+def _different_pieces(fault: Fault) -> str:
+    in_rows = fault.call.startswith("all_to_all_single")
+    sent, expected = _amount(fault.sent, in_rows), _amount(fault.expected, in_rows)
+    hint = " in another shape" if sent == expected else ""
+    subject = fault.subject.rstrip(",")
+    return f"ranks disagree in {subject}: rank {fault.peer} sends {sent} to rank {fault.rank}, which expects {expected}{hint}"
+
+
+def _stall(fault: Fault, scene: Scene) -> str:
+    absent = {
+        rank for rank, started in zip(scene.ranks, scene.started, strict=False) if started < fault.number
+    }
+    awaited = name_ranks(absent or [fault.peer]) if absent or fault.peer >= 0 else "any rank"
+    if fault.kind == "deadlock":
+        headline = (
+            f"deadlock: every rank is waiting, and {fault.subject} on rank {fault.rank} waits for {awaited}"
+        )
+    else:
+        after = f" after {scene.timeout:g} s" if fault.rank == scene.own_rank else f" on rank {fault.rank}"
+        headline = f"{fault.subject} timed out{after} waiting for {awaited}"
+    return "\n".join([headline, *_ranks_by_state(scene, absent)])
+
+
+def _ranks_by_state(scene: Scene, absent: set[int]) -> list[str]:
+    ranks_in: dict[str, list[int]] = defaultdict(list)
+    for rank in scene.ranks:
+        if rank < len(scene.activities):
+            call = scene.activities[rank].last_call(scene.group_id)
+            ranks_in[f"absent; last: {call}" if rank in absent else call].append(rank)
+    states = sorted(ranks_in.items(), key=lambda state: len(state[1]))
+    lines = [f"  {name_ranks(ranks)}: {state}" for state, ranks in states]
+    if len(states) > 1 and len(states[0][1]) < len(states[1][1]):
+        lines[0] += "  <- the odd one"
+    if len(lines) > _SHOWN_STATES:
+        lines[_SHOWN_STATES - 1 : -1] = [f"  ... and {len(lines) - _SHOWN_STATES} other states"]
+    return lines

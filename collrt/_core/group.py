@@ -1,0 +1,218 @@
+"""Process groups, and the world that they belong to."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, cast
+
+from .. import _native
+from . import faults
+from .activity import WORLD_ID, name_ranks
+from .errors import CollectiveError
+from .membership import Membership
+from .work import Work
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from .deferred import DeferredLine
+
+
+class ProcessGroup(_native.Group):
+    """Ranks that make calls together. It comes from `init` or `new_group`."""
+
+    __module__ = "collrt"
+
+    def __init__(self, world: World, ranks: tuple[int, ...], timeout: float) -> None:
+        self._rank = ranks.index(world.rank) if world.rank in ranks else None
+        super().__init__(ranks, -1 if self._rank is None else self._rank)
+        self._world, self._ranks = world, ranks
+        self._fake = world.membership is None
+        self._id = self._offset = 0
+        self._explanation: tuple[type[CollectiveError], str] | None = None
+        self._deferred: DeferredLine | None = None
+        self._change_timeout(timeout)
+
+    @property
+    def rank(self) -> int | None:
+        """This process's place in the group; None if it is no member."""
+        return self._rank
+
+    @property
+    def size(self) -> int:
+        """The number of members."""
+        return len(self._ranks)
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """The members' world ranks, in the group's order."""
+        return self._ranks
+
+    def close(self) -> None:
+        """Finish the group's pending calls and free it. This waits for no other member."""
+        self._world.close_groups([self])
+
+    def __repr__(self) -> str:
+        return f"<ProcessGroup of {name_ranks(self._ranks)}; rank {self._rank}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a ProcessGroup belongs to its rank and cannot be pickled or copied; pass on its .ranks"
+        )
+
+    def _change_timeout(self, seconds: float) -> None:
+        self._timeout = seconds
+        self._set_timeout(seconds)
+
+    def _error(self) -> CollectiveError:
+        """A new exception each time, since one that is raised again piles up tracebacks."""
+        if self._explanation is None:
+            self._explanation = self._explain()
+        error, message = self._explanation
+        return error(message)
+
+    def _explain(self) -> tuple[type[CollectiveError], str]:
+        fields, membership = self._fault(), self._world.membership
+        assert fields is not None and membership is not None
+        fault, started = faults.Fault(*fields), self._started()
+        returncode = (
+            None if fault.lost_rank is None else membership.blame(fault.lost_rank, fault.kind == "died")
+        )
+        activities = membership.activities() if started else []
+        scene = faults.Scene(
+            self._world.rank, self._id, self._ranks, started, activities, self._timeout, returncode
+        )
+        return faults.explain(fault, scene)
+
+    def _future_of(self, work: _native.Work) -> Future[list[Any]]:
+        from .futures import WorkFuture
+
+        if self._world.membership and not work._ended:
+            return self._world.membership.get_notifier().future_of(work)
+        future = WorkFuture(work)
+        future.settle()
+        return future
+
+    def _awaiter_of(self, work: _native.Work) -> Generator[Any, None, list[Any]]:
+        return Work.__await__(cast(Work, work))
+
+    def _defer(self, sizes: Work, make_call: Callable[[], Work]) -> Work:
+        """Reserve the next place in the order for the async call that `make_call` issues once `sizes` is in."""
+        from .deferred import DeferredLine
+
+        if self._fake:
+            return make_call()
+        with self._world.lock:
+            if self._deferred is None:
+                self._deferred = DeferredLine(self)
+        return self._deferred.add(sizes, make_call)
+
+    def _fill_reserved(self) -> None:
+        if self._deferred:
+            self._deferred.issue_ready()
+
+
+class World:
+    """One rank's groups, from `init` to `shutdown`. Without a membership they are fake."""
+
+    def __init__(self, rank: int, size: int, timeout: float, membership: Membership | None) -> None:
+        self.rank, self.size, self.membership = rank, size, membership
+        self.lock = threading.RLock()
+        self._groups: dict[ProcessGroup, None] = {}
+        self._made: Counter[bytes] = Counter()
+        self.group = ProcessGroup(self, tuple(range(size)), timeout)
+        if membership:
+            try:
+                self._open(self.group, WORLD_ID, membership.directory.world_offset)
+            except BaseException:
+                membership.close()
+                raise
+        self._groups[self.group] = None
+
+    def _open(self, group: ProcessGroup, group_id: int, offset: int) -> None:
+        assert self.membership is not None
+        group._open(self.membership.job, group_id, offset)
+        group._id, group._offset = group_id, offset
+        group._change_timeout(group._timeout)
+
+    def new_group(self, ranks: tuple[int, ...], timeout: float | None = None) -> ProcessGroup:
+        """The k-th group that each member makes of the same ranks is the same group."""
+        group = ProcessGroup(self, ranks, timeout or self.group._timeout)
+        if group.rank is None:
+            return group
+        with self.lock:
+            if self.membership:
+                members = hashlib.blake2b(repr(ranks).encode(), digest_size=16).digest()
+                digest = hashlib.blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
+                group_id = int.from_bytes(digest, "little") | 1 << 63
+                self._open(
+                    group, group_id, self.membership.directory.join(group_id, len(ranks), group._timeout)
+                )
+                self._made[members] += 1
+            self._groups[group] = None
+        return group
+
+    def in_flight(self) -> list[_native.Work]:
+        return self.membership.job.in_flight() if self.membership else []
+
+    def wait_all(self) -> None:
+        for group in list(self._groups):
+            if group._deferred:
+                group._deferred.issue_all()
+        first_error = None
+        for work in self.in_flight():
+            _wait_quietly(work)
+            first_error = first_error or work.exception()
+        if first_error:
+            raise first_error
+
+    def close_groups(self, groups: list[ProcessGroup], finish_work: bool = True) -> None:
+        with self.lock:
+            groups = [group for group in groups if self._groups.pop(group, False) is None]
+        try:
+            if finish_work:
+                self._finish_work(groups)
+        finally:
+            for group in groups:
+                group._close()
+                if self.membership and group is not self.group:
+                    self.membership.directory.leave(group._offset, group._timeout)
+
+    def _finish_work(self, groups: list[ProcessGroup]) -> None:
+        """Peers learn at each stage what this rank will no longer do, so none waits for it in vain."""
+        unreported = {group for group in groups if group._explanation is None}
+        for group in groups:
+            if group._deferred:
+                with contextlib.suppress(Exception):
+                    group._deferred.issue_all()
+        closing = set(groups)
+        pending = [work for work in self.in_flight() if work._group in closing]
+        sends = [work for work in pending if work._kind == "send"]
+        for sent_all, works in ((False, sends), (True, pending)):
+            for group in groups:
+                group._retire(sent_all)
+            for work in works:
+                _wait_quietly(work)
+        for work in pending:
+            if work._group in unreported and (error := work.exception()):
+                unreported.remove(work._group)
+                warnings.warn(
+                    f"an async call failed, and nobody waited for it: {error}", RuntimeWarning, stacklevel=5
+                )
+
+    def close(self, finish_work: bool = True) -> None:
+        try:
+            self.close_groups(list(self._groups), finish_work)
+        finally:
+            if self.membership:
+                self.membership.close()
+
+
+def _wait_quietly(work: _native.Work) -> None:
+    with contextlib.suppress(CollectiveError):
+        work.wait()

@@ -1,0 +1,45 @@
+"""What spawn and simulate have in common: their arguments, a rank's life, and whose error to raise."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from .. import _joining
+from .._core.errors import CollectiveError, PeerLostError
+
+Result = TypeVar("Result")
+
+
+def check_arguments(fn: object, n: int) -> int:
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    if operator.index(n) < 1:
+        raise ValueError(f"n must be at least 1, not {n}")
+    return operator.index(n)
+
+
+def live_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
+    """If this raises, the caller reports the error and then leaves, so that peers fail only afterwards."""
+    _joining.init()
+    result = fn(*args)
+    _joining.shutdown()
+    return result
+
+
+def is_consequence(error: BaseException) -> bool:
+    return isinstance(error, PeerLostError)
+
+
+def first_cause(errors: Mapping[int, BaseException]) -> int:
+    """The rank to blame, of those that failed in this order: one with an error of its own, if there is one."""
+    return min(
+        errors, key=lambda rank: isinstance(errors[rank], CollectiveError) + is_consequence(errors[rank])
+    )
+
+
+def note_rank(error: BaseException, rank: int, size: int) -> BaseException:
+    if hasattr(error, "add_note"):  # from Python 3.11
+        error.add_note(f"raised on rank {rank} of {size}")
+    return error

@@ -1,0 +1,107 @@
+"""All ranks as threads of this process, on the real engine."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .. import _joining
+from .._core.board import Board
+from .._core.environment import Seat, fresh_job_name
+from .._core.membership import Membership
+from .outcome import Result, check_arguments, first_cause, live_as_rank, note_rank
+
+_WATCH_INTERVAL = 0.02
+
+
+class _Rank(threading.Thread):
+    def __init__(self, seat: Seat, live: Callable[[], Any], errors: dict[int, BaseException]) -> None:
+        super().__init__(name=f"rank {seat.rank}", daemon=True)
+        self.state = _joining.ThreadRank(seat)
+        self.result: Any = None
+        self._live, self._errors = live, errors
+
+    def run(self) -> None:
+        contextvars.Context().run(self._run)
+
+    def _run(self) -> None:
+        _joining.thread_rank.set(self.state)
+        _joining.make_current(None)  # hides the process's own world
+        try:
+            self.result = self._live()
+        except BaseException as error:
+            self._errors[self.state.seat.rank] = error
+            _joining.leave(finish_work=False)
+
+    @property
+    def failed(self) -> bool:
+        return self.state.seat.rank in self._errors
+
+    @property
+    def membership(self) -> Membership | None:
+        world = self.state.world
+        return world.membership if world else None
+
+
+def _standstill(ranks: list[_Rank], bystanders: set[threading.Thread]) -> list[int] | None:
+    """If every rank waits on a call, their counts of progress. A thread that one started may yet help it."""
+    counts, known = [], {*ranks, *bystanders}
+    for rank in ranks:
+        membership = rank.membership
+        if not membership or (membership.notifier and membership.notifier.busy):
+            return None
+        stuck, count = membership.job.probe()
+        if not stuck:
+            return None
+        counts.append(count)
+        known.add(membership.notifier or rank)
+    return counts if known.issuperset(threading.enumerate()) else None
+
+
+def _abandon(ranks: list[_Rank], deadlock: bool) -> None:
+    for rank in ranks:
+        if membership := rank.membership:
+            membership.job.abandon(deadlock)
+
+
+def _watch(ranks: list[_Rank], board: Board, bystanders: set[threading.Thread]) -> None:
+    before = None
+    while ranks:
+        ranks[0].join(_WATCH_INTERVAL)
+        ended = {rank for rank in ranks if not rank.is_alive()}
+        for rank in ended:
+            board.record_exit(rank.state.seat.rank, int(rank.failed))
+        ranks = [rank for rank in ranks if rank not in ended]
+        now = _standstill(ranks, bystanders)
+        if now and now == before:
+            _abandon(ranks, deadlock=True)
+        before = now
+
+
+def simulate(fn: Callable[..., Result], n: int, args: Iterable[Any] = ()) -> list[Result]:
+    """Run `fn(*args)` on `n` ranks that are threads of this process, and return their results in rank order.
+
+    Each has called `init`. A rank's exception is raised here, and a deadlock raises at once. The ranks
+    share this process's globals and the objects in `args`.
+    """
+    size, arguments, job = check_arguments(fn, n), tuple(args), fresh_job_name()
+    errors: dict[int, BaseException] = {}
+    bystanders = set(threading.enumerate())
+    board = Board.create()  # tells ranks that wait in init of one that has ended
+    seats = [Seat(job, rank, size, board.address, is_thread=True) for rank in range(size)]
+    ranks = [_Rank(seat, lambda: live_as_rank(fn, arguments), errors) for seat in seats]
+    try:
+        for rank in ranks:
+            rank.start()
+        _watch(ranks, board, bystanders)
+    except BaseException:
+        _abandon(ranks, deadlock=False)
+        raise
+    finally:
+        board.close()
+    if errors:
+        culprit = first_cause(errors)
+        raise note_rank(errors[culprit], culprit, size)
+    return [rank.result for rank in ranks]

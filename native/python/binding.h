@@ -1,0 +1,199 @@
+/* The Python objects over the engine. This folder checks arguments, holds references, and raises; its
+ * state is guarded by the GIL. */
+#ifndef COLLRT_BINDING_H
+#define COLLRT_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL collrt_numpy
+#ifndef COLLRT_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "engine/engine.h"
+
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define MAX_IN_FLIGHT (1 << 17)
+
+/* dtypes.c: a dtype apart from its byte order. These are never freed, so compare the pointers. */
+typedef struct element {
+    uint32_t id; /* the same in every process */
+    int type;    /* a cr_type, or -1 if it can only be moved */
+    size_t bytes;
+    char name[CR_DTYPE_NAME_BYTES];
+    const struct element *next;
+} element;
+
+const element *element_named(const char *name, size_t bytes);
+const element *element_of(PyArray_Descr *descr, size_t *swap_bytes);
+const element *element_with_id(uint32_t id);
+
+/* views.c: an argument as memory. */
+enum { READ = 1, WRITE = 2, RESULT = 4 };
+
+typedef struct {
+    PyObject *source; /* the argument */
+    PyObject *owner;  /* of `data`, if that is another object */
+    PyObject *packed; /* the staging array */
+    const element *element;
+    cr_strided layout;
+    char *data; /* contiguous, once staged */
+    size_t count, bytes;
+    int role;
+    bool needs_stage, in_place;
+} view;
+
+/* An argument's name for messages: "output", or "outputs[2]" with an index that is not negative. */
+typedef struct {
+    const char *name;
+    Py_ssize_t index;
+} label;
+
+bool view_open(view *array, PyObject *source, int role, label name);
+void view_release(view *array);
+/* Raises `type` with "<label> <problem>", and returns false. */
+bool complain(PyObject *type, label name, const char *format, ...);
+PyObject *view_shape(const view *array);
+
+/* pointer.c: memory that is not an ndarray's. */
+typedef struct {
+    PyObject_VAR_HEAD PyObject *owner;
+    const element *element;
+    cr_strided layout;
+    bool writable;
+    int64_t numbers[]; /* the shape, then the strides */
+} Pointer;
+
+extern PyTypeObject PointerType;
+PyObject *pointer_from_dlpack(PyObject *source);
+PyObject *element_type(PyObject *module, PyObject *args);
+
+typedef struct Work Work;
+
+/* job.c */
+typedef struct Job {
+    PyObject_HEAD cr_engine *engine;
+    enum { JOB_CLOSED, JOB_OPEN, JOB_FORKED } state;
+    int users; /* threads that are inside the engine without the GIL */
+    int groups;
+    Work *in_flight; /* async calls, newest first; owns them until they are seen to have ended */
+    int in_flight_count, reap_at;
+    struct Job *next;
+} Job;
+
+extern PyTypeObject JobType;
+void jobs_after_fork(void);
+const cr_kernels *kernels_at(int index);
+PyObject *raise_shortage(const char *purpose, size_t bytes);
+PyObject *inspect_job(PyObject *module, PyObject *fd);
+
+/* group.c */
+typedef struct {
+    PyObject_HEAD Job *job; /* NULL for a fake group, or where this rank is no member */
+    int rank, size;         /* the rank is -1 for no member */
+    int *world_ranks;
+    bool closing, closed;
+    const cr_kernels *kernels;
+    Work *place; /* the next call of `place_thread` takes it */
+    unsigned long place_thread;
+    cr_queue queue;
+    cr_group core;
+} Group;
+
+extern PyTypeObject GroupType;
+extern PyObject *world_variable;
+PyObject *set_world(PyObject *module, PyObject *group);
+PyObject *get_world(PyObject *module, PyObject *unused);
+/* The argument, or the world for NULL and None, as a borrowed reference to a group that can take a call. */
+Group *group_resolve(PyObject *argument);
+bool group_usable(Group *group);
+/* Raises the error of a broken group and returns NULL. */
+PyObject *group_raise(Group *group);
+
+/* work.c and plan.c: every call is a Work, though only an async one is shown. */
+struct Work {
+    PyObject_VAR_HEAD cr_op op;
+    Group *group;
+    view *views;
+    int view_count, stream_count;
+    bool observed; /* its failure has been raised or returned */
+    Work *older;
+    _Alignas(8) char storage[];
+};
+
+extern PyTypeObject WorkType;
+/* `send_streams` and `recv_streams` of `width` empty spans each; without the latter, recv is send. */
+Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, int send_streams,
+               int recv_streams);
+view *plan_add(Work *work, PyObject *source, int role, label name);
+/* Makes the span that part of the view. */
+void plan_span(const Work *work, cr_span *span, const view *array, size_t start, size_t bytes);
+/* Enters an array's dtype and its shape from `first_axis` on in the call's signature. */
+void plan_sign(Work *work, const view *array, int first_axis);
+uint64_t shape_hash(const view *array, int first_axis);
+/* Stages what needs it, and gives the spans their addresses. */
+bool plan_finish(Work *work);
+/* Takes the reference. Returns the Work if `async` is true, else None, or the sender for a receive. */
+PyObject *work_issue(Work *work, PyObject *async);
+/* Lets go of the async calls that have ended, except failures that nobody has seen. */
+void work_reap(Job *job, bool failures_too);
+
+/* arguments.c */
+#define MAX_PARAMETERS 6
+
+typedef struct {
+    const char *function;
+    int required;
+    const char *names[MAX_PARAMETERS];
+    PyObject *interned[MAX_PARAMETERS];
+} parameters;
+
+/* Borrowed references in the parameters' order; NULL for those not given. */
+bool parse_arguments(parameters *expected, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                     PyObject *values[MAX_PARAMETERS]);
+bool parse_integer(PyObject *argument, label name, int64_t *value);
+bool parse_reduction(Work *work, PyObject *argument);
+/* The kernel for the call's reduction, or NULL and an error. */
+cr_fold_fn *find_fold(const Work *work, const view *array);
+/* A world rank, 0 for NULL, as the call's root. */
+bool parse_root(Work *work, PyObject *argument, const char *name);
+/* A tuple of the list's items, of that length unless it is negative. */
+PyObject *parse_list(PyObject *argument, label name, Py_ssize_t length);
+bool same_dtype(const view *array, label name, const view *model, const char *model_name);
+bool same_shape(const view *array, int first_axis, const view *model, int model_first_axis);
+bool complain_of_shape(const view *array, label name, const char *expectation, const view *model);
+
+static inline bool is_list(PyObject *argument) {
+    return PyList_Check(argument) || PyTuple_Check(argument);
+}
+
+static inline label named(const char *name) {
+    return (label){name, -1};
+}
+
+/* Issues the call if planning succeeded. Takes the reference, which may be NULL. */
+static inline PyObject *issue_if(bool planned, Work *work, PyObject *async) {
+    if (planned)
+        return work_issue(work, async);
+    Py_XDECREF(work);
+    return NULL;
+}
+
+#define CALL(name)                                                                                           \
+    PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count, PyObject *keywords)
+
+#define ENTRY(name, function, signature, text)                                                               \
+    {name, METHOD(function), METH_FASTCALL | METH_KEYWORDS, name "(" signature ")\n--\n\n" text}
+
+extern PyMethodDef whole_array_calls[], piece_calls[], exchange_calls[], memory_functions[];
+
+/* memory.c */
+cr_heap *process_heap(void);
+void heap_before_fork(void);
+void heap_after_fork(bool child);
+
+#endif

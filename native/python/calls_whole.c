@@ -1,0 +1,137 @@
+/* The calls that treat each array as a whole: all_reduce, reduce, broadcast, barrier, send and recv. */
+#include "python/binding.h"
+
+static bool add_whole(Work *work, int column, PyObject *source, int role, label name) {
+    view *array = plan_add(work, source, role | RESULT, name);
+    if (!array)
+        return false;
+    cr_span *span = &work->op.send[column];
+    cr_kind kind = work->op.call.kind;
+    plan_span(work, span, array, 0, array->bytes);
+    plan_sign(work, array, 0);
+    span->form = (uint64_t)array->element->id << 32;
+    return (kind != CR_ALL_REDUCE && kind != CR_REDUCE) || (span->fold = find_fold(work, array));
+}
+
+static Work *plan_one_array(PyObject *group_argument, cr_kind kind) {
+    Group *group = group_resolve(group_argument);
+    return group ? plan_new(group, kind, 1, 1, 1, 0) : NULL;
+}
+
+static bool is_root(const Work *work) {
+    return work->op.root == work->group->rank;
+}
+
+static CALL(all_reduce) {
+    static parameters expected = {"all_reduce()", 1, {"array", "op", "group", "async_op"}, {0}};
+    PyObject *given[MAX_PARAMETERS];
+    if (!parse_arguments(&expected, args, count, keywords, given))
+        return NULL;
+    Work *work = plan_one_array(given[2], CR_ALL_REDUCE);
+    return issue_if(work && parse_reduction(work, given[1]) &&
+                        add_whole(work, 0, given[0], READ | WRITE, named("array")),
+                    work, given[3]);
+}
+
+static CALL(all_reduce_coalesced) {
+    static parameters expected = {"all_reduce_coalesced()", 1, {"arrays", "op", "group", "async_op"}, {0}};
+    PyObject *given[MAX_PARAMETERS];
+    Group *group = parse_arguments(&expected, args, count, keywords, given) ? group_resolve(given[2]) : NULL;
+    PyObject *arrays = group ? parse_list(given[0], named("arrays"), -1) : NULL;
+    if (!arrays)
+        return NULL;
+    Py_ssize_t width = PyTuple_GET_SIZE(arrays);
+    Work *work = plan_new(group, CR_ALL_REDUCE, width, width ? width : 1, 1, 0);
+    bool planned = work && parse_reduction(work, given[1]);
+    for (int index = 0; planned && index < width; index++)
+        planned =
+            add_whole(work, index, PyTuple_GET_ITEM(arrays, index), READ | WRITE, (label){"arrays", index});
+    if (planned)
+        work->op.call.arrays = (uint32_t)width;
+    Py_DECREF(arrays);
+    return issue_if(planned, work, given[3]);
+}
+
+static CALL(reduce) {
+    static parameters expected = {"reduce()", 2, {"array", "dst", "op", "group", "async_op"}, {0}};
+    PyObject *given[MAX_PARAMETERS];
+    if (!parse_arguments(&expected, args, count, keywords, given))
+        return NULL;
+    Work *work = plan_one_array(given[3], CR_REDUCE);
+    return issue_if(work && parse_root(work, given[1], "dst") && parse_reduction(work, given[2]) &&
+                        add_whole(work, 0, given[0], is_root(work) ? READ | WRITE : READ, named("array")),
+                    work, given[4]);
+}
+
+static CALL(broadcast) {
+    static parameters expected = {"broadcast()", 2, {"array", "src", "group", "async_op"}, {0}};
+    PyObject *given[MAX_PARAMETERS];
+    if (!parse_arguments(&expected, args, count, keywords, given))
+        return NULL;
+    Work *work = plan_one_array(given[2], CR_BROADCAST);
+    return issue_if(work && parse_root(work, given[1], "src") &&
+                        add_whole(work, 0, given[0], is_root(work) ? READ : WRITE, named("array")),
+                    work, given[3]);
+}
+
+static CALL(barrier) {
+    static parameters expected = {"barrier()", 0, {"group", "async_op"}, {0}};
+    PyObject *given[MAX_PARAMETERS];
+    if (!parse_arguments(&expected, args, count, keywords, given))
+        return NULL;
+    Work *work = plan_one_array(given[0], CR_BARRIER);
+    return issue_if(work, work, given[1]);
+}
+
+static PyObject *message(parameters *expected, cr_kind kind, PyObject *async, PyObject *const *args,
+                         Py_ssize_t count, PyObject *keywords) {
+    PyObject *given[MAX_PARAMETERS];
+    if (!parse_arguments(expected, args, count, keywords, given))
+        return NULL;
+    Work *work = plan_one_array(given[2], kind);
+    bool any_source = kind == CR_RECV && (!given[1] || given[1] == Py_None);
+    return issue_if(work && (any_source || parse_root(work, given[1], expected->names[1])) &&
+                        (!given[3] || parse_integer(given[3], named("tag"), &work->op.call.tag)) &&
+                        add_whole(work, 0, given[0], kind == CR_SEND ? READ : WRITE, named("array")),
+                    work, async);
+}
+
+static CALL(send_message) {
+    static parameters expected = {"send()", 2, {"array", "dst", "group", "tag"}, {0}};
+    return message(&expected, CR_SEND, NULL, args, count, keywords);
+}
+
+static CALL(isend_message) {
+    static parameters expected = {"isend()", 2, {"array", "dst", "group", "tag"}, {0}};
+    return message(&expected, CR_SEND, Py_True, args, count, keywords);
+}
+
+static CALL(recv_message) {
+    static parameters expected = {"recv()", 1, {"array", "src", "group", "tag"}, {0}};
+    return message(&expected, CR_RECV, NULL, args, count, keywords);
+}
+
+static CALL(irecv_message) {
+    static parameters expected = {"irecv()", 1, {"array", "src", "group", "tag"}, {0}};
+    return message(&expected, CR_RECV, Py_True, args, count, keywords);
+}
+
+PyMethodDef whole_array_calls[] = {
+    ENTRY("all_reduce", all_reduce, "array, op='sum', group=None, async_op=False",
+          "Replace `array` on every rank with the fold of all ranks' arrays, in rank order."),
+    ENTRY("all_reduce_coalesced", all_reduce_coalesced, "arrays, op='sum', group=None, async_op=False",
+          "all_reduce each array of a list, in one exchange. Their dtypes may differ."),
+    ENTRY("reduce", reduce, "array, dst, op='sum', group=None, async_op=False",
+          "Replace `array` on world rank `dst` with the fold of all ranks' arrays. The others stay as they "
+          "are."),
+    ENTRY("broadcast", broadcast, "array, src, group=None, async_op=False",
+          "Copy `array` from world rank `src` to every other rank."),
+    ENTRY("barrier", barrier, "group=None, async_op=False", "Wait until every rank has made this call."),
+    ENTRY("send", send_message, "array, dst, group=None, tag=0",
+          "Send `array` to world rank `dst`. A large one waits for its receiver."),
+    ENTRY("isend", isend_message, "array, dst, group=None, tag=0", "Start a send, and return its Work."),
+    ENTRY("recv", recv_message, "array, src=None, group=None, tag=0",
+          "Receive into `array` from world rank `src`, or from any, and return the sender's world rank."),
+    ENTRY("irecv", irecv_message, "array, src=None, group=None, tag=0", "Start a recv, and return its Work."),
+    {0},
+};

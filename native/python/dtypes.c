@@ -1,0 +1,105 @@
+/* Element types. The reducible ones are built in; any other gets an entry when it is first seen. */
+#include "python/binding.h"
+
+#define BUILT_IN(type, bytes, name) [type] = {type + 1, type, bytes, name, NULL}
+
+static const element built_in[CR_TYPE_COUNT] = {
+    BUILT_IN(CR_BOOL, 1, "bool"),
+    BUILT_IN(CR_INT8, 1, "int8"),
+    BUILT_IN(CR_UINT8, 1, "uint8"),
+    BUILT_IN(CR_INT16, 2, "int16"),
+    BUILT_IN(CR_UINT16, 2, "uint16"),
+    BUILT_IN(CR_INT32, 4, "int32"),
+    BUILT_IN(CR_UINT32, 4, "uint32"),
+    BUILT_IN(CR_INT64, 8, "int64"),
+    BUILT_IN(CR_UINT64, 8, "uint64"),
+    BUILT_IN(CR_FLOAT16, 2, "float16"),
+    BUILT_IN(CR_BFLOAT16, 2, "bfloat16"),
+    BUILT_IN(CR_FLOAT32, 4, "float32"),
+    BUILT_IN(CR_FLOAT64, 8, "float64"),
+    BUILT_IN(CR_COMPLEX64, 8, "complex64"),
+    BUILT_IN(CR_COMPLEX128, 16, "complex128"),
+};
+
+static const element *const by_type_number[NPY_NTYPES_LEGACY] = {
+    [NPY_BOOL] = &built_in[CR_BOOL],        [NPY_BYTE] = &built_in[CR_INT8],
+    [NPY_UBYTE] = &built_in[CR_UINT8],      [NPY_SHORT] = &built_in[CR_INT16],
+    [NPY_USHORT] = &built_in[CR_UINT16],    [NPY_INT] = &built_in[CR_INT32],
+    [NPY_UINT] = &built_in[CR_UINT32],      [NPY_LONG] = &built_in[CR_INT64],
+    [NPY_ULONG] = &built_in[CR_UINT64],     [NPY_LONGLONG] = &built_in[CR_INT64],
+    [NPY_ULONGLONG] = &built_in[CR_UINT64], [NPY_HALF] = &built_in[CR_FLOAT16],
+    [NPY_FLOAT] = &built_in[CR_FLOAT32],    [NPY_DOUBLE] = &built_in[CR_FLOAT64],
+    [NPY_CFLOAT] = &built_in[CR_COMPLEX64], [NPY_CDOUBLE] = &built_in[CR_COMPLEX128],
+};
+
+static const element *others;
+static PyObject *by_descr; /* dtype to the element's address */
+
+const element *element_with_id(uint32_t id) {
+    if (id >= 1 && id <= CR_TYPE_COUNT)
+        return &built_in[id - 1];
+    const element *found = others;
+    while (found && found->id != id)
+        found = found->next;
+    return found;
+}
+
+const element *element_named(const char *name, size_t bytes) {
+    for (int type = 0; type < CR_TYPE_COUNT; type++)
+        if (built_in[type].bytes == bytes && !strcmp(built_in[type].name, name))
+            return &built_in[type];
+    uint64_t hash = bytes;
+    for (const char *letter = name; *letter; letter++)
+        hash = cr_mix(hash, (unsigned char)*letter);
+    uint32_t id = (uint32_t)hash | 1u << 31;
+    const element *known = element_with_id(id);
+    if (known && known->bytes == bytes)
+        return known;
+
+    element *made = PyMem_RawCalloc(1, sizeof *made);
+    if (!made)
+        return (const element *)PyErr_NoMemory();
+    *made = (element){.id = id, .type = -1, .bytes = bytes, .next = others};
+    if (snprintf(made->name, sizeof made->name, "%s", name) >= (int)sizeof made->name)
+        memcpy(made->name + sizeof made->name - 4, "...", 4);
+    return others = made;
+}
+
+static const element *element_of_other(PyArray_Descr *descr) {
+    if (!by_descr && !(by_descr = PyDict_New()))
+        return NULL;
+    PyObject *address = PyDict_GetItemWithError(by_descr, (PyObject *)descr);
+    if (address || PyErr_Occurred())
+        return address ? PyLong_AsVoidPtr(address) : NULL;
+
+    /* A record is moved as it is, so the byte order of its fields is part of its type. Its field list
+     * does not depend on whether it was made with align=True, as its text does. */
+    PyObject *native = !PyDataType_HASFIELDS(descr) ? (PyObject *)PyArray_DescrNewByteorder(descr, NPY_NATIVE)
+                                                    : PyObject_GetAttrString((PyObject *)descr, "descr");
+    if (!native && PyErr_ExceptionMatches(PyExc_ValueError)) { /* its fields overlap or are out of order */
+        PyErr_Clear();
+        native = Py_NewRef((PyObject *)descr);
+    }
+    PyObject *text = native ? PyObject_Str(native) : NULL;
+    const char *name = text ? PyUnicode_AsUTF8(text) : NULL;
+    const element *found = name ? element_named(name, (size_t)PyDataType_ELSIZE(descr)) : NULL;
+    address = found ? PyLong_FromVoidPtr((void *)found) : NULL;
+    if (!address || PyDict_SetItem(by_descr, (PyObject *)descr, address))
+        found = NULL;
+    Py_XDECREF(address);
+    Py_XDECREF(text);
+    Py_XDECREF(native);
+    return found;
+}
+
+const element *element_of(PyArray_Descr *descr, size_t *swap_bytes) {
+    int number = descr->type_num;
+    const element *found = number >= 0 && number < NPY_NTYPES_LEGACY ? by_type_number[number] : NULL;
+    if (!found && !(found = element_of_other(descr)))
+        return NULL;
+    *swap_bytes = PyArray_ISNBO(descr->byteorder) ? 0
+                  : number == NPY_UNICODE         ? 4
+                  : PyTypeNum_ISCOMPLEX(number)   ? found->bytes / 2
+                                                  : found->bytes;
+    return found;
+}

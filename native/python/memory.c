@@ -1,0 +1,150 @@
+/* The process's shared heap, as an allocator for NumPy. */
+#include "python/binding.h"
+
+#include <sys/mman.h>
+
+/* A forked child keeps its ancestors' heaps, since it may hold arrays in them. */
+typedef struct heap_link {
+    cr_heap heap;
+    struct heap_link *inherited;
+} heap_link;
+
+static heap_link *heaps;
+
+static cr_heap *own_heap(void) {
+    return heaps && heaps->heap.fd >= 0 ? &heaps->heap : NULL;
+}
+
+cr_heap *process_heap(void) {
+    if (own_heap())
+        return own_heap();
+    heap_link *link = PyMem_RawMalloc(sizeof *link);
+    if (!link || !cr_heap_open(&link->heap)) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        PyMem_RawFree(link);
+        return NULL;
+    }
+    link->inherited = heaps;
+    heaps = link;
+    return &link->heap;
+}
+
+void heap_before_fork(void) {
+    if (own_heap())
+        pthread_mutex_lock(&own_heap()->lock);
+}
+
+void heap_after_fork(bool child) {
+    cr_heap *heap = own_heap();
+    if (heap && child)
+        cr_heap_disown(heap);
+    if (heap)
+        pthread_mutex_unlock(&heap->lock);
+}
+
+static cr_heap *heap_holding(const void *data) {
+    uint64_t offset;
+    heap_link *link = heaps;
+    while (link && !cr_heap_find(&link->heap, data, &offset))
+        link = link->inherited;
+    return link ? &link->heap : NULL;
+}
+
+/* An allocator's context is the size from which it uses the heap. */
+static bool goes_to_heap(void *context, size_t bytes) {
+    return bytes >= (uintptr_t)context && own_heap();
+}
+
+static void *allocate(void *context, size_t bytes) {
+    return goes_to_heap(context, bytes) ? cr_heap_allocate(own_heap(), bytes) : malloc(bytes);
+}
+
+static void *allocate_zeros(void *context, size_t count, size_t item_bytes) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, item_bytes, &bytes))
+        return NULL;
+    return goes_to_heap(context, bytes) ? cr_heap_allocate(own_heap(), bytes) : calloc(count, item_bytes);
+}
+
+static void release(void *Py_UNUSED(context), void *data, size_t Py_UNUSED(bytes)) {
+    cr_heap *heap = heap_holding(data);
+    if (heap)
+        cr_heap_free(heap, data);
+    else
+        free(data);
+}
+
+static void *reallocate(void *context, void *data, size_t bytes) {
+    cr_heap *heap = heap_holding(data);
+    if (!heap)
+        return realloc(data, bytes);
+    void *moved = allocate(context, bytes);
+    if (moved) {
+        memcpy(moved, data, cr_min(bytes, cr_heap_block_bytes(heap, data)));
+        cr_heap_free(heap, data);
+    }
+    return moved;
+}
+
+static void free_handler(PyObject *capsule) {
+    PyMem_RawFree(PyCapsule_GetPointer(capsule, "mem_handler"));
+}
+
+static PyObject *heap_allocator(PyObject *Py_UNUSED(module), PyObject *argument) {
+    size_t threshold = PyLong_AsSize_t(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    PyDataMem_Handler *handler = PyMem_RawMalloc(sizeof *handler);
+    if (!handler)
+        return PyErr_NoMemory();
+    *handler =
+        (PyDataMem_Handler){"collrt", 1, {(void *)threshold, allocate, allocate_zeros, reallocate, release}};
+    return PyCapsule_New(handler, "mem_handler", free_handler);
+}
+
+static PyObject *set_allocator(PyObject *Py_UNUSED(module), PyObject *allocator) {
+    if (!PyCapsule_GetPointer(allocator, "mem_handler") || !process_heap())
+        return NULL;
+    return PyDataMem_SetHandler(allocator);
+}
+
+static void unmap(PyObject *capsule) {
+    munmap(PyCapsule_GetPointer(capsule, NULL), (uintptr_t)PyCapsule_GetContext(capsule));
+}
+
+/* Unlike the mmap module, this keeps no descriptor open. */
+static PyObject *map_read_only(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    npy_intp bytes;
+    if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
+        return NULL;
+    void *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, fd, 0);
+    if (data == MAP_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *capsule = PyCapsule_New(data, NULL, unmap);
+    if (!capsule) {
+        munmap(data, (size_t)bytes);
+        return NULL;
+    }
+    PyCapsule_SetContext(capsule, (void *)bytes);
+    PyObject *array =
+        PyArray_New(&PyArray_Type, 1, &bytes, NPY_UINT8, NULL, data, 0, NPY_ARRAY_CARRAY_RO, NULL);
+    if (!array)
+        Py_DECREF(capsule);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, capsule))
+        Py_CLEAR(array);
+    return array;
+}
+
+static PyObject *memory_suffices(PyObject *Py_UNUSED(module), PyObject *argument) {
+    size_t bytes = PyLong_AsSize_t(argument);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(cr_memory_suffices(bytes));
+}
+
+PyMethodDef memory_functions[] = {
+    {"memory_suffices", memory_suffices, METH_O, NULL},
+    {"heap_allocator", heap_allocator, METH_O, NULL},
+    {"set_allocator", set_allocator, METH_O, NULL},
+    {"map_read_only", map_read_only, METH_VARARGS, NULL},
+    {0},
+};

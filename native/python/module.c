@@ -1,0 +1,59 @@
+/* collrt._native; collrt/_native.pyi describes it. */
+#define COLLRT_IMPORTS_NUMPY
+#include "python/binding.h"
+
+static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    int count = 0;
+    while (kernels_at(count))
+        count++;
+    PyObject *names = PyTuple_New(count);
+    for (int index = 0; names && index < count; index++) {
+        PyObject *name = PyUnicode_FromString(kernels_at(index)->name);
+        if (name)
+            PyTuple_SET_ITEM(names, index, name);
+        else
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+static void in_parent(void) {
+    heap_after_fork(false);
+}
+
+static void in_child(void) {
+    heap_after_fork(true);
+    jobs_after_fork();
+}
+
+static PyMethodDef functions[] = {
+    {"kernel_names", kernel_names, METH_NOARGS, NULL},
+    {"element_type", element_type, METH_VARARGS, NULL},
+    {"inspect_job", inspect_job, METH_O, NULL},
+    {"get_world", get_world, METH_NOARGS, NULL},
+    {"set_world", set_world, METH_O, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "collrt._native", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    import_array();
+    PyObject *module = PyModule_Create(&definition);
+    if (!module)
+        return NULL;
+    world_variable = PyContextVar_New("collrt_world", NULL);
+    if (!world_variable || PyModule_AddObjectRef(module, "world_variable", world_variable) ||
+        PyModule_AddType(module, &JobType) || PyModule_AddType(module, &GroupType) ||
+        PyModule_AddType(module, &WorkType) || PyModule_AddType(module, &PointerType) ||
+        PyModule_AddFunctions(module, whole_array_calls) || PyModule_AddFunctions(module, piece_calls) ||
+        PyModule_AddFunctions(module, exchange_calls) || PyModule_AddFunctions(module, memory_functions) ||
+        PyModule_AddIntConstant(module, "LAYOUT_VERSION", CR_LAYOUT_VERSION) ||
+        PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
+        Py_DECREF(module);
+        return NULL;
+    }
+    pthread_atfork(heap_before_fork, in_parent, in_child);
+    return module;
+}

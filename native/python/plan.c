@@ -1,0 +1,167 @@
+/* Turning a call's arrays into the engine's spans and stages. */
+#include "python/binding.h"
+
+#define NO_VIEW SIZE_MAX
+
+Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, int send_streams,
+               int recv_streams) {
+    size_t spans = (size_t)width * (size_t)(send_streams + recv_streams);
+    if (views > INT_MAX || spans > INT_MAX)
+        return (Work *)PyErr_Format(PyExc_ValueError, "too many arrays for one call");
+    Work *work = PyObject_NewVar(Work, &WorkType,
+                                 (Py_ssize_t)((size_t)views * sizeof(view) + spans * sizeof(cr_span)));
+    if (!work)
+        return NULL;
+    work->group = (Group *)Py_NewRef(group);
+    work->views = (view *)work->storage;
+    work->view_count = 0;
+    work->stream_count = send_streams + recv_streams;
+    work->observed = false;
+
+    cr_op *op = &work->op;
+    memset(op, 0, sizeof *op);
+    op->call.kind = (uint16_t)kind;
+    op->call.root = op->root = CR_ANY_RANK;
+    op->width = (int)width;
+    op->send = (cr_span *)(work->views + views);
+    op->recv = op->send + (recv_streams ? width * send_streams : 0);
+    for (size_t index = 0; index < spans; index++)
+        op->send[index] = (cr_span){.offset = NO_VIEW};
+    return work;
+}
+
+view *plan_add(Work *work, PyObject *source, int role, label name) {
+    view *array = &work->views[work->view_count++];
+    return view_open(array, source, role, name) ? array : NULL;
+}
+
+/* Staging may still move the view, so until plan_finish a span names it and a place within it. */
+void plan_span(const Work *work, cr_span *span, const view *array, size_t start, size_t bytes) {
+    span->offset = bytes ? (size_t)(array - work->views) : NO_VIEW;
+    span->data = (char *)(uintptr_t)(bytes ? start : 0);
+    span->bytes = bytes;
+}
+
+uint64_t shape_hash(const view *array, int first_axis) {
+    uint64_t hash = array->element->id;
+    for (int axis = first_axis; axis < array->layout.axes; axis++)
+        hash = cr_mix(hash + 1, (uint64_t)array->layout.shape[axis]);
+    return hash;
+}
+
+void plan_sign(Work *work, const view *array, int first_axis) {
+    cr_call *call = &work->op.call;
+    call->signature = cr_mix(call->signature + 1, shape_hash(array, first_axis));
+    if (call->dtype[0])
+        return;
+    memcpy(call->dtype, array->element->name, sizeof call->dtype);
+    call->axes = (uint16_t)array->layout.axes;
+    for (int axis = 0; axis < array->layout.axes && axis < CR_SHOWN_AXES; axis++)
+        call->shape[axis] = array->layout.shape[axis];
+}
+
+/* A staged array is read before the call and written after it, so only the others can get in each other's
+ * way. An input that is exactly the rank's own piece of the output is used where it is. */
+static bool used_where_it_is(const view *array) {
+    return array->bytes && !array->needs_stage && !array->in_place;
+}
+
+static bool may_overlap(const Work *work) {
+    uintptr_t low[] = {UINTPTR_MAX, UINTPTR_MAX}, high[] = {0, 0};
+    for (const view *array = work->views; array < work->views + work->view_count; array++) {
+        for (int side = 0; side < 2; side++) {
+            if ((array->role & (side ? WRITE : READ)) && used_where_it_is(array)) {
+                low[side] = cr_min(low[side], (uintptr_t)array->data);
+                high[side] = cr_max(high[side], (uintptr_t)array->data + array->bytes);
+            }
+        }
+    }
+    return low[0] < high[1] && low[1] < high[0];
+}
+
+static int by_address(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t)(*(view *const *)left)->data, b = (uintptr_t)(*(view *const *)right)->data;
+    return (a > b) - (a < b);
+}
+
+/* Stages every array that is read and shares bytes with another that is written. */
+static bool stage_overlaps(Work *work) {
+    view **sorted = PyMem_New(view *, (size_t)work->view_count);
+    if (!sorted)
+        return PyErr_NoMemory();
+    int count = 0;
+    for (int index = 0; index < work->view_count; index++)
+        if (used_where_it_is(&work->views[index]))
+            sorted[count++] = &work->views[index];
+    qsort(sorted, (size_t)count, sizeof *sorted, by_address);
+    uintptr_t written_until = 0, written_from = UINTPTR_MAX;
+    for (int index = 0; index < count; index++) {
+        view *up = sorted[index], *down = sorted[count - 1 - index];
+        up->needs_stage |= (up->role & READ) && (uintptr_t)up->data < written_until;
+        down->needs_stage |= (down->role & READ) && (uintptr_t)down->data + down->bytes > written_from;
+        if (up->role & WRITE)
+            written_until = cr_max(written_until, (uintptr_t)up->data + up->bytes);
+        if (down->role & WRITE)
+            written_from = (uintptr_t)down->data;
+    }
+    PyMem_Free(sorted);
+    return true;
+}
+
+/* The stages keep their own copy of shapes and strides, which an ndarray's owner may change at any time. */
+static bool make_stages(Work *work, size_t count, size_t axes) {
+    cr_op *op = &work->op;
+    if (!(op->stages = PyMem_Malloc(count * sizeof(cr_stage) + 2 * axes * sizeof(int64_t))))
+        return PyErr_NoMemory();
+    int64_t *numbers = (int64_t *)(op->stages + count);
+    for (view *array = work->views; array < work->views + work->view_count; array++) {
+        if (!array->needs_stage)
+            continue;
+        npy_intp bytes = (npy_intp)array->bytes;
+        if (!(array->packed = PyArray_SimpleNew(1, &bytes, NPY_UINT8)))
+            return false;
+        array->data = PyArray_BYTES((PyArrayObject *)array->packed);
+        cr_strided layout = array->layout;
+        for (int axis = 0; axis < layout.axes; axis++) {
+            numbers[axis] = layout.shape[axis];
+            numbers[layout.axes + axis] = layout.strides[axis];
+        }
+        layout.shape = numbers;
+        layout.strides = numbers + layout.axes;
+        numbers += 2 * layout.axes;
+        /* A fake group leaves some outputs as they are, so it must start from their values. */
+        bool read = (array->role & READ) || !work->group->job;
+        op->stages[op->stage_count++] =
+            (cr_stage){layout, array->data, array->count, read, array->role & WRITE};
+    }
+    return true;
+}
+
+bool plan_finish(Work *work) {
+    cr_op *op = &work->op;
+    cr_call *call = &op->call;
+    uint64_t form = (uint64_t)call->kind << 56 | (uint64_t)call->reduction << 48 | (uint32_t)call->root;
+    call->signature = cr_mix(cr_mix(call->signature + call->arrays, form), (uint64_t)call->tag);
+    if (work->view_count > 1 && may_overlap(work) && !stage_overlaps(work))
+        return false;
+    size_t stages = 0, axes = 0;
+    for (const view *array = work->views; array < work->views + work->view_count; array++) {
+        op->bytes += array->bytes;
+        stages += array->needs_stage;
+        axes += array->needs_stage ? (size_t)array->layout.axes : 0;
+    }
+    if (stages && !make_stages(work, stages, axes))
+        return false;
+
+    cr_span *span = op->send;
+    for (int stream = 0; stream < work->stream_count; stream++) {
+        size_t offset = 0;
+        for (int column = 0; column < op->width; column++, span++) {
+            if (span->offset != NO_VIEW)
+                span->data = work->views[span->offset].data + (uintptr_t)span->data;
+            span->offset = offset;
+            offset = cr_round_up(offset + span->bytes, 16);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,154 @@
+/* Pointer: an array given by its address, from DLPack or from the PyTorch backend. */
+#include "python/binding.h"
+
+/* The parts of the DLPack ABI, version 1, that reading a tensor needs. */
+typedef struct {
+    void *data;
+    int32_t device_type, device_id, axes;
+    uint8_t code, bits;
+    uint16_t lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} dl_tensor;
+
+typedef struct {
+    uint32_t major, minor;
+    void *context, *deleter;
+    uint64_t flags;
+    dl_tensor tensor;
+} dl_versioned_tensor;
+
+enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_READ_ONLY = 1, DL_COPIED = 2, DL_BOOL = 6 };
+
+/* The caller fills in the shape, and then the strides. */
+static Pointer *pointer_allocate(PyObject *owner, void *data, const element *type, Py_ssize_t axes) {
+    if (axes > CR_MAX_AXES)
+        return (Pointer *)PyErr_Format(PyExc_ValueError, "an array may have %d axes, not %zd", CR_MAX_AXES,
+                                       axes);
+    Pointer *self = PyObject_NewVar(Pointer, &PointerType, 2 * axes);
+    if (!self)
+        return NULL;
+    self->owner = Py_NewRef(owner);
+    self->element = type;
+    self->writable = true;
+    self->layout = (cr_strided){data, type->bytes, 0, (int)axes, self->numbers, self->numbers + axes};
+    return self;
+}
+
+/* `strides` count elements; NULL means C order. */
+static void set_strides(Pointer *self, const int64_t *strides) {
+    int64_t bytes = (int64_t)self->element->bytes, step = bytes;
+    for (int axes = self->layout.axes, axis = axes - 1; axis >= 0; step *= self->numbers[axis--])
+        self->numbers[axes + axis] = strides ? strides[axis] * bytes : step;
+}
+
+static const element *dlpack_element(const dl_tensor *tensor) {
+    static const char *const families[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
+    char name[40] = "bool";
+    if (tensor->lanes != 1 || tensor->bits % 8)
+        return (const element *)PyErr_Format(PyExc_TypeError,
+                                             "DLPack elements of %d x %d bits are not supported",
+                                             tensor->lanes, tensor->bits);
+    if (tensor->code < DL_BOOL)
+        snprintf(name, sizeof name, "%s%d", families[tensor->code], tensor->bits);
+    else if (tensor->code > DL_BOOL)
+        snprintf(name, sizeof name, "dlpack%d", tensor->code);
+    return element_named(name, tensor->bits / 8);
+}
+
+static PyObject *export_dlpack(PyObject *source) {
+    PyObject *method = PyObject_GetAttrString(source, "__dlpack__");
+    PyObject *options = method ? Py_BuildValue("{s(ii)}", "max_version", 1, 0) : NULL;
+    PyObject *capsule = options ? PyObject_VectorcallDict(method, NULL, 0, options) : NULL;
+    if (!capsule && options && PyErr_ExceptionMatches(PyExc_TypeError)) {
+        PyErr_Clear();
+        capsule = PyObject_CallNoArgs(method);
+    }
+    Py_XDECREF(options);
+    Py_XDECREF(method);
+    return capsule;
+}
+
+/* The capsule stays unconsumed, so its own destructor releases the tensor. */
+static PyObject *pointer_from_capsule(PyObject *capsule) {
+    bool versioned = PyCapsule_IsValid(capsule, "dltensor_versioned");
+    void *content = PyCapsule_GetPointer(capsule, versioned ? "dltensor_versioned" : "dltensor");
+    if (!content)
+        return NULL;
+    const dl_versioned_tensor *header = versioned ? content : NULL;
+    const dl_tensor *tensor = header ? &header->tensor : content;
+    if (header && header->major != 1)
+        return PyErr_Format(PyExc_TypeError, "DLPack version %u is not supported", header->major);
+    if (tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
+        return PyErr_Format(PyExc_TypeError, "the array is not in CPU memory (DLPack device type %d)",
+                            tensor->device_type);
+    const element *type = dlpack_element(tensor);
+    Pointer *self =
+        type ? pointer_allocate(capsule, (char *)tensor->data + tensor->byte_offset, type, tensor->axes)
+             : NULL;
+    if (!self)
+        return NULL;
+    for (int axis = 0; axis < tensor->axes; axis++)
+        self->numbers[axis] = tensor->shape[axis];
+    set_strides(self, tensor->strides);
+    self->writable = !header || !(header->flags & (DL_READ_ONLY | DL_COPIED));
+    return (PyObject *)self;
+}
+
+PyObject *pointer_from_dlpack(PyObject *source) {
+    PyObject *capsule = export_dlpack(source);
+    PyObject *pointer = capsule ? pointer_from_capsule(capsule) : NULL;
+    Py_XDECREF(capsule);
+    return pointer;
+}
+
+PyObject *element_type(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *name;
+    Py_ssize_t bytes;
+    const element *type =
+        PyArg_ParseTuple(args, "sn", &name, &bytes) ? element_named(name, (size_t)bytes) : NULL;
+    return type ? PyLong_FromUnsignedLong(type->id) : NULL;
+}
+
+static bool read_numbers(PyObject *tuple, int64_t *numbers) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(tuple); index++)
+        if (!parse_integer(PyTuple_GET_ITEM(tuple, index), named("a length or stride"), &numbers[index]))
+            return false;
+    return true;
+}
+
+static PyObject *pointer_new(PyObject *Py_UNUSED(type), PyObject *const *args, size_t flags,
+                             PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(flags);
+    PyObject *steps = count == 5 && args[4] != Py_None ? args[4] : NULL;
+    if (keywords || count < 4 || count > 5 || !PyTuple_Check(args[3]) ||
+        (steps && !(PyTuple_Check(steps) && PyTuple_GET_SIZE(steps) == PyTuple_GET_SIZE(args[3]))))
+        return PyErr_Format(PyExc_TypeError,
+                            "expected Pointer(owner, address, element_type, shape, strides=None)");
+    void *data = PyLong_AsVoidPtr(args[1]);
+    const element *type = PyErr_Occurred() ? NULL : element_with_id((uint32_t)PyLong_AsUnsignedLong(args[2]));
+    if (!type)
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "unknown element type %R", args[2]);
+    Pointer *self = pointer_allocate(args[0], data, type, PyTuple_GET_SIZE(args[3]));
+    int64_t strides[CR_MAX_AXES];
+    if (!self || !read_numbers(args[3], self->numbers) || (steps && !read_numbers(steps, strides))) {
+        Py_XDECREF(self);
+        return NULL;
+    }
+    set_strides(self, steps ? strides : NULL);
+    return (PyObject *)self;
+}
+
+static void pointer_dealloc(Pointer *self) {
+    Py_DECREF(self->owner);
+    PyObject_Free(self);
+}
+
+PyTypeObject PointerType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.Pointer",
+    .tp_basicsize = sizeof(Pointer),
+    .tp_itemsize = sizeof(int64_t),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)pointer_dealloc,
+    .tp_vectorcall = pointer_new,
+};

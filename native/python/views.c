@@ -1,0 +1,122 @@
+/* The one place where an argument becomes memory. */
+#include "python/binding.h"
+
+bool complain(PyObject *type, label name, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    PyObject *problem = PyUnicode_FromFormatV(format, arguments);
+    va_end(arguments);
+    if (problem && name.index < 0)
+        PyErr_Format(type, "%s %U", name.name, problem);
+    else if (problem)
+        PyErr_Format(type, "%s[%zd] %U", name.name, name.index, problem);
+    Py_XDECREF(problem);
+    return false;
+}
+
+PyObject *view_shape(const view *array) {
+    return PyArray_IntTupleFromIntp(array->layout.axes, array->layout.shape);
+}
+
+static PyObject *from_buffer(PyObject *source) {
+    PyObject *memory = PyMemoryView_FromObject(source);
+    PyObject *array = memory ? PyArray_FROM_O(memory) : NULL;
+    Py_XDECREF(memory);
+    return array;
+}
+
+/* An ndarray or a Pointer on the argument's own memory. */
+static PyObject *convert(PyObject *source, int role, label name) {
+    if (PyArray_IsScalar(source, Generic)) {
+        PyObject *array = PyArray_FROM_O(source);
+        if (array)
+            PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+        return array;
+    }
+    bool buffer = PyObject_CheckBuffer(source), dlpack = PyObject_HasAttrString(source, "__dlpack__");
+    if (!buffer && !dlpack) {
+        complain(PyExc_TypeError, name,
+                 "must be a NumPy array or support the buffer protocol or DLPack, not %s",
+                 Py_TYPE(source)->tp_name);
+        return NULL;
+    }
+    PyObject *converted = buffer ? from_buffer(source) : NULL;
+    if (!converted && dlpack && (!buffer || PyErr_ExceptionMatches(PyExc_Exception))) {
+        PyErr_Clear();
+        converted = pointer_from_dlpack(source);
+    }
+    if (converted || !PyErr_ExceptionMatches(PyExc_BufferError))
+        return converted;
+
+    /* Neither protocol has every dtype. A copy would do for an input, but never for an output. */
+    PyObject *type, *reason, *traceback;
+    PyErr_Fetch(&type, &reason, &traceback);
+    PyErr_NormalizeException(&type, &reason, &traceback);
+    if (!(role & WRITE) && PyObject_HasAttrString(source, "__array_function__"))
+        converted = PyArray_FROM_O(source);
+    else
+        complain(PyExc_TypeError, name, "does not share its memory: %S", reason);
+    Py_XDECREF(type);
+    Py_XDECREF(reason);
+    Py_XDECREF(traceback);
+    return converted;
+}
+
+static bool describe_ndarray(view *array, PyArrayObject *ndarray, label name) {
+    PyArray_Descr *descr = PyArray_DESCR(ndarray);
+    size_t swap_bytes;
+    if (!PyTypeNum_ISNUMBER(descr->type_num) && PyDataType_REFCHK(descr))
+        return complain(PyExc_TypeError, name,
+                        "has dtype %S, which holds Python objects; use the *_object collectives for those",
+                        descr);
+    if (!(array->element = element_of(descr, &swap_bytes)))
+        return false;
+    array->layout = (cr_strided){PyArray_BYTES(ndarray), array->element->bytes, swap_bytes,
+                                 PyArray_NDIM(ndarray),  PyArray_DIMS(ndarray), PyArray_STRIDES(ndarray)};
+    return true;
+}
+
+static void measure(view *array) {
+    const cr_strided *layout = &array->layout;
+    size_t count = 1;
+    bool contiguous = !layout->swap_bytes;
+    for (int axis = layout->axes - 1; axis >= 0; count *= (size_t)layout->shape[axis--])
+        contiguous &=
+            layout->shape[axis] == 1 || layout->strides[axis] == (int64_t)(count * layout->item_bytes);
+    array->data = layout->data;
+    array->count = count;
+    array->bytes = count * layout->item_bytes;
+    array->needs_stage = !contiguous && array->bytes;
+}
+
+bool view_open(view *array, PyObject *source, int role, label name) {
+    array->source = Py_NewRef(source);
+    array->owner = array->packed = NULL;
+    array->role = role;
+    array->in_place = false;
+    PyObject *memory = source;
+    if (!PyArray_Check(source) && !Py_IS_TYPE(source, &PointerType) &&
+        !(memory = array->owner = convert(source, role, name)))
+        return false;
+
+    bool writable;
+    if (Py_IS_TYPE(memory, &PointerType)) {
+        array->element = ((Pointer *)memory)->element;
+        array->layout = ((Pointer *)memory)->layout;
+        writable = ((Pointer *)memory)->writable;
+    } else if (describe_ndarray(array, (PyArrayObject *)memory, name)) {
+        writable = PyArray_ISWRITEABLE((PyArrayObject *)memory);
+    } else {
+        return false;
+    }
+    if ((role & WRITE) && !writable)
+        return complain(PyExc_ValueError, name, "is read-only, and this call writes to it");
+    measure(array);
+    return true;
+}
+
+void view_release(view *array) {
+    Py_DECREF(array->source);
+    Py_XDECREF(array->owner);
+    Py_XDECREF(array->packed);
+}
