@@ -75,3 +75,8 @@ def test_generate_gpt2(ranks):
 def test_benchmarks_print_their_ratios(line, ranks, ratios):
     name, *args = line.split()
     assert len(re.findall(r"\d\.\d\dx", run(f"benchmarks/{name}", *args, ranks=ranks))) == ratios
+
+
+@few_ranks
+def test_fft3d(ranks):
+    assert "matches np.fft.fftn" in run("fft3d.py", "--size", "10", ranks=ranks)
