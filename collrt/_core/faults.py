@@ -97,8 +97,8 @@ def _different_pieces(fault: Fault) -> str:
     in_rows = fault.call.startswith("all_to_all_single")
     sent, expected = _amount(fault.sent, in_rows), _amount(fault.expected, in_rows)
     hint = " in another shape" if sent == expected else ""
-    subject = fault.subject.rstrip(",")
-    return f"ranks disagree in {subject}: rank {fault.peer} sends {sent} to rank {fault.rank}, which expects {expected}{hint}"
+    pair = f"rank {fault.peer} sends {sent} to rank {fault.rank}, which expects {expected}{hint}"
+    return f"ranks disagree in {fault.subject.rstrip(',')}: {pair}"
 
 
 def _stall(fault: Fault, scene: Scene) -> str:

@@ -102,7 +102,7 @@ class ProcessGroup(_native.Group):
         return Work.__await__(cast(Work, work))
 
     def _defer(self, sizes: Work, make_call: Callable[[], Work]) -> Work:
-        """Reserve the next place in the order for the async call that `make_call` issues once `sizes` is in."""
+        """Reserve the next place for the async call that `make_call` issues once `sizes` is in."""
         from .deferred import DeferredLine
 
         if self._fake:

@@ -79,8 +79,9 @@ class Membership:
             return
         if not locks.claim_rank(self.board.fd, seat.rank):
             raise RuntimeError(
-                f"another process is rank {seat.rank} of this job. A rank's child inherits its environment, but "
-                "is no rank: unset COLLRT_JOB, RANK and WORLD_SIZE for it, or give it a launcher of its own"
+                f"another process is rank {seat.rank} of this job. A rank's child inherits its "
+                "environment, but is no rank: unset COLLRT_JOB, RANK and WORLD_SIZE for it, or give it a "
+                "launcher of its own"
             )
         if settings.single_copy:
             prctl.allow_reads_by_descendants_of(files.owner_of(seat.board))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 
 from . import locks
@@ -16,6 +15,8 @@ def _prefix() -> str:
 
 
 def segment_name(job: str) -> str:
+    import hashlib  # slow to load, and the launcher only sweeps
+
     return _prefix() + hashlib.blake2b(os.fsencode(job), digest_size=12).hexdigest()
 
 

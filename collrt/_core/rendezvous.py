@@ -106,7 +106,7 @@ class Meeting:
     def _open_segment(self) -> int:
         """Returns the segment with its table locked."""
         while True:
-            refusal = f"{self._path} is not this user's alone, so collrt will not use it; remove it or use another name"
+            refusal = f"{self._path} is not this user's alone; remove it or join under another name"
             try:
                 fd: int = posix_ipc.SharedMemory(f"/{self._name}", posix_ipc.O_CREAT, mode=0o600).fd
             except posix_ipc.PermissionsError:
@@ -143,8 +143,8 @@ class Meeting:
             always.callback(os.close, arena)
         if terms.size != self._size:
             raise MismatchError(
-                f"rank {self._rank} joins {self._job!r} with a world size of {self._size}, but the ranks that "
-                f"are there have {terms.size}"
+                f"rank {self._rank} joins {self._job!r} with a world size of {self._size}, but the "
+                f"ranks that are there have {terms.size}"
             )
         if not locks.claim_rank(segment, self._rank):
             raise ValueError(f"another process has joined {self._job!r} as rank {self._rank}")

@@ -33,7 +33,7 @@ def is_consequence(error: BaseException) -> bool:
 
 
 def first_cause(errors: Mapping[int, BaseException]) -> int:
-    """The rank to blame, of those that failed in this order: one with an error of its own, if there is one."""
+    """Of the ranks that failed, in this order, the first with an error of its own."""
     return min(
         errors, key=lambda rank: isinstance(errors[rank], CollectiveError) + is_consequence(errors[rank])
     )
