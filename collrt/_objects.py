@@ -147,7 +147,7 @@ class _Pickler(pickle.Pickler):
             return np.empty, (obj.shape, obj.dtype)
         order: Literal["C", "F"] = "F" if obj.flags.fnc else "C"
         raw = obj.ravel(order).view(np.uint8)
-        return _rebuild_array, (pickle.PickleBuffer(raw), obj.dtype, obj.shape, order)
+        return _rebuild_array, (pickle.PickleBuffer(raw.data), obj.dtype, obj.shape, order)
 
 
 def _rebuild_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Literal["C", "F"]) -> Any:

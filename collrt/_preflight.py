@@ -94,10 +94,14 @@ def handshake(call: str, numbers: Sequence[int], group: collrt.ProcessGroup) -> 
 
 def raise_mismatch(message: str, group: collrt.ProcessGroup) -> NoReturn:
     """End the group, as every mismatch does. All ranks call this together."""
-
-    def refuse() -> NoReturn:
-        raise collrt.MismatchError(message)
-
     with contextlib.suppress(collrt.CollectiveError):
-        group._defer(collrt.barrier(group, async_op=True), refuse).wait()
-    refuse()
+        collrt.barrier(group)  # No rank may end the group while another is still learning why.
+    error = remembered_mismatch(message, group)
+    group._interrupt()
+    raise error
+
+
+def remembered_mismatch(message: str, group: collrt.ProcessGroup) -> collrt.MismatchError:
+    """The error to raise now, which the group's later calls then repeat."""
+    group._explanation = (collrt.MismatchError, message)
+    return collrt.MismatchError(message)

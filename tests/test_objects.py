@@ -82,7 +82,7 @@ def test_every_call_between_processes():
 
 def test_roots_are_world_ranks_and_results_are_in_group_order():
     def program():
-        group = collrt.new_group([3, 0, 2])
+        group = collrt.new_group([3, 0, 2], sort_ranks=False)
         if group.rank is None:
             with pytest.raises(ValueError, match="not a member"):
                 collrt.all_gather_object(1, group)

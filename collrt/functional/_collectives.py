@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import collrt
 from collrt._core.cuts import cut
-from collrt._preflight import integers, position_of, split_sizes
+from collrt._preflight import integers, position_of, remembered_mismatch, split_sizes
 from collrt.functional._arguments import GroupLike, as_array, as_arrays, checked_axis, group_and_rank
 from collrt.functional._async_array import AsyncArray, Output
 
@@ -163,9 +163,10 @@ def _start_gathers(xs: list[NDArray[Any]], axis: int, group: GroupLike) -> list[
 def _require_same_axis(axes: list[int], group: collrt.ProcessGroup) -> None:
     for rank, axis in zip(group.ranks, axes, strict=True):
         if axis != axes[0]:
-            raise collrt.MismatchError(
+            raise remembered_mismatch(
                 f"rank {group.ranks[0]} called all_gather along axis {axes[0]}, "
-                f"but rank {rank} along axis {axis}"
+                f"but rank {rank} along axis {axis}",
+                group,
             )
 
 

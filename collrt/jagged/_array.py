@@ -118,7 +118,8 @@ class JaggedArray(NDArrayOperatorsMixin):
 
     def _packed_values(self) -> NDArray[Any]:
         """The items end to end: a view unless there are gaps."""
-        return self._values[self._along(self._layout.rows())]
+        values: NDArray[Any] = self._values[self._along(self._layout.rows())]
+        return values
 
     def _packed_rows(self) -> NDArray[Any]:
         """The same, with the ragged axis first."""
@@ -166,7 +167,8 @@ class JaggedArray(NDArrayOperatorsMixin):
             raise IndexError(f"item {index} is out of range for {len(self)} items")
         index %= len(self)
         start = int(self.offsets[index])
-        return self._values[self._along(slice(start, start + int(self.lengths[index])))]
+        item: NDArray[Any] = self._values[self._along(slice(start, start + int(self.lengths[index])))]
+        return item
 
     def _run_of_items(self, start: int, stop: int) -> JaggedArray:
         offsets = self.offsets[start : stop + 1]

@@ -67,7 +67,7 @@ def calls_and_answers(me, members):
 
 def check_every_call(group=None):
     """Start all calls, overwriting each input at once, then read the results in reverse."""
-    members = list(group or range(collrt.get_world_size()))
+    members = sorted(group) if isinstance(group, list) else list((group or collrt.init()).ranks)
     started = []
     for function, (x, *arguments), expected in calls_and_answers(collrt.get_rank(), members):
         mine = x.copy("K") if x.flags.c_contiguous else x
@@ -98,7 +98,7 @@ def test_every_call_has_the_right_shape_on_the_fake_back_end():
         assert_result(F.all_gather(x, group=[1, 3]), np.tile(x, (2, 1)))
         assert_result(F.reduce_scatter(x), x[6:])
         assert_result(F.all_to_all_single(x, None, [1, 0, 4, 2]), x)
-        assert F.all_to_all_single(x, [1, 1, 1, 9], [1, 0, 4, 2]).wait().shape == (12, 2)
+        assert F.all_to_all_single(x, [1, 1, 8, 2], [1, 0, 4, 2]).wait().shape == (12, 2)
         assert F.permute(x, [1, 2, 3, 0]).wait().shape == (7, 2)
         assert_result(F.all_reduce_coalesced([x, x[0]])[1], x[0])
         assert_result(F.all_gather_coalesced([x, x[0]])[1], np.tile(x[0], 4))
@@ -107,13 +107,14 @@ def test_every_call_has_the_right_shape_on_the_fake_back_end():
         collrt.shutdown()
 
 
-def test_a_list_of_ranks_is_a_group_in_that_order():
+def test_a_list_of_ranks_is_a_group_in_rising_order():
     def program():
         if collrt.get_rank() == 1:
             with pytest.raises(ValueError, match="not a member"):
                 F.all_reduce(np.ones(1), group=[3, 0, 2])
         else:
             check_every_call([3, 0, 2])
+            check_every_call(collrt.new_group([3, 0, 2], sort_ranks=False))
             assert F.all_gather(collrt.get_rank(), group=np.array([0, 2, 3])).tolist() == [0, 2, 3]
 
     collrt.simulate(program, 4)
@@ -209,6 +210,16 @@ def test_inputs_may_be_buffers_dlpack_objects_lists_and_pending_results():
         assert_result(F.all_gather(F.reduce_scatter([1, 2, 3])), np.array([2, 4, 6]))
 
     collrt.simulate(program, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_inputs_may_be_tensors(dtype):
+    import torch
+
+    tensor = torch.arange(6).reshape(2, 3).to(getattr(torch, dtype)).T
+    for total in collrt.simulate(lambda: F.all_reduce(tensor).wait(), 3):
+        assert (total.dtype.name, total.tolist()) == (dtype, (3 * tensor).tolist())
 
 
 def test_bad_arguments_raise_at_the_call_and_send_nothing():

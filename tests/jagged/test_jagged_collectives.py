@@ -74,7 +74,7 @@ def test_no_items_on_one_rank_and_only_empty_items_on_another_between_processes(
 def test_a_subgroup_in_its_own_order():
     def program():
         if collrt.get_rank() != 1:
-            check_every_call([[1, 2], [], [4, 0, 1]], group=collrt.new_group([3, 0, 2]))
+            check_every_call([[1, 2], [], [4, 0, 1]], group=collrt.new_group([3, 0, 2], sort_ranks=False))
 
     collrt.simulate(program, 4)
 
