@@ -96,6 +96,7 @@ def raise_mismatch(message: str, group: collrt.ProcessGroup) -> NoReturn:
     """End the group, as every mismatch does. All ranks call this together."""
     with contextlib.suppress(collrt.CollectiveError):
         collrt.barrier(group)  # No rank may end the group while another is still learning why.
+        group._reserve()  # An interruption ends only a group that has a call pending.
     error = remembered_mismatch(message, group)
     group._interrupt()
     raise error
