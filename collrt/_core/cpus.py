@@ -6,24 +6,29 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 
-def _limits(root: Path, membership: Path) -> Iterator[float]:
-    for line in membership.read_text().splitlines():
+def _read(*parts: str) -> str:
+    with open(os.path.join(*parts)) as file:  # pathlib would slow every launch by its import
+        return file.read()
+
+
+def _limits(root: str, membership: str) -> Iterator[float]:
+    for line in _read(membership).splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
-        leaf = Path(group.lstrip("/"))
-        for folder in (root / controllers / level for level in (leaf, *leaf.parents)):
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        levels = group.strip("/").split("/")
+        for depth in range(len(levels) + 1):
             with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
-                allowed, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+                text = " ".join(_read(root, controllers, *levels[:depth], name) for name in files)
+                allowed, period = map(int, text.split())
                 if allowed > 0:
                     yield allowed / period
 
 
-def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+def quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
     """The tightest CPU quota of this process's control groups, in CPUs; infinite without one."""
     try:
         return min(_limits(root, membership), default=math.inf)

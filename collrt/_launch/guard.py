@@ -13,7 +13,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from .._core import names
+from .._core import names, prctl
 from .._core.board import describe_exit
 from . import linux
 from .errors import LAUNCHER_FAILED, LaunchError, shell_status
@@ -97,8 +97,8 @@ def _watch(supervisor: int, relay: int, numbers: set[int]) -> int:
 def _supervise(work: Callable[[], int]) -> None:
     status = LAUNCHER_FAILED
     try:
-        linux.adopt_orphans()
-        linux.set_process_name(b"collrt-job")
+        prctl.adopt_orphans()
+        prctl.set_process_name(b"collrt-job")
         status = work()
     except (LaunchError, OSError) as error:
         status = error.status if isinstance(error, LaunchError) else status
@@ -117,7 +117,7 @@ def run(work: Callable[[Signals], int]) -> int:
     numbers.add(signal.SIGCHLD)
     original_mask = set(signal.pthread_sigmask(signal.SIG_BLOCK, {*numbers, _PING}))
     strangers = linux.descendants() if linux.has_children() else []  # from a shell that ran `exec`
-    linux.adopt_orphans()
+    prctl.adopt_orphans()
     guard = os.getpid()
     try:
         relay_out, relay_in = os.pipe()

@@ -5,32 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import signal
 import struct
 from collections.abc import Collection, Iterable
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_prctl = _libc.prctl
-_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
-_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
 _SIGNAL_RECORD = struct.Struct("=I8xI112x")  # the number and the sender in a signalfd_siginfo
 _SIGSET_BYTES = 128
-
-
-def die_with_parent(parent: int) -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    if os.getppid() != parent:  # it died before the request
-        os._exit(1)
-
-
-def adopt_orphans() -> None:
-    """Become the parent of every descendant that loses its own."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def set_process_name(name: bytes) -> None:
-    text = ctypes.create_string_buffer(name)
-    _prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
 
 
 def open_signals(numbers: Iterable[int]) -> int:

@@ -6,7 +6,7 @@ import errno
 import os
 import signal
 
-from . import linux
+from .._core import prctl
 from .errors import CANNOT_RUN, NOT_FOUND
 from .output import Stream
 
@@ -40,7 +40,7 @@ class Rank:
             if not self.pid:
                 status = CANNOT_RUN
                 try:
-                    linux.die_with_parent(parent)
+                    prctl.die_with_parent(parent)
                     self._prepare(cpus, reads_stdin, signal_mask)
                     os.execvpe(command[0], command, variables)
                 except OSError as error:
