@@ -1,0 +1,1 @@
+"""Jobs that span hosts: shared memory within each host, and MPI or Gloo between them."""
