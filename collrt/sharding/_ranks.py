@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import collrt
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Ranks = tuple[int, ...]
 
-# Keyed by world, because under `simulate` one process holds many ranks.
-_groups: weakref.WeakKeyDictionary[ProcessGroup, dict[Ranks, ProcessGroup]] = weakref.WeakKeyDictionary()
+# Keyed by world, because under `simulate` one process holds many ranks. A world keeps its open groups alive,
+# and they refer to it, so strong values here would keep every world for good.
+_groups: MutableMapping[ProcessGroup, MutableMapping[Ranks, ProcessGroup]] = weakref.WeakKeyDictionary()
 _SHARED_ERRORS = (OSError, TypeError, ValueError, MemoryError)
 
 
@@ -29,10 +30,11 @@ def group_of(members: Ranks) -> ProcessGroup:
     world = collrt.init()
     if members == world.ranks:
         return world
-    groups = _groups.setdefault(world, {})
-    if members not in groups:
-        groups[members] = collrt.new_group(members)
-    return groups[members]
+    groups = _groups.setdefault(world, weakref.WeakValueDictionary())
+    group = groups.get(members)
+    if group is None:
+        group = groups[members] = collrt.new_group(members, sort_ranks=False)
+    return group
 
 
 def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:

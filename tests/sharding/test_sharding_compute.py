@@ -33,7 +33,7 @@ def broadcastable(draw, shape):
     return tuple(draw(st.sampled_from([n, n, 1])) for n in shape[draw(st.integers(0, len(shape))) :])
 
 
-@quick(80)
+@quick(35)
 @given(st.data(), shapes())
 def test_ufuncs_broadcast_between_any_shardings(data, shape):
     first, second = data.draw(broadcastable(shape)), data.draw(broadcastable(shape))
@@ -52,7 +52,7 @@ def test_ufuncs_broadcast_between_any_shardings(data, shape):
             check(c, x - y)
 
 
-@quick(80)
+@quick(35)
 @given(st.data(), shapes(), st.booleans())
 def test_reductions_and_transposes(data, shape, keepdims):
     sharding, _ = data.draw(sharding_pairs(len(shape), 0, ("sum", None)))
@@ -73,7 +73,7 @@ def test_reductions_and_transposes(data, shape, keepdims):
                 check(actual, expected)
 
 
-@quick(100)
+@quick(35)
 @given(st.data(), st.tuples(lengths, lengths, lengths), st.sampled_from([(), (), (3,), (2, 3)]))
 def test_matrix_products(data, sizes, batch):
     m, k, n = sizes

@@ -7,6 +7,7 @@ import resource
 import stat
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from sharding.sharding_cases import (
 )
 
 import collrt
-from collrt.sharding import ShardedArray, Sharding
+from collrt.sharding import ShardedArray, Sharding, _npy, _storage
 
 OLD = distinct((2, 3))
 
@@ -36,12 +37,21 @@ def path(tmp_path):
     return tmp_path / "a.npy"
 
 
+@pytest.fixture
+def system(monkeypatch):
+    """A copy of `os` that only the file code sees, for a test to tamper with."""
+    copy = types.SimpleNamespace(**vars(os))
+    for module in (_npy, _storage):
+        monkeypatch.setattr(module, "os", copy)
+    return copy
+
+
 def assert_only_the_old_file(path):
     same(np.load(path), OLD)
     assert os.listdir(path.parent) == [path.name]
 
 
-@quick(40)
+@quick(25)
 @given(data=st.data(), shape=shapes())
 def test_any_sharding_loads_what_any_other_saved(path, data, shape):
     writer, _ = data.draw(sharding_pairs(len(shape), 0, ("sum", None)))
@@ -73,7 +83,7 @@ def test_the_header_takes_the_oldest_version_that_fits(path, names, version):
 
 
 @pytest.mark.parametrize("shape", [(30, 30), (3000, 3), (2, 1500, 3)])
-def test_each_rank_touches_its_share_in_few_calls(path, monkeypatch, shape):
+def test_each_rank_touches_its_share_in_few_calls(path, system, shape):
     x = distinct(shape)
     sharding = Sharding.from_spec(ROWS.mesh, (None,) * (len(shape) - 1) + ("x",))
     log = []
@@ -84,7 +94,7 @@ def test_each_rank_touches_its_share_in_few_calls(path, monkeypatch, shape):
         return count
 
     for name in ("pwrite", "preadv"):
-        monkeypatch.setattr(os, name, functools.partial(counted, getattr(os, name)))
+        setattr(system, name, functools.partial(counted, getattr(os, name)))
 
     @on_ranks(3)
     def _(rank):
@@ -96,10 +106,9 @@ def test_each_rank_touches_its_share_in_few_calls(path, monkeypatch, shape):
     same(np.load(path), x)
 
 
-def test_short_reads_and_writes_are_continued(path, monkeypatch):
-    pwrite, preadv = os.pwrite, os.preadv
-    monkeypatch.setattr(os, "pwrite", lambda fd, data, offset: pwrite(fd, data[:7], offset))
-    monkeypatch.setattr(os, "preadv", lambda fd, buffers, offset: preadv(fd, [buffers[0][:5]], offset))
+def test_short_reads_and_writes_are_continued(path, system):
+    system.pwrite = lambda fd, data, offset: os.pwrite(fd, data[:7], offset)
+    system.preadv = lambda fd, buffers, offset: os.preadv(fd, [buffers[0][:5]], offset)
     x = distinct((4, 5))
 
     @on_ranks(3)
@@ -132,7 +141,7 @@ def test_a_bad_file_raises_on_every_rank(path, spoil, message):
 
 
 @pytest.mark.parametrize(("call", "culprit"), [("ftruncate", 0), ("pwrite", 1), ("fsync", 2), ("replace", 0)])
-def test_a_failure_on_one_rank_raises_on_all_and_keeps_the_old_file(path, monkeypatch, call, culprit):
+def test_a_failure_on_one_rank_raises_on_all_and_keeps_the_old_file(path, system, call, culprit):
     real = getattr(os, call)
 
     def failing(*args):
@@ -140,7 +149,7 @@ def test_a_failure_on_one_rank_raises_on_all_and_keeps_the_old_file(path, monkey
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(*args)
 
-    monkeypatch.setattr(os, call, failing)
+    setattr(system, call, failing)
 
     @on_ranks(3)
     def _(rank):

@@ -1,7 +1,9 @@
 """Mesh and Sharding as values."""
 
 import copy
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -126,6 +128,12 @@ def test_a_rank_sees_its_own_sub_meshes_and_groups():
         assert collrt.all_gather_object(rank, group=group) == list(grid[:, column])
         assert ROWS.addressable_indices_map((3,)) == ({rank: (slice(rank, rank + 1),)} if rank < 3 else {})
         assert Sharding(Mesh(1, "x", [4]), [Shard(0)]).is_fully_addressable == (rank == 4)
+
+
+def test_cached_groups_go_with_their_world():
+    groups = on_ranks(4)(lambda rank: weakref.ref(Mesh((2, 2)).group("axis0")))
+    gc.collect()
+    assert [group() for group in groups] == [None] * 4
 
 
 def test_questions_about_a_layout_join_no_job():
