@@ -1,0 +1,103 @@
+"""What a PyTorch process group needs beside its calls: a name, a way to issue them, and an end."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._core.group import ProcessGroup
+from .._core.settings import timeout_seconds
+from ._line import Line
+from ._work import NO_TIMEOUT, Batch, Collective, Finished, Handle, TimedCollective
+
+FINISHED = Finished()
+
+
+class GroupBase(dist.ProcessGroup):
+    def __init__(self, group: ProcessGroup, store: dist.Store, close: Callable[[Any], None]) -> None:
+        assert group.rank is not None
+        super().__init__(group.rank, group.size)  # type: ignore[call-arg]
+        # Distributed checkpoints ask which devices a group serves.
+        self._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.CUSTOM, None)
+        self._group, self._store, self._close = group, store, close
+        self._rank, self._ranks = group.rank, group.ranks
+        self._line = Line()
+        self._batch: list[Handle] | None = None
+        self._name = self._description = ""
+
+    def _issue(
+        self, call: Callable[..., Any], arguments: tuple[Any, ...], outputs: Sequence[Tensor], options: Any
+    ) -> dist.Work:
+        """`call` takes the arguments, then the group and async_op."""
+        is_async, timeout, line = options.asyncOp, options.timeout, self._line
+        waits_its_turn = line.busy and not line.is_calling_back()
+        if not (is_async or waits_its_turn or timeout > NO_TIMEOUT):
+            call(*arguments, self._group)
+            return FINISHED
+        if waits_its_turn:
+            return self._hand_out(line.defer(lambda: call(*arguments, self._group, True)), outputs, options)
+        return self._hand_out(call(*arguments, self._group, True), outputs, options)
+
+    def _hand_out(self, call: Any, outputs: Sequence[Tensor], options: Any) -> dist.Work:
+        timeout = options.timeout
+        handle = (
+            TimedCollective(call, outputs, self._line).limit(timeout.total_seconds(), self._group)
+            if timeout > NO_TIMEOUT
+            else Collective(call, outputs, self._line)
+        )
+        if not options.asyncOp:
+            handle.wait()
+        return self._noted(handle)
+
+    def _noted(self, handle: Handle) -> Handle:
+        if self._batch is not None:
+            self._batch.append(handle)
+        return handle
+
+    def _world_rank(self, rank: int) -> int:
+        if not 0 <= rank < len(self._ranks):
+            raise ValueError(f"the group has ranks 0 to {len(self._ranks) - 1}, not {rank}")
+        return self._ranks[rank]
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        self._batch = []
+
+    def _end_coalescing(self, device: torch.device) -> dist.Work:
+        handles, self._batch = self._batch or [], None
+        return Batch(handles)
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        self._group._change_timeout(timeout_seconds(timeout))
+
+    def shutdown(self) -> None:
+        self._close(self)
+
+    def abort(self) -> None:
+        self._group._interrupt()
+        self._close(self)
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def getBackendName(self) -> str:
+        return "collrt"
+
+    _get_backend_name = getBackendName
+
+    # PyTorch keeps these two in a C++ backend object, which this group lacks.
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description

@@ -1,0 +1,61 @@
+"""Making PyTorch's process groups, and closing them: on request, and at exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import Any
+
+import torch.distributed as dist
+
+from .._core.group import World
+from .._core.settings import timeout_seconds
+from .._hosts.store import world_from_store
+from ._calls import TorchGroup
+
+_worlds: dict[TorchGroup, World] = {}  # of the open groups
+
+
+def create_group(options: Any) -> TorchGroup:
+    timeout, ranks = timeout_seconds(options.timeout), tuple(options.global_ranks_in_group)
+    default = dist.group.WORLD
+    if ranks and isinstance(default, TorchGroup) and default in _worlds:
+        world = _worlds[default]
+        core = world.new_group(ranks, timeout)
+    else:
+        world = world_from_store(options.store, options.group_rank, options.group_size, timeout)
+        core = world.group
+    group = TorchGroup(core, options.store, _close)
+    _worlds[group] = world
+    return group
+
+
+def _close(group: TorchGroup, finish_work: bool = True) -> None:
+    """A world's own group takes the others with it."""
+    if (world := _worlds.get(group)) is None:
+        return
+    is_last = group._group is world.group
+    closing = [other for other in _worlds if _worlds[other] is world] if is_last else [group]
+    try:
+        for other in closing:
+            del _worlds[other]
+            if finish_work:
+                other._line.drain()
+    finally:
+        if is_last:
+            world.close(finish_work)
+        else:
+            group._group.close()
+        for other in closing:
+            other._line.stop()
+
+
+def _close_all() -> None:
+    # After an uncaught exception, pending work may wait for calls that will never be made.
+    for group in list(_worlds):
+        _close(group, finish_work=not hasattr(sys, "last_value"))
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_worlds.clear)

@@ -1,0 +1,56 @@
+"""all_reduce of sparse tensors: every rank gathers all entries, and adds them up in rank order."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._core.errors import MismatchError
+from .._core.group import ProcessGroup
+from ._tensors import check_device, pointer, pointers
+
+
+def check(tensor: Tensor, reduction: str) -> None:
+    check_device(tensor)
+    if reduction not in ("sum", "avg"):
+        raise ValueError(f"all_reduce of a sparse tensor takes SUM or AVG, not {reduction.upper()}")
+    if reduction == "avg" and not (tensor.is_floating_point() or tensor.is_complex()):
+        raise TypeError(f"AVG needs floating-point numbers, not {tensor.dtype}")
+
+
+def all_reduce(tensor: Tensor, reduction: str, group: ProcessGroup) -> None:
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        own = tensor.coalesce()
+        counts = _gather_counts(own, group)
+        indices = own.indices().new_empty((sum(counts), own.sparse_dim()))
+        values = own.values().new_empty((sum(counts), *own.values().shape[1:]))
+        _native.all_gather_coalesced(
+            [pointers(indices.split(counts)), pointers(values.split(counts))],
+            pointers([own.indices().T, own.values()], written=False),
+            group,
+        )
+        if values.dtype in (torch.float16, torch.bfloat16):  # rounded once, as dense ones are
+            values = values.float()
+        total = torch.sparse_coo_tensor(indices.T, values, own.shape, check_invariants=False).coalesce()
+        if reduction == "avg":
+            total.values().div_(group.size)
+        tensor.copy_(total.to(tensor.dtype))
+
+
+def _gather_counts(own: Tensor, group: ProcessGroup) -> list[int]:
+    header = torch.tensor([len(own.values()), own.sparse_dim(), *own.shape], device="cpu")
+    headers = header.new_empty((group.size, len(header)))
+    _native.all_gather(pointer(headers), pointer(header), group)
+    rows = headers.tolist()
+    for rank, row in zip(group.ranks, rows, strict=True):
+        if row[1:] != rows[0][1:]:
+            raise MismatchError(
+                f"sparse all_reduce: rank {group.ranks[0]} has {_describe(rows[0])}, "
+                f"but rank {rank} has {_describe(row)}"
+            )
+    return [row[0] for row in rows]
+
+
+def _describe(header: list[int]) -> str:
+    return f"shape {tuple(header[2:])} with {header[1]} sparse axes"
