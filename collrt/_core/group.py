@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .. import _native
 from . import faults
-from .activity import WORLD_ID, name_ranks
+from .activity import WORLD_ID, Activity, name_ranks
 from .errors import CollectiveError
 from .membership import Membership
 from .work import Work
@@ -76,14 +76,18 @@ class ProcessGroup(_native.Group):
         error, message = self._explanation
         return error(message)
 
+    def _read_fault(self) -> faults.Fault:
+        fields = self._fault()
+        assert fields is not None
+        return faults.Fault(*fields)
+
     def _explain(self) -> tuple[type[CollectiveError], str]:
-        fields, membership = self._fault(), self._world.membership
-        assert fields is not None and membership is not None
-        fault, started = faults.Fault(*fields), self._started()
+        fault, started, membership = self._read_fault(), self._started(), self._world.membership
+        assert membership is not None
         returncode = (
             None if fault.lost_rank is None else membership.blame(fault.lost_rank, fault.kind == "died")
         )
-        activities = membership.activities() if started else []
+        activities = self._world.activities() if started else []
         scene = faults.Scene(
             self._world.rank, self._id, self._ranks, started, activities, self._timeout, returncode
         )
@@ -125,14 +129,30 @@ class World:
         self.lock = threading.RLock()
         self._groups: dict[ProcessGroup, None] = {}
         self._made: Counter[bytes] = Counter()
-        self.group = ProcessGroup(self, tuple(range(size)), timeout)
-        if membership:
-            try:
-                self._open(self.group, WORLD_ID, membership.directory.world_offset)
-            except BaseException:
+        try:
+            self.group = self._make_world_group(timeout)
+        except BaseException:
+            if membership:
                 membership.close()
-                raise
+            raise
         self._groups[self.group] = None
+
+    def _make_world_group(self, timeout: float) -> ProcessGroup:
+        group = ProcessGroup(self, tuple(range(self.size)), timeout)
+        if self.membership:
+            self._open(group, WORLD_ID, self.membership.directory.world_offset)
+        return group
+
+    def _make_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ProcessGroup:
+        group = ProcessGroup(self, ranks, timeout)
+        if self.membership:
+            self._open(group, group_id, self.membership.directory.join(group_id, len(ranks), timeout))
+        return group
+
+    def _release(self, group: ProcessGroup) -> None:
+        group._close()
+        if self.membership and group._id != WORLD_ID:
+            self.membership.directory.leave(group._offset, group._timeout)
 
     def _open(self, group: ProcessGroup, group_id: int, offset: int) -> None:
         assert self.membership is not None
@@ -142,20 +162,20 @@ class World:
 
     def new_group(self, ranks: tuple[int, ...], timeout: float | None = None) -> ProcessGroup:
         """The k-th group that each member makes of the same ranks is the same group."""
-        group = ProcessGroup(self, ranks, timeout or self.group._timeout)
-        if group.rank is None:
-            return group
+        timeout = timeout or self.group._timeout
+        if self.rank not in ranks:
+            return ProcessGroup(self, ranks, timeout)
         with self.lock:
-            if self.membership:
-                members = hashlib.blake2b(repr(ranks).encode(), digest_size=16).digest()
-                digest = hashlib.blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
-                group_id = int.from_bytes(digest, "little") | 1 << 63
-                self._open(
-                    group, group_id, self.membership.directory.join(group_id, len(ranks), group._timeout)
-                )
-                self._made[members] += 1
+            members = hashlib.blake2b(repr(ranks).encode(), digest_size=16).digest()
+            digest = hashlib.blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
+            group = self._make_group(ranks, int.from_bytes(digest, "little") | 1 << 63, timeout)
+            self._made[members] += 1
             self._groups[group] = None
         return group
+
+    def activities(self) -> list[Activity]:
+        """By world rank."""
+        return self.membership.activities() if self.membership else []
 
     def in_flight(self) -> list[_native.Work]:
         return self.membership.job.in_flight() if self.membership else []
@@ -179,9 +199,7 @@ class World:
                 self._finish_work(groups)
         finally:
             for group in groups:
-                group._close()
-                if self.membership and group is not self.group:
-                    self.membership.directory.leave(group._offset, group._timeout)
+                self._release(group)
 
     def _finish_work(self, groups: list[ProcessGroup]) -> None:
         """Peers learn at each stage what this rank will no longer do, so none waits for it in vain."""

@@ -93,10 +93,11 @@ PyObject *inspect_job(PyObject *module, PyObject *fd);
 
 /* group.c */
 typedef struct {
-    PyObject_HEAD Job *job; /* NULL for a fake group, or where this rank is no member */
+    PyObject_HEAD Job *job; /* NULL for a group that is fake, spans hosts, or lacks this rank */
     int rank, size;         /* the rank is -1 for no member */
     int *world_ranks;
-    bool closing, closed;
+    int *seats; /* in a job that spans hosts, the members' ranks in this host's engine; else NULL */
+    bool closing, closed, spans_hosts;
     const cr_kernels *kernels;
     Work *place; /* the next call of `place_thread` takes it */
     unsigned long place_thread;
@@ -113,6 +114,7 @@ Group *group_resolve(PyObject *argument);
 bool group_usable(Group *group);
 /* Raises the error of a broken group and returns NULL. */
 PyObject *group_raise(Group *group);
+PyObject *piece_as_tuple(cr_piece piece);
 
 /* work.c and plan.c: every call is a Work, though only an async one is shown. */
 struct Work {
@@ -141,6 +143,10 @@ bool plan_finish(Work *work);
 PyObject *work_issue(Work *work, PyObject *async);
 /* Lets go of the async calls that have ended, except failures that nobody has seen. */
 void work_reap(Job *job, bool failures_too);
+
+/* handover.c: gives the plan to the group's `_issue`, and returns what that does. */
+PyObject *hand_over(Work *work, bool async);
+extern PyMethodDef handover_functions[];
 
 /* arguments.c */
 #define MAX_PARAMETERS 6

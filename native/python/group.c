@@ -61,6 +61,14 @@ static PyObject *group_new(PyTypeObject *type, PyObject *Py_UNUSED(args), PyObje
     return (PyObject *)self;
 }
 
+static bool read_ranks(PyObject *tuple, int **ranks) {
+    if (!(*ranks = PyMem_New(int, (size_t)PyTuple_GET_SIZE(tuple))))
+        return PyErr_NoMemory();
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(tuple); index++)
+        (*ranks)[index] = (int)PyLong_AsLong(PyTuple_GET_ITEM(tuple, index));
+    return !PyErr_Occurred();
+}
+
 static int group_init(Group *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *ranks;
     int rank;
@@ -71,13 +79,7 @@ static int group_init(Group *self, PyObject *args, PyObject *Py_UNUSED(keywords)
         PyErr_SetString(PyExc_TypeError, "groups come from collrt.init() and collrt.new_group()");
         return -1;
     }
-    if (!(self->world_ranks = PyMem_New(int, (size_t)size))) {
-        PyErr_NoMemory();
-        return -1;
-    }
-    for (Py_ssize_t index = 0; index < size; index++)
-        self->world_ranks[index] = (int)PyLong_AsLong(PyTuple_GET_ITEM(ranks, index));
-    if (PyErr_Occurred())
+    if (!read_ranks(ranks, &self->world_ranks))
         return -1;
     self->size = (int)size;
     self->rank = rank;
@@ -95,14 +97,28 @@ static PyObject *group_open(Group *self, PyObject *args) {
         return NULL;
     if (job->state != JOB_OPEN || self->job || self->rank < 0)
         return PyErr_Format(PyExc_ValueError, "the group cannot be opened in this job");
-    if (!cr_engine_open_group(job->engine, &self->queue, &self->core, id, offset, self->world_ranks,
-                              self->size)) {
+    if (!cr_engine_open_group(job->engine, &self->queue, &self->core, id, offset,
+                              self->seats ? self->seats : self->world_ranks, self->size)) {
         cr_tuning tuning = cr_tune(&job->engine->machine, self->size);
         return raise_shortage("a group", cr_channel_bytes(self->size, tuning.ring_bytes, tuning.pair_bytes));
     }
     self->job = (Job *)Py_NewRef(job);
     self->kernels = job->engine->kernels;
     job->groups++;
+    Py_RETURN_NONE;
+}
+
+static PyObject *group_set_seats(Group *self, PyObject *seats) {
+    if (self->job || self->seats || !PyTuple_Check(seats) || PyTuple_GET_SIZE(seats) != self->size)
+        return PyErr_Format(PyExc_ValueError, "expected a seat for each member of a new group");
+    return read_ranks(seats, &self->seats) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *group_span_hosts(Group *self, PyObject *local) {
+    if (self->job || !PyObject_TypeCheck(local, &GroupType))
+        return PyErr_Format(PyExc_ValueError, "expected the group of the members on this host");
+    self->kernels = ((Group *)local)->kernels;
+    self->spans_hosts = true;
     Py_RETURN_NONE;
 }
 
@@ -154,7 +170,7 @@ static PyObject *group_take_place(Group *self, PyObject *place) {
     Py_RETURN_NONE;
 }
 
-static PyObject *piece_as_tuple(cr_piece piece) {
+PyObject *piece_as_tuple(cr_piece piece) {
     const element *type = element_with_id((uint32_t)(piece.form >> 32));
     return Py_BuildValue("KKNn", (unsigned long long)piece.bytes, (unsigned long long)piece.form,
                          PyUnicode_FromFormat("%s", type ? type->name : ""),
@@ -195,11 +211,14 @@ static void group_dealloc(Group *self) {
     close_group(self);
     Py_XDECREF(self->job);
     PyMem_Free(self->world_ranks);
+    PyMem_Free(self->seats);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyMethodDef methods[] = {
     {"_open", METHOD(group_open), METH_VARARGS, NULL},
+    {"_set_seats", METHOD(group_set_seats), METH_O, NULL},
+    {"_span_hosts", METHOD(group_span_hosts), METH_O, NULL},
     {"_set_timeout", METHOD(group_set_timeout), METH_O, NULL},
     {"_retire", METHOD(group_retire), METH_O, NULL},
     {"_close", METHOD(group_close), METH_NOARGS, NULL},

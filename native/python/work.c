@@ -70,7 +70,7 @@ static bool await_end(Work *work, uint64_t deadline) {
     return true;
 }
 
-static void play_fake(Work *work) {
+static bool play_fake(Work *work) {
     cr_op *op = &work->op;
     const Group *group = work->group;
     cr_stage_step(op, false, SIZE_MAX);
@@ -78,6 +78,7 @@ static void play_fake(Work *work) {
     cr_stage_step(op, true, SIZE_MAX);
     op->run.sender = group->world_ranks[op->root == CR_ANY_RANK ? (group->rank + 1) % group->size : op->root];
     atomic_store(&op->run.state, CR_OP_ENDED);
+    return true;
 }
 
 static bool make_room_in_flight(Job *job) {
@@ -99,6 +100,8 @@ static bool submit(Work *work, bool async) {
         cr_stage_step(op, false, SIZE_MAX);
         PyEval_RestoreThread(thread);
     }
+    if (group->seats && is_message(work) && op->root != CR_ANY_RANK)
+        op->call.root = group->seats[op->root];
     reap_if_cheap(job);
     /* Code may have run since the group was looked up. From this check on, none does. */
     if ((async && !make_room_in_flight(job)) || !group_usable(group))
@@ -120,6 +123,14 @@ static bool submit(Work *work, bool async) {
     return true;
 }
 
+static PyObject *sender_of(const Work *work) {
+    const Group *group = work->group;
+    for (int member = 0; group->seats && member < group->size; member++)
+        if (group->seats[member] == work->op.run.sender)
+            return PyLong_FromLong(group->world_ranks[member]);
+    return PyLong_FromLong(work->op.run.sender);
+}
+
 static PyObject *finish_blocking(Work *work) {
     if (!await_end(work, CR_NEVER)) {
         /* The caller gets its arrays back, so the call cannot go on. */
@@ -129,16 +140,18 @@ static PyObject *finish_blocking(Work *work) {
     }
     if (failed(work))
         return group_raise(work->group);
-    return work->op.call.kind == CR_RECV ? PyLong_FromLong(work->op.run.sender) : Py_NewRef(Py_None);
+    return work->op.call.kind == CR_RECV ? sender_of(work) : Py_NewRef(Py_None);
 }
 
 PyObject *work_issue(Work *work, PyObject *async_argument) {
     int async = async_argument ? PyObject_IsTrue(async_argument) : false;
     PyObject *result = NULL;
-    if (async >= 0 && plan_finish(work) && (!work->group->job || submit(work, async))) {
-        if (!work->group->job)
-            play_fake(work);
-        result = async ? Py_NewRef(work) : finish_blocking(work);
+    if (async >= 0 && plan_finish(work)) {
+        const Group *group = work->group;
+        if (!group->job && group->spans_hosts)
+            result = hand_over(work, async);
+        else if (group->job ? submit(work, async) : play_fake(work))
+            result = async ? Py_NewRef(work) : finish_blocking(work);
     }
     Py_DECREF(work);
     return result;
@@ -182,7 +195,10 @@ static bool parse_deadline(PyObject *timeout, uint64_t *deadline) {
 
 static PyObject *describe(Work *work, PyObject *Py_UNUSED(unused)) {
     char text[CR_DESCRIPTION_BYTES];
-    cr_describe(&work->op.call, text);
+    cr_call call = work->op.call;
+    if (work->op.root != CR_ANY_RANK)
+        call.root = work->group->world_ranks[work->op.root]; /* a message may name a seat */
+    cr_describe(&call, text);
     return PyUnicode_FromFormat("%s", text);
 }
 
@@ -246,7 +262,7 @@ static PyObject *work_result(Work *work, PyObject *Py_UNUSED(unused)) {
 static PyObject *work_source_rank(Work *work, PyObject *Py_UNUSED(unused)) {
     if (work->op.call.kind != CR_RECV)
         return PyErr_Format(PyExc_ValueError, "only the Work of an irecv has a source rank");
-    return wait_for_success(work) ? PyLong_FromLong(work->op.run.sender) : NULL;
+    return wait_for_success(work) ? sender_of(work) : NULL;
 }
 
 static PyObject *work_get_future(Work *work, PyObject *Py_UNUSED(unused)) {

@@ -1,0 +1,143 @@
+/* A group that spans hosts has no engine: its finished plans go to collrt/_hosts, which works on them with
+ * the functions here. */
+#include "python/binding.h"
+
+#include "kernels/float_mode.h"
+
+PyObject *hand_over(Work *work, bool async) {
+    atomic_store(&work->op.run.state, CR_OP_ENDED); /* so that result() lists the outputs */
+    return PyObject_CallMethod((PyObject *)work->group, "_issue", "OO", work, async ? Py_True : Py_False);
+}
+
+static Work *as_plan(PyObject *argument) {
+    if (Py_IS_TYPE(argument, &WorkType) && ((Work *)argument)->group->spans_hosts)
+        return (Work *)argument;
+    return (Work *)PyErr_Format(PyExc_TypeError, "expected a call of a group that spans hosts");
+}
+
+/* The bytes as an array that keeps the plan alive, and their form. */
+static PyObject *span_as_tuple(Work *work, const cr_span *span) {
+    npy_intp bytes = (npy_intp)span->bytes;
+    PyObject *array = PyArray_SimpleNewFromData(1, &bytes, NPY_UINT8, bytes ? span->data : (char *)work);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(work)))
+        Py_CLEAR(array);
+    return Py_BuildValue("NK", array, (unsigned long long)span->form);
+}
+
+static PyObject *list_spans(Work *work, const cr_span *first, const cr_span *end) {
+    PyObject *spans = PyList_New(end - first);
+    for (const cr_span *span = first; spans && span < end; span++) {
+        PyObject *item = span_as_tuple(work, span);
+        if (item)
+            PyList_SET_ITEM(spans, span - first, item);
+        else
+            Py_CLEAR(spans);
+    }
+    return spans;
+}
+
+static PyObject *list_result_types(const Work *work) {
+    PyObject *names = PyList_New(0);
+    for (const view *array = work->views; names && array < work->views + work->view_count; array++) {
+        if (!(array->role & RESULT))
+            continue;
+        PyObject *type = Py_BuildValue("Nn", PyUnicode_FromFormat("%s", array->element->name),
+                                       (Py_ssize_t)array->element->bytes);
+        if (!type || PyList_Append(names, type))
+            Py_CLEAR(names);
+        Py_XDECREF(type);
+    }
+    return names;
+}
+
+static PyObject *read_plan(PyObject *Py_UNUSED(module), PyObject *argument) {
+    Work *work = as_plan(argument);
+    if (!work)
+        return NULL;
+    const cr_op *op = &work->op;
+    const cr_span *end = op->send + (size_t)work->stream_count * (size_t)op->width;
+    char text[CR_DESCRIPTION_BYTES];
+    cr_describe(&op->call, text);
+    return Py_BuildValue("ssiLKNiNNN", cr_kind_names[op->call.kind], cr_reduction_names[op->call.reduction],
+                         op->root, (long long)op->call.tag, (unsigned long long)op->call.signature,
+                         PyUnicode_FromFormat("%s", text), op->width,
+                         list_spans(work, op->send, op->recv == op->send ? end : op->recv),
+                         list_spans(work, op->recv, end), list_result_types(work));
+}
+
+static PyObject *stage_plan(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *argument;
+    int unpack;
+    Work *work = PyArg_ParseTuple(args, "Op", &argument, &unpack) ? as_plan(argument) : NULL;
+    if (!work)
+        return NULL;
+    if (work->op.stage_count) {
+        PyThreadState *thread = PyEval_SaveThread();
+        cr_stage_step(&work->op, unpack, SIZE_MAX);
+        PyEval_RestoreThread(thread);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *describe_piece(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long bytes, form;
+    return PyArg_ParseTuple(args, "KK", &bytes, &form)
+               ? piece_as_tuple((cr_piece){.bytes = bytes, .form = form})
+               : NULL;
+}
+
+static cr_fold_fn *fold_named(const Group *group, const element *type, const char *reduction) {
+    for (int index = 0; type && type->type >= 0 && index < CR_REDUCTION_COUNT; index++)
+        if (!strcmp(cr_reduction_names[index], reduction))
+            return group->kernels->fold[type->type][index];
+    return NULL;
+}
+
+static bool is_flat(PyObject *array, npy_intp bytes) {
+    return PyArray_Check(array) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)array) &&
+           PyArray_NBYTES((PyArrayObject *)array) == bytes;
+}
+
+static PyObject *fold_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
+    Group *group;
+    unsigned int id;
+    const char *reduction;
+    PyArrayObject *target;
+    PyObject *arrays;
+    if (!PyArg_ParseTuple(args, "O!IsO!O!", &GroupType, &group, &id, &reduction, &PyArray_Type, &target,
+                          &PyTuple_Type, &arrays))
+        return NULL;
+    const element *type = element_with_id(id);
+    cr_fold_fn *fold = fold_named(group, type, reduction);
+    npy_intp bytes = PyArray_NBYTES(target);
+    Py_ssize_t count = PyTuple_GET_SIZE(arrays);
+    bool valid = fold && count && (size_t)bytes % type->bytes == 0 && PyArray_ISCARRAY(target);
+    for (Py_ssize_t index = 0; valid && index < count; index++)
+        valid = is_flat(PyTuple_GET_ITEM(arrays, index), bytes);
+    if (!valid)
+        return PyErr_Format(PyExc_ValueError, "expected a reduction of flat arrays of one length");
+    const char **sources = PyMem_New(const char *, (size_t)count);
+    if (!sources)
+        return PyErr_NoMemory();
+    for (Py_ssize_t index = 0; index < count; index++)
+        sources[index] = PyArray_BYTES((PyArrayObject *)PyTuple_GET_ITEM(arrays, index));
+    char *data = PyArray_BYTES(target);
+
+    PyThreadState *thread = PyEval_SaveThread();
+    uint64_t mode = cr_float_mode();
+    cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);
+    if (bytes)
+        fold(&data, 1, sources, (int)count, (size_t)bytes);
+    cr_set_float_mode(mode);
+    PyEval_RestoreThread(thread);
+    PyMem_Free(sources);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef handover_functions[] = {
+    {"read_plan", read_plan, METH_O, NULL},
+    {"stage_plan", stage_plan, METH_VARARGS, NULL},
+    {"describe_piece", describe_piece, METH_VARARGS, NULL},
+    {"fold", fold_arrays, METH_VARARGS, NULL},
+    {0},
+};
