@@ -52,6 +52,9 @@ void cr_group_break(cr_group *group, const cr_fault *fault) {
         group->fault = group->channel.self->fault = *fault;
         cr_channel_set_state(&group->channel, CR_MEMBER_FAULTED);
         atomic_store_explicit(&group->health, CR_GROUP_BROKEN, memory_order_release);
+        /* This rank's other threads may wait on its other queue. */
+        if (cr_anyone_sleeps(group->channel.job))
+            cr_bell_notify(group->channel.job, group->channel.job->rank, CR_EVERY_EVENT);
     }
     while (!cr_group_broken(group))
         sched_yield();

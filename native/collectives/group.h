@@ -22,8 +22,8 @@ typedef struct {
     cr_tuning tuning;
     const cr_kernels *kernels;
     _Atomic uint64_t timeout;
-    uint32_t denied;     /* kinds of offer that some member could not take */
-    size_t mapped_bytes; /* every member has mapped this much of every other's heap */
+    _Atomic uint32_t denied; /* kinds of offer that some member could not take */
+    size_t mapped_bytes;     /* every member has mapped this much of every other's heap */
     /* Scratch for the running call, one entry per member. */
     const char **bases, **sources;
     char **targets;

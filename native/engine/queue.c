@@ -3,8 +3,9 @@
 
 #include "collectives/round.h"
 
-#define LIGHT_BYTES ((size_t)128 << 10) /* takes a few microseconds, so it may run under the caller's locks  \
-                                         */
+#define LIGHT_BYTES                                                                                          \
+    ((size_t)128 << 10) /* takes a few microseconds, so it may run under the caller's locks                  \
+                         */
 #define LINGER_SPINS 100
 
 enum { PACK, RUN, UNPACK };
@@ -104,7 +105,7 @@ static bool advance_collectives(cr_queue *queue) {
         cr_channel_announce(channel);
     }
     if (step == CR_BLOCKED)
-        queue->interest = cr_event(channel->id, channel->world_ranks[channel->awaited]);
+        queue->interest = cr_event(channel->id, channel->awaited);
     else if (step == CR_FINISHED)
         cr_queue_end(queue, op, false);
     else if (step == CR_FAILED)

@@ -109,7 +109,8 @@ cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
     atomic_fetch_add(&queue->callers, 1);
     cr_wait_result result = drive(queue, op, backoff, deadline);
     atomic_fetch_sub(&queue->callers, 1);
-    if (result == CR_WAIT_OVER && atomic_load(&queue->pending))
+    /* The caller may not come back, and only its own op is then its business. */
+    if (atomic_load(&queue->pending) > !cr_op_ended(op))
         cr_progress_poke(queue->engine, false);
     return result;
 }

@@ -41,10 +41,11 @@ void cr_channel_close(cr_channel *channel) {
 /* Buffers are reserved at their first use, by a rank that uses them: an idle group costs little, and the
  * pages come from that rank's memory node. */
 static bool reserve(cr_channel *channel, const char *start, size_t bytes) {
-    if (cr_reserve(channel->job->fd, channel->offset + (uint64_t)(start - (char *)channel->header), bytes))
-        return true;
-    channel->lacking = cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes);
-    return false;
+    uint64_t offset = channel->offset + (uint64_t)(start - (char *)channel->header);
+    bool reserved = cr_reserve(channel->job->fd, offset, bytes);
+    channel->lacking =
+        reserved ? 0 : cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes);
+    return reserved;
 }
 
 bool cr_channel_reserve_pairs(cr_channel *channel) {
@@ -77,7 +78,7 @@ char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes) {
 
 void cr_channel_wake(cr_channel *channel, uint64_t events) {
     for (int member = 0; member < channel->size; member++)
-        if (member != channel->rank || events == CR_EVERY_EVENT)
+        if (member != channel->rank)
             cr_bell_notify(channel->job, channel->world_ranks[member], events);
 }
 
