@@ -1,0 +1,148 @@
+/* Every collective through every route: rings, pair buffers, shared heaps, the kernel, and refused offers. */
+#include "tests/calls.h"
+#include "tests/interpose.h"
+
+#define IN_FLIGHT 6
+
+static call_plan next_plan(test_rank *self, uint64_t *dice, const test_group *group) {
+    size_t ring = self->setup->ring_bytes;
+    return random_collective(dice, group->size, ring == TINY_RING ? 12 * ring : 3 * ring);
+}
+
+static void blocking_calls(test_rank *self) {
+    for (int step = 0; step < self->setup->variant; step++)
+        perform(self->world, next_plan(self, &self->dice, self->world));
+}
+
+/* Each rank decides by itself whether it waits, polls or leaves a call to the progress thread. */
+static void async_calls(test_rank *self) {
+    uint64_t own_dice = self->dice + (uint64_t)self->rank + 1;
+    for (int batch = 0; batch < self->setup->variant; batch++) {
+        test_call *calls[IN_FLIGHT];
+        for (int index = 0; index < IN_FLIGHT; index++)
+            calls[index] = start(self->world, next_plan(self, &self->dice, self->world));
+        for (int index = 0, first = (int)roll(&own_dice, IN_FLIGHT); index < IN_FLIGHT; index++) {
+            test_call *call = calls[(first + index) % IN_FLIGHT];
+            if (roll(&own_dice, 2))
+                cr_poll(op_of(call));
+            if (roll(&own_dice, 2))
+                finish(call);
+            else
+                finish_idly(call);
+        }
+    }
+}
+
+/* A group is told that an offer was refused only once, so each kind of call gets a new one. */
+static void first_offer_refused(test_rank *self) {
+    static const cr_kind kinds[] = {CR_ALL_REDUCE, CR_REDUCE, CR_REDUCE_SCATTER, CR_ALL_GATHER,
+                                    CR_BROADCAST,  CR_GATHER, CR_SCATTER,        CR_ALL_TO_ALL};
+    uint64_t id = 0;
+    for (size_t kind = 0; kind < COUNT(kinds); kind++) {
+        for (placement place = PRIVATE; place <= MIXED; place++) {
+            test_group *group = open_group(self, ++id, self->world->group.channel.world_ranks, self->size);
+            for (uint64_t seed = id; seed < id + 2; seed++)
+                perform(group, (call_plan){kinds[kind], 3000, .root = 1, .placement = place, .seed = seed});
+            close_group(group);
+        }
+    }
+}
+
+/* The root of equal broadcasts gets ahead until its ring or its cells run out, and overwrites nothing. */
+static void root_runs_ahead(test_rank *self) {
+    static const size_t lengths[] = {1, 57, 64, 90, 200};
+    for (size_t run = 0; run < COUNT(lengths); run++) {
+        for (uint64_t step = 0; step < 3 * CR_CELLS; step++) {
+            if (self->rank == self->size - 1 && step % (CR_CELLS + 9) == 1)
+                await_sleepers(self, (uint32_t)self->size - 1);
+            perform(self->world, (call_plan){CR_BROADCAST, lengths[run], .seed = step});
+        }
+        perform(self->world, (call_plan){CR_ALL_REDUCE, 700, .seed = run});
+    }
+    REQUIRE(self->world->group.channel.round > UINT32_MAX && CR_FIRST_ROUND < UINT32_MAX);
+}
+
+/* Members in another order than the world's, and calls that ranks issue in different orders. */
+static void overlapping_groups(test_rank *self) {
+    static const int members[][3] = {{4, 2, 0}, {1, 2, 3}, {3, 0, 4}, {2, 4, 1}};
+    test_group *groups[COUNT(members)] = {0};
+    uint64_t dice[COUNT(members)];
+    for (size_t index = 0; index < COUNT(members); index++) {
+        dice[index] = self->dice + index;
+        int size = index ? 3 : 2;
+        for (int member = 0; member < size; member++)
+            if (members[index][member] == self->rank)
+                groups[index] = open_group(self, 1 + index, members[index], size);
+    }
+    for (int step = 0; step < 40; step++) {
+        test_call *calls[COUNT(members)] = {0};
+        for (size_t turn = 0; turn < COUNT(members); turn++) {
+            size_t index = (turn + (size_t)self->rank) % COUNT(members);
+            if (groups[index])
+                calls[turn] = start(groups[index], next_plan(self, &dice[index], groups[index]));
+        }
+        perform(self->world, next_plan(self, &self->dice, self->world));
+        for (size_t turn = 0; turn < COUNT(members); turn++)
+            if (calls[turn])
+                finish(calls[turn]);
+    }
+    for (size_t index = 0; index < COUNT(members); index++)
+        if (groups[index])
+            close_group(groups[index]);
+}
+
+/* A call that takes a reserved place runs before one that was issued earlier. */
+static void reserved_place(test_rank *self) {
+    test_group *world = self->world;
+    call_plan first = {CR_ALL_GATHER, 500, .seed = 1}, second = {CR_ALL_REDUCE, 900, .seed = 2};
+    if (self->rank) {
+        perform(world, first);
+        perform(world, second);
+        return;
+    }
+    cr_op place = {.call.kind = CR_RESERVED};
+    REQUIRE(cr_submit(&world->queue, &place, NULL, false));
+    test_call *later = start(world, second), *earlier = prepare(world, first);
+    REQUIRE(cr_wait(op_of(later), &(cr_backoff){0}, CR_NEVER) == CR_WAIT_RESERVED);
+    REQUIRE(cr_submit(&world->queue, op_of(earlier), &place, false) && cr_op_ended(&place));
+    cr_progress_poke(&self->engine, false);
+    finish_idly(later);
+    finish(earlier);
+}
+
+/* More ranks than there are bits for events, and a table of pieces that outgrows the tiny ring. */
+static void many_ranks(test_rank *self) {
+    for (cr_kind kind = CR_BARRIER; kind <= CR_ALL_TO_ALL; kind++)
+        for (size_t items = 1; items < 100; items += 70)
+            perform(self->world, (call_plan){kind, items, .root = self->size - 1, .seed = items});
+}
+
+int main(void) {
+    static const int sizes[] = {1, 2, 3, 4, 7};
+    uint64_t seed = 0;
+    for (pace pace = 0; pace < PACE_COUNT; pace++) {
+        for (size_t index = 0; index < COUNT(sizes); index++) {
+            job_setup setup = {sizes[index], .pace = pace, .seed = ++seed, .variant = 120};
+            setup.buffers_only = seed % 4 == 0;
+            run_job("blocking calls", setup, blocking_calls);
+            setup.variant = 8;
+            run_job("async calls", setup, async_calls);
+        }
+        run_job("overlapping groups", (job_setup){5, .pace = pace, .seed = ++seed}, overlapping_groups);
+        run_job("a reserved place", (job_setup){3, .pace = pace}, reserved_place);
+    }
+    for (int ranks = 2; ranks <= 3; ranks++) {
+        job_setup usual = {ranks, USUAL_RING, .seed = ++seed, .variant = 50};
+        run_job("blocking calls", usual, blocking_calls);
+        usual.variant = 3;
+        run_job("async calls", usual, async_calls);
+        run_job("a root that runs ahead", (job_setup){ranks, .pace = SLEEPY}, root_runs_ahead);
+        run_job("a hidden rank", (job_setup){ranks, .hidden = 2}, first_offer_refused);
+        REQUIRE(process_reads > 0);
+        for (int limit = 2; limit < 40; limit += 12)
+            run_job("reads denied midway", (job_setup){ranks, .read_limit = limit, .variant = limit},
+                    first_offer_refused);
+    }
+    run_job("many ranks", (job_setup){67, .pace = SLEEPY}, many_ranks);
+    return 0;
+}
