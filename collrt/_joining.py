@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from . import _native
-from ._core.environment import Seat, find_seat, fresh_job_name
+from ._core.environment import Seat, Spread, find_seat, fresh_job_name
 from ._core.group import ProcessGroup, World
 from ._core.membership import Membership
 from ._core.settings import timeout_seconds
@@ -68,7 +68,7 @@ def _checked_place(rank: int, world_size: int) -> tuple[int, int]:
     return rank, world_size
 
 
-def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> Seat:
+def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> Seat | Spread:
     thread = thread_rank.get()
     if name is not None:
         if not isinstance(name, str):
@@ -82,6 +82,14 @@ def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> 
             f"this process was started as rank {seat.rank} of {seat.size}; to be another, join with name= too"
         )
     return seat
+
+
+def _join(seat: Seat | Spread, timeout: float) -> World:
+    if isinstance(seat, Seat):
+        return World(seat.rank, seat.size, timeout, Membership(seat, timeout))
+    from ._hosts import launched
+
+    return launched.join(seat, timeout)
 
 
 def init(
@@ -118,7 +126,7 @@ def init(
         world = World(rank, size, seconds, None)
     else:
         seat = _choose_seat(rank, world_size, name)
-        world = World(seat.rank, seat.size, seconds, Membership(seat, seconds))
+        world = _join(seat, seconds)
     make_current(world)
     return world.group
 
