@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import datetime
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.autograd import profiler
 
+from .._core.errors import CollectiveTimeoutError
 from .._core.group import ProcessGroup
 from .._core.settings import timeout_seconds
 from ._line import Line
-from ._work import NO_TIMEOUT, Batch, Collective, Finished, Handle, TimedCollective
+from ._work import NO_TIMEOUT, Batch, Collective, Finished, Handle, TimedCollective, reworded
 
 FINISHED = Finished()
 
 
+def _profiled(call: Callable[..., Any]) -> Callable[..., Any]:
+    def recorded(*arguments: Any) -> Any:
+        with profiler.record_function(f"collrt:{call.__name__}"):
+            return call(*arguments)
+
+    return recorded
+
+
 class GroupBase(dist.ProcessGroup):
-    def __init__(self, group: ProcessGroup, store: dist.Store, close: Callable[[Any], None]) -> None:
+    def __init__(self, group: ProcessGroup, store: dist.Store, close: Callable[[Any, bool], None]) -> None:
         assert group.rank is not None
         super().__init__(group.rank, group.size)  # type: ignore[call-arg]
         # Distributed checkpoints ask which devices a group serves.
@@ -34,25 +45,40 @@ class GroupBase(dist.ProcessGroup):
         self, call: Callable[..., Any], arguments: tuple[Any, ...], outputs: Sequence[Tensor], options: Any
     ) -> dist.Work:
         """`call` takes the arguments, then the group and async_op."""
-        is_async, timeout, line = options.asyncOp, options.timeout, self._line
-        waits_its_turn = line.busy and not line.is_calling_back()
-        if not (is_async or waits_its_turn or timeout > NO_TIMEOUT):
+        if profiler._is_profiler_enabled:
+            call = _profiled(call)
+        if self._line.busy:
+            return self._hand_out(self._line.add(lambda: call(*arguments, self._group, True)), outputs, options)
+        if options.asyncOp or options.timeout > NO_TIMEOUT:
+            return self._hand_out(call(*arguments, self._group, True), outputs, options)
+        try:
             call(*arguments, self._group)
-            return FINISHED
-        if waits_its_turn:
-            return self._hand_out(line.defer(lambda: call(*arguments, self._group, True)), outputs, options)
-        return self._hand_out(call(*arguments, self._group, True), outputs, options)
+        except CollectiveTimeoutError as error:
+            raise reworded(error) from None
+        return FINISHED
 
     def _hand_out(self, call: Any, outputs: Sequence[Tensor], options: Any) -> dist.Work:
-        timeout = options.timeout
+        seconds = options.timeout.total_seconds()
         handle = (
-            TimedCollective(call, outputs, self._line).limit(timeout.total_seconds(), self._group)
-            if timeout > NO_TIMEOUT
+            TimedCollective(call, outputs, self._line).limit(seconds, self._group)
+            if seconds > 0
             else Collective(call, outputs, self._line)
         )
         if not options.asyncOp:
-            handle.wait()
+            self._wait(handle, seconds)
         return self._noted(handle)
+
+    def _wait(self, handle: Handle, seconds: float) -> None:
+        """A call's own time-out holds even if it is longer than the group's."""
+        usual = self._group._timeout
+        if seconds <= usual:
+            handle.wait()
+            return
+        self._group._change_timeout(math.inf)
+        try:
+            handle.wait()
+        finally:
+            self._group._change_timeout(usual)
 
     def _noted(self, handle: Handle) -> Handle:
         if self._batch is not None:
@@ -69,17 +95,16 @@ class GroupBase(dist.ProcessGroup):
 
     def _end_coalescing(self, device: torch.device) -> dist.Work:
         handles, self._batch = self._batch or [], None
-        return Batch(handles)
+        return Batch(handles, self._line)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         self._group._change_timeout(timeout_seconds(timeout))
 
     def shutdown(self) -> None:
-        self._close(self)
+        self._close(self, True)
 
     def abort(self) -> None:
-        self._group._interrupt()
-        self._close(self)
+        self._close(self, False)
 
     def get_group_store(self) -> dist.Store:
         return self._store

@@ -66,7 +66,7 @@ class TorchGroup(GroupBase):
         reduction = REDUCTIONS.get(hash(opts.reduceOp), "premul_sum")
         _sparse.check(tensor, reduction)
         # It takes two exchanges, and the line keeps other calls from getting between them.
-        call = self._line.defer(lambda: _sparse.all_reduce(tensor, reduction, self._group))
+        call = self._line.add(lambda: _sparse.all_reduce(tensor, reduction, self._group))
         return self._hand_out(call, [tensor], opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:

@@ -14,6 +14,9 @@ from .._core.settings import timeout_seconds
 from .._hosts.store import world_from_store
 from ._calls import TorchGroup
 
+# Until a group closes, peers cannot learn that it makes no more calls, and a callback may be waiting for one
+# of theirs that waits for this rank in turn.
+_CALLBACK_PATIENCE = 5.0
 _worlds: dict[TorchGroup, World] = {}  # of the open groups
 
 
@@ -31,7 +34,7 @@ def create_group(options: Any) -> TorchGroup:
     return group
 
 
-def _close(group: TorchGroup, finish_work: bool = True) -> None:
+def _close(group: TorchGroup, finish_work: bool) -> None:
     """A world's own group takes the others with it."""
     if (world := _worlds.get(group)) is None:
         return
@@ -41,12 +44,12 @@ def _close(group: TorchGroup, finish_work: bool = True) -> None:
         for other in closing:
             del _worlds[other]
             if finish_work:
-                other._line.drain()
+                other._line.drain(_CALLBACK_PATIENCE)
     finally:
         if is_last:
             world.close(finish_work)
         else:
-            group._group.close()
+            world.close_groups([group._group], finish_work)
         for other in closing:
             other._line.stop()
 

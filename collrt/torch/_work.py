@@ -5,23 +5,21 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import datetime
+import itertools
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._core.errors import CollectiveError, CollectiveTimeoutError
+from .._core.errors import CollectiveTimeoutError
 from .._core.group import ProcessGroup
 from .._core.work import Work as CoreWork
-
-if TYPE_CHECKING:
-    from ._line import Line
+from ._future import CallFuture
+from ._line import Line
 
 NO_TIMEOUT = datetime.timedelta(0)
-TensorFuture = torch.futures.Future[list[Tensor]]
 
 
 class Finished(dist.Work):
@@ -48,22 +46,21 @@ class Finished(dist.Work):
 class Handle(dist.Work):
     """An async call. Subclasses say how to wait for it."""
 
-    def __init__(self, outputs: Sequence[Tensor]) -> None:
+    def __init__(self, outputs: Sequence[Tensor], line: Line | None) -> None:
         super().__init__()
-        self._outputs = list(outputs)
-        self._future: TensorFuture | None = None
+        self._outputs, self._line = list(outputs), line
 
     def _finish(self, seconds: float | None) -> bool:
         """Raise the call's error, or return whether it has ended within `seconds`."""
         raise NotImplementedError
 
-    def _settle_later(self, future: TensorFuture) -> None:
+    def _when_ended(self, action: Callable[[], None]) -> None:
         raise NotImplementedError
 
     def wait(self, timeout: datetime.timedelta | None = NO_TIMEOUT) -> bool:
         seconds = timeout.total_seconds() if timeout and timeout > NO_TIMEOUT else None
         if not self._finish(seconds):
-            raise CollectiveTimeoutError(f"Operation timed out! It is still pending after {seconds:g} s")
+            raise CollectiveTimeoutError(f"Operation timed out! It is still pending after the timeout of {seconds:g} s")
         return True
 
     def is_completed(self) -> bool:
@@ -86,21 +83,15 @@ class Handle(dist.Work):
         self._finish(None)
         return self._outputs
 
-    def get_future(self) -> TensorFuture:
-        if self._future is None:
-            # Only `then` can make a future that C++ sees as failed; after set_exception, DDP crashes.
-            source: TensorFuture = torch.futures.Future()
-            self._future = source.then(torch.futures.Future.value)
-            self._settle_later(source)
-        return self._future
+    def get_future(self) -> CallFuture:
+        future = CallFuture(self.result, self._line)
+        self._when_ended(future.settle)
+        return future
 
-    def _settle(self, future: TensorFuture) -> None:
-        try:
-            outputs = self.result()
-        except Exception as error:
-            future.set_exception(error)  # type: ignore[arg-type]
-        else:
-            future.set_result(outputs)
+
+def reworded(error: CollectiveTimeoutError) -> CollectiveTimeoutError:
+    """Programs written for Gloo tell a time-out by the word " timeout "."""
+    return CollectiveTimeoutError(f"the group's timeout has passed: {error}")
 
 
 def _ends_within(work: CoreWork, seconds: float | None) -> bool:
@@ -108,10 +99,17 @@ def _ends_within(work: CoreWork, seconds: float | None) -> bool:
         return False
     try:
         return work.wait(seconds)
-    except TimeoutError as error:
-        if isinstance(error, CollectiveError):
-            raise
+    except CollectiveTimeoutError as error:
+        raise reworded(error) from None
+    except TimeoutError:
         return False
+
+
+def _after(work: CoreWork | None, action: Callable[[], None]) -> None:
+    if work is None or work.is_completed():
+        action()
+    else:
+        work.get_future().add_done_callback(lambda _: action())
 
 
 class Collective(Handle):
@@ -123,8 +121,8 @@ class Collective(Handle):
         outputs: Sequence[Tensor],
         line: Line,
     ) -> None:
-        super().__init__(outputs)
-        self._call, self._line = call, line
+        super().__init__(outputs, line)
+        self._call = call
 
     def _finish(self, seconds: float | None) -> bool:
         call = self._call
@@ -136,12 +134,13 @@ class Collective(Handle):
         work = call.result()
         return work is None or _ends_within(work, _left(seconds, start))
 
-    def _settle_later(self, future: TensorFuture) -> None:
-        # A callback may wait for this future, and then nobody else would settle it.
-        if self._line.is_calling_back() or (not self._line.busy and self.is_completed()):
-            self._settle(future)
+    def _when_ended(self, action: Callable[[], None]) -> None:
+        if isinstance(self._call, concurrent.futures.Future):
+            self._call.add_done_callback(
+                lambda call: _after(None if call.exception() else call.result(), action)
+            )
         else:
-            self._line.add(lambda: self._finish(None), lambda: self._settle(future))
+            _after(self._call, action)
 
 
 class TimedCollective(Collective):
@@ -163,23 +162,25 @@ class TimedCollective(Collective):
             self._group._interrupt()
             with contextlib.suppress(Exception):  # only then are the tensors the caller's again
                 super()._finish(None)
-        raise CollectiveTimeoutError(
-            f"Operation Timed out after its own timeout of {self._seconds:g} s: not every rank made the call"
-        )
+        raise CollectiveTimeoutError(f"the call's own timeout of {self._seconds:g} s has passed")
+
+    def _when_ended(self, action: Callable[[], None]) -> None:
+        assert self._line is not None
+        self._line.add(action)  # somebody has to be waiting when the time is up
 
 
 class Message(Handle):
     """A send or a receive. These end in any order, so they stay out of the line."""
 
     def __init__(self, work: CoreWork, outputs: Sequence[Tensor], ranks: tuple[int, ...]) -> None:
-        super().__init__(outputs)
+        super().__init__(outputs, None)
         self._work, self._ranks = work, ranks
 
     def _finish(self, seconds: float | None) -> bool:
         return _ends_within(self._work, seconds)
 
-    def _settle_later(self, future: TensorFuture) -> None:
-        self._work.get_future().add_done_callback(lambda _: self._settle(future))
+    def _when_ended(self, action: Callable[[], None]) -> None:
+        _after(self._work, action)
 
     def _source_rank(self) -> int:
         return self._ranks.index(self._work.source_rank())
@@ -190,17 +191,25 @@ class Message(Handle):
 class Batch(Handle):
     """The async calls of one coalescing block."""
 
-    def __init__(self, handles: list[Handle]) -> None:
-        super().__init__([tensor for handle in handles for tensor in handle._outputs])
+    def __init__(self, handles: list[Handle], line: Line) -> None:
+        super().__init__([tensor for handle in handles for tensor in handle._outputs], line)
         self._handles = handles
 
     def _finish(self, seconds: float | None) -> bool:
         start = time.monotonic()
         return all(handle._finish(_left(seconds, start)) for handle in self._handles)
 
-    def _settle_later(self, future: TensorFuture) -> None:
-        parts = torch.futures.collect_all([handle.get_future() for handle in self._handles])
-        parts.add_done_callback(lambda _: self._settle(future))
+    def _when_ended(self, action: Callable[[], None]) -> None:
+        pending = len(self._handles) + 1
+        ended = itertools.count(1)
+
+        def count() -> None:
+            if next(ended) == pending:
+                action()
+
+        for handle in self._handles:
+            handle._when_ended(count)
+        count()
 
 
 def _left(seconds: float | None, start: float) -> float | None:
