@@ -105,7 +105,7 @@ def _make_copy(
             )
             for piece in pieces:
                 file.write(np.ascontiguousarray(piece).view(np.uint8).data)
-    except (TypeError, ValueError, MemoryError, OSError) as error:
+    except Exception as error:
         return error
     return files.address_of(fd), array.shape, array.dtype
 
@@ -116,5 +116,7 @@ def _open_copy(address: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np
         return None
     try:
         return np.ndarray(shape, dtype, _native.map_read_only(fd, os.fstat(fd).st_size))
+    except OSError:
+        return None
     finally:
         os.close(fd)

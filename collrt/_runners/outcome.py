@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .. import _joining
 from .._core.errors import CollectiveError, PeerLostError
@@ -23,7 +23,13 @@ def check_arguments(fn: object, n: int) -> int:
 def live_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
     """If this raises, the caller reports the error and then leaves, so that peers fail only afterwards."""
     _joining.init()
-    result = fn(*args)
+    try:
+        result = fn(*args)
+    except SystemExit as request:
+        # Raised in the caller, this would end the whole program early and in silence, as a success.
+        if request.code not in (None, 0):
+            raise
+        result = cast(Result, None)
     _joining.shutdown()
     return result
 

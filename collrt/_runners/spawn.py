@@ -7,11 +7,9 @@ import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import dill
 import multiprocess
 import multiprocess.connection
 
@@ -20,6 +18,7 @@ from .._core import names, prctl
 from .._core.board import Board, describe_exit
 from .._core.environment import Seat, fresh_job_name
 from .._core.errors import PeerLostError
+from . import parcel
 from .outcome import Result, check_arguments, first_cause, is_consequence, live_as_rank, note_rank
 
 _PATIENCE = 2.0  # for the error that caused the others, and for ranks to end by themselves
@@ -29,16 +28,6 @@ class RankTraceback(Exception):
     """Carries a rank's traceback, as the cause of its exception."""
 
 
-def _pickled_error(error: BaseException) -> bytes:
-    text = "".join(traceback.format_exception(error))
-    try:
-        data: bytes = dill.dumps((error, text))
-        dill.loads(data)
-    except Exception:
-        data = dill.dumps((RuntimeError(f"{type(error).__name__}: {error}"), text))
-    return data
-
-
 def _run_rank(seat: Seat, parent: int, pipe: Any, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
     # This follows the spawning thread, which stays in `spawn` for as long as the ranks live.
     prctl.die_with_parent(parent)
@@ -46,9 +35,9 @@ def _run_rank(seat: Seat, parent: int, pipe: Any, fn: Callable[..., Any], args: 
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
     try:
-        report = dill.dumps((live_as_rank(fn, args), None))
+        report = parcel.pack_result(live_as_rank(fn, args))
     except BaseException as error:
-        report = _pickled_error(error)
+        report = parcel.pack_error(error)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
@@ -101,7 +90,7 @@ class _Ranks:
             )
             self.board.record_exit(rank, process.exitcode)
             return
-        value, failure = dill.loads(report)
+        value, failure = parcel.unpack(report)
         if failure is None:
             self.results[rank] = value
         else:
