@@ -121,6 +121,20 @@ static void bad_news(test_rank *self) {
     meet();
 }
 
+/* A fault in one of a rank's queues wakes the driver of the other, though no peer stirs. */
+static void own_fault(test_rank *self) {
+    if (self->rank == 0) {
+        test_call *call = start(self->world, (call_plan){CR_RECV, 1, .root = 1});
+        nap(DOZING_OVER);
+        cr_group_break(&self->world->group, &(cr_fault){.kind = CR_FAULT_INTERRUPTED});
+        while (!cr_op_ended(op_of(call)))
+            nap(CR_MILLISECOND);
+        REQUIRE(!succeeds(call));
+        discard(call);
+    }
+    meet();
+}
+
 int main(void) {
     for (pace pace = 0; pace < PACE_COUNT; pace++) {
         run_job("latecomers", (job_setup){4, .pace = pace}, latecomers);
@@ -128,6 +142,7 @@ int main(void) {
         run_job("ping-pong", (job_setup){2, .pace = pace}, ping_pong);
         run_job("two callers", (job_setup){3, .pace = pace}, two_callers);
         run_job("notices", (job_setup){2, .pace = pace}, notices);
+        run_job("its own fault", (job_setup){2, .pace = pace}, own_fault);
         for (int variant = 0; variant < 2; variant++) {
             run_job("hand-overs", (job_setup){2, .pace = pace, .variant = variant}, hand_overs);
             run_job("a caller leaves", (job_setup){2, .pace = pace, .variant = variant}, caller_leaves);
