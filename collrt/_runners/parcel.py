@@ -1,12 +1,15 @@
-"""Pickling what a spawned rank hands back, so that the caller gets instances of its own classes."""
+"""Pickling what goes to a spawned rank, and what it hands back as instances of the caller's own classes."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import dill
@@ -35,12 +38,25 @@ def _callers_class(address: int, name: str, copy: bytes | None) -> Any:
     return dill.loads(copy)
 
 
-class _KeepsClasses:
+class _ImportsModules:
+    """dill would copy the contents of any module from outside site-packages."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if (
+            isinstance(obj, ModuleType)
+            and obj.__name__ != "__main__"
+            and sys.modules.get(obj.__name__) is obj
+        ):
+            return importlib.import_module, (obj.__name__,)
+        return NotImplemented
+
+
+class _KeepsClasses(_ImportsModules):
     """dill would make a second class of one that cannot be imported, which no `except` clause matches."""
 
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, type) or (obj.__module__ != "__main__" and "<locals>" not in obj.__qualname__):
-            return NotImplemented
+            return super().reducer_override(obj)
         copy = None
         with contextlib.suppress(Exception):
             copy = dill.dumps(obj)
@@ -52,6 +68,10 @@ class _FastPickler(_KeepsClasses, pickle.Pickler):
 
 
 class _AblePickler(_KeepsClasses, dill.Pickler):  # type: ignore[misc]
+    pass
+
+
+class _CallPickler(_ImportsModules, dill.Pickler):  # type: ignore[misc]
     pass
 
 
@@ -79,6 +99,18 @@ class _WithoutInit:
 
     def __reduce__(self) -> Any:
         return _rebuild, self._parts
+
+
+def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+    """With the globals that `fn` uses, since a fresh interpreter cannot import a notebook."""
+    file = io.BytesIO()
+    _CallPickler(file, recurse=True).dump((fn, args))
+    return file.getvalue()
+
+
+def call_packed(data: bytes) -> Any:
+    fn, args = dill.loads(data)
+    return fn(*args)
 
 
 def pack_result(result: Any) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import os
 import signal
 import sys
@@ -35,7 +36,8 @@ def _run_rank(seat: Seat, parent: int, pipe: Any, fn: Callable[..., Any], args: 
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
     try:
-        report = parcel.pack_result(live_as_rank(fn, args))
+        # In a fresh context, since the caller's may be that of a simulated rank and hold its world.
+        report = parcel.pack_result(contextvars.Context().run(live_as_rank, fn, args))
     except BaseException as error:
         report = parcel.pack_error(error)
     for stream in (sys.stdout, sys.stderr):
@@ -125,6 +127,8 @@ def spawn(
     size, arguments, job = check_arguments(fn, n), tuple(args), fresh_job_name()
     if start_method not in ("fork", "spawn"):
         raise ValueError(f"start_method must be 'fork' or 'spawn', not {start_method!r}")
+    if start_method == "spawn":
+        fn, arguments = parcel.call_packed, (parcel.pack_call(fn, arguments),)
     context = multiprocess.get_context(start_method)
     ranks = _Ranks()
     try:
