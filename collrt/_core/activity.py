@@ -37,6 +37,15 @@ def read(arena_fd: int) -> list[Activity]:
     return [Activity(*fields) for fields in _native.inspect_job(arena_fd)]
 
 
+def is_stopped(pid: int) -> bool:
+    """By a signal, or by a debugger."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as status:
+            return status.read().rpartition(b") ")[2][:1] in (b"T", b"t")
+    except OSError:
+        return False
+
+
 def name_ranks(ranks: Iterable[int]) -> str:
     """For instance "rank 3" or "ranks 0-2, 5"."""
     ordered = sorted(ranks)

@@ -8,11 +8,13 @@ from __future__ import annotations
 import os
 import signal
 import struct
+import time
 
 from . import files
 
 _FIELD = struct.Struct("=ii")  # whether it is set, and its value
 _ENDED, _BLAMED = 0, 1
+_EXIT_STATUS_PATIENCE = 0.2
 
 
 def describe_exit(returncode: int) -> str:
@@ -56,6 +58,14 @@ class Board:
     def record_blame(self, rank: int, lost_rank: int) -> None:
         """Note that `rank` failed only because `lost_rank` went first."""
         self._write(rank, _BLAMED, lost_rank)
+
+    def blame(self, rank: int, lost_rank: int, died: bool) -> int | None:
+        """Record the blame. Returns the lost rank's exit status, which lags a moment behind a death."""
+        self.record_blame(rank, lost_rank)
+        deadline = time.monotonic() + (_EXIT_STATUS_PATIENCE if died else 0)
+        while (returncode := self.returncode(lost_rank)) is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return returncode
 
     def blamed_by(self, rank: int) -> int | None:
         return self._read(rank, _BLAMED)

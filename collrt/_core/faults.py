@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .activity import Activity, name_ranks
+from .activity import Activity, is_stopped, name_ranks
 from .board import describe_exit
 from .errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
+from .names import SHM_FOLDER
 
 _SHOWN_STATES = 8
+_PROBED_RANKS = 64  # every rank writes the message, so each may look at only a few processes
 
 
 class Fault(NamedTuple):
@@ -47,6 +49,7 @@ class Scene(NamedTuple):
     activities: Sequence[Activity]  # by world rank
     timeout: float
     returncode: int | None  # of the lost rank
+    arena_in_shm: bool = False
 
 
 def explain(fault: Fault, scene: Scene) -> tuple[type[CollectiveError], str]:
@@ -58,10 +61,8 @@ def explain(fault: Fault, scene: Scene) -> tuple[type[CollectiveError], str]:
         return CollectiveTimeoutError, _stall(fault, scene)
     if fault.kind == "memory":
         kib = -(-fault.expected[0] // 1024)
-        return (
-            CollectiveError,
-            f"{fault.subject} needs up to {kib} KiB more memory, which rank {fault.rank} was refused",
-        )
+        need = f"{fault.subject} needs up to {kib} KiB more memory, which rank {fault.rank} was refused"
+        return CollectiveError, f"{need}; enlarge {SHM_FOLDER}" if scene.arena_in_shm else need
     if fault.kind == "interrupted":
         error = CollectiveError if fault.rank == scene.own_rank else PeerLostError
         return error, f"rank {fault.rank} was interrupted in {fault.subject} and gave it up"
@@ -116,12 +117,22 @@ def _stall(fault: Fault, scene: Scene) -> str:
     return "\n".join([headline, *_ranks_by_state(scene, absent)])
 
 
+def _stopped_ranks(scene: Scene, absent: set[int]) -> set[int]:
+    """One that stopped in mid-call would look just like those that wait for it."""
+    records = scene.activities
+    suspects = [*sorted(absent), *(record.waiting_for for record in records), *scene.ranks]
+    known = [rank for rank in dict.fromkeys(suspects) if 0 <= rank < len(records)]
+    return {rank for rank in known[:_PROBED_RANKS] if is_stopped(records[rank].pid)}
+
+
 def _ranks_by_state(scene: Scene, absent: set[int]) -> list[str]:
     ranks_in: dict[str, list[int]] = defaultdict(list)
+    stopped = _stopped_ranks(scene, absent)
     for rank in scene.ranks:
         if rank < len(scene.activities):
             call = scene.activities[rank].last_call(scene.group_id)
-            ranks_in[f"absent; last: {call}" if rank in absent else call].append(rank)
+            how = "stopped" if rank in stopped else "absent" if rank in absent else None
+            ranks_in[f"{how}; last: {call}" if how else call].append(rank)
     states = sorted(ranks_in.items(), key=lambda state: len(state[1]))
     lines = [f"  {name_ranks(ranks)}: {state}" for state, ranks in states]
     if len(states) > 1 and len(states[0][1]) < len(states[1][1]):

@@ -2,14 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+
+_kept_from_children: set[int] = set()
 
 
 def create(label: str) -> int:
     fd = os.memfd_create(label)
     os.fchmod(fd, 0o600)
     return fd
+
+
+def keep_from_children(fd: int) -> int:
+    """A forked child's copy would keep this process's locks alive after its death. Undone by `release`."""
+    _kept_from_children.add(fd)
+    return fd
+
+
+def release(fd: int) -> None:
+    _kept_from_children.discard(fd)
+
+
+def close(fd: int) -> None:
+    release(fd)
+    os.close(fd)
+
+
+def _after_fork() -> None:
+    while _kept_from_children:
+        with contextlib.suppress(OSError):
+            os.close(_kept_from_children.pop())
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def address_of(fd: int) -> str:

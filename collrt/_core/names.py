@@ -10,21 +10,21 @@ from . import locks
 SHM_FOLDER = "/dev/shm"
 
 
-def _prefix() -> str:
+def prefix() -> str:
     return f"collrt-{os.geteuid()}-"
 
 
 def segment_name(job: str) -> str:
     import hashlib  # slow to load, and the launcher only sweeps
 
-    return _prefix() + hashlib.blake2b(os.fsencode(job), digest_size=12).hexdigest()
+    return prefix() + hashlib.blake2b(os.fsencode(job), digest_size=12).hexdigest()
 
 
 def sweep() -> None:
     """Remove this user's names that no live rank holds: what a job killed during start-up leaves."""
     with contextlib.suppress(OSError):
         for name in os.listdir(SHM_FOLDER):
-            if name.startswith(_prefix()):
+            if name.startswith(prefix()):
                 with contextlib.suppress(OSError):
                     _remove_if_stale(f"{SHM_FOLDER}/{name}")
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import stat
 import struct
 import time
 from collections.abc import Iterator
@@ -32,6 +33,8 @@ _COMPLETE_AT = 1 << 20
 _TERMS_AT = _COMPLETE_AT + 8
 _TERMS = struct.Struct("=32s96sIQQ??d1024s")
 _JOINED_AT = _TERMS_AT + _TERMS.size
+# A rank's byte there. One that gives up says why, so that the others name the first cause and not that rank.
+_JOINED, _LOST_A_PEER, _TIMED_OUT = 1, 2, 3
 _LIVENESS_INTERVAL = 0.1
 
 
@@ -71,6 +74,16 @@ class Terms:
         return terms
 
 
+def joined_ranks(segment: int, size: int) -> set[int]:
+    return {rank for rank, flag in enumerate(os.pread(segment, size, _JOINED_AT)) if flag}
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """A second name would make it some other file of this user's, which joining would overwrite."""
+    mode = status.st_mode
+    return stat.S_ISREG(mode) and status.st_uid == os.geteuid() and not mode & 0o077 and status.st_nlink <= 1
+
+
 class Meeting:
     def __init__(self, job: str, rank: int, size: int, timeout: float, board: Board | None) -> None:
         self._job, self._rank, self._size, self._timeout, self._board = job, rank, size, timeout, board
@@ -83,7 +96,7 @@ class Meeting:
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
             on_failure.callback(names.sweep)
             segment = self._open_segment()
-            always.callback(os.close, segment)
+            always.callback(files.close, segment)
             with self._explaining_full_folder():
                 arena = self._sign_in(segment, settings, always)
             locks.unlock(segment, locks.TABLE)
@@ -91,7 +104,7 @@ class Meeting:
             terms = Terms.read(segment)
             fd = os.dup(arena if terms.arena_reachable and arena is not None else segment)
             on_failure.pop_all()
-            return fd, terms
+            return files.keep_from_children(fd), terms
 
     @contextlib.contextmanager
     def _explaining_full_folder(self) -> Iterator[None]:
@@ -107,6 +120,9 @@ class Meeting:
         """Returns the segment with its table locked."""
         while True:
             refusal = f"{self._path} is not this user's alone; remove it or join under another name"
+            with contextlib.suppress(FileNotFoundError):
+                if not _is_private(os.lstat(self._path)):
+                    raise PermissionError(refusal)
             try:
                 fd: int = posix_ipc.SharedMemory(f"/{self._name}", posix_ipc.O_CREAT, mode=0o600).fd
             except posix_ipc.PermissionsError:
@@ -119,10 +135,14 @@ class Meeting:
                         f"ranks meet in {names.SHM_FOLDER}, which does not exist"
                     ) from None
                 continue  # it was removed between the library's two attempts
+            except OSError as error:
+                if error.errno not in (errno.EROFS, errno.ENOSPC):
+                    raise
+                problem = f"ranks meet in {names.SHM_FOLDER}, which takes no new file: {error.strerror}"
+                raise OSError(error.errno, problem) from None
             with contextlib.ExitStack() as unless_kept:
-                unless_kept.callback(os.close, fd)
-                status = os.fstat(fd)
-                if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+                unless_kept.callback(files.close, files.keep_from_children(fd))
+                if not _is_private(os.fstat(fd)):
                     raise PermissionError(refusal)
                 if not locks.lock_table(fd, self._deadline):
                     raise CollectiveTimeoutError("init timed out: a rank stopped while it was joining")
@@ -140,7 +160,7 @@ class Meeting:
             arena = files.create(ARENA_LABEL)
             terms = Terms(files.address_of(arena), self._size, settings.ring_bytes, last_level_cache_bytes())
         if arena is not None:
-            always.callback(os.close, arena)
+            always.callback(files.close, files.keep_from_children(arena))
         if terms.size != self._size:
             raise MismatchError(
                 f"rank {self._rank} joins {self._job!r} with a world size of {self._size}, but the "
@@ -153,14 +173,14 @@ class Meeting:
         terms.quota = min(terms.quota, cpus.quota())
         terms.cpu_mask |= sum(1 << cpu for cpu in os.sched_getaffinity(0))
         terms.write(segment)
-        os.pwrite(segment, b"\x01", _JOINED_AT + self._rank)
-        if len(self._joined(segment)) == self._size:
+        self._show(segment, _JOINED)
+        if len(joined_ranks(segment, self._size)) == self._size:
             posix_ipc.unlink_shared_memory(f"/{self._name}")
             os.pwrite(segment, b"\x01", _COMPLETE_AT)
         return arena
 
-    def _joined(self, segment: int) -> set[int]:
-        return {rank for rank, flag in enumerate(os.pread(segment, self._size, _JOINED_AT)) if flag}
+    def _show(self, segment: int, state: int) -> None:
+        os.pwrite(segment, bytes([state]), _JOINED_AT + self._rank)
 
     def _await_others(self, segment: int) -> None:
         def complete() -> bool:
@@ -173,24 +193,28 @@ class Meeting:
                 check_at = now + _LIVENESS_INTERVAL
                 error = self._find_loss(segment) or self._find_timeout(segment, now)
                 if error and not complete():  # once it is, ranks may go
+                    self._show(segment, _LOST_A_PEER if isinstance(error, PeerLostError) else _TIMED_OUT)
                     raise error
             time.sleep(min(0.0002 + (now - start) / 50, 0.02))
 
     def _find_loss(self, segment: int) -> CollectiveError | None:
-        joined = self._joined(segment) - {self._rank}
-        for rank in range(self._size):
-            returncode = self._board.returncode(rank) if self._board else None
-            if returncode is not None or (rank in joined and not locks.rank_lives(segment, rank)):
-                how = "died or gave up" if returncode is None else describe_exit(returncode)
-                if self._board:
-                    self._board.record_blame(self._rank, rank)
-                return PeerLostError(f"init needs rank {rank}, which {how}")
-        return None
+        board, joined = self._board, joined_ranks(segment, self._size)
+        gone = [rank for rank in joined - {self._rank} if not locks.rank_lives(segment, rank)]
+        gone += [rank for rank in range(self._size) if board and board.returncode(rank) is not None]
+        if not gone:
+            return None
+        states = os.pread(segment, self._size, _JOINED_AT).ljust(self._size, b"\0")
+        rank = min(gone, key=lambda rank: (max(states[rank], _JOINED), rank))
+        if states[rank] == _TIMED_OUT and (error := self._timeout_error(segment, f"on rank {rank}")):
+            return error
+        returncode = board.blame(self._rank, rank, died=True) if board else None
+        how = "died or gave up" if returncode is None else describe_exit(returncode)
+        return PeerLostError(f"init needs rank {rank}, which {how}")
 
     def _find_timeout(self, segment: int, now: float) -> CollectiveError | None:
-        absent = set(range(self._size)) - self._joined(segment)
-        if now < self._deadline or not absent:
-            return None
-        return CollectiveTimeoutError(
-            f"init timed out after {self._timeout:g} s waiting for {name_ranks(absent)}"
-        )
+        return None if now < self._deadline else self._timeout_error(segment, f"after {self._timeout:g} s")
+
+    def _timeout_error(self, segment: int, circumstance: str) -> CollectiveError | None:
+        if absent := set(range(self._size)) - joined_ranks(segment, self._size):
+            return CollectiveTimeoutError(f"init timed out {circumstance} waiting for {name_ranks(absent)}")
+        return None

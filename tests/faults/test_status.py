@@ -1,0 +1,172 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from faults.forked_job import eventually
+from faults.waits import small
+
+import collrt
+from collrt import _status
+from collrt._core import files, rendezvous
+
+SUM = "all_reduce float32 (6,) sum"
+
+
+def find(pids):
+    """Other jobs may be running, so look only at the one with these processes."""
+    [found] = [found for found in _status.find_jobs() if found.pid in pids]
+    return found
+
+
+def table(job, **options):
+    """Without the headline and the headings, and with every duration as "T"."""
+    lines = _status.describe(find(job.pids.values()), **options).splitlines()[2:]
+    return [re.split(r"\s{2,}", re.sub(r"\d+\.\d s", "T", line.strip())) for line in lines]
+
+
+def await_waiting(job, count):
+    def enough():
+        return sum(rank.state == "waiting" for rank in find(job.pids.values()).ranks) == count
+
+    eventually(enough, f"{count} waiting ranks")
+
+
+def test_every_state_of_a_rank(fork_job):
+    def program(job):
+        collrt.barrier()
+        group = collrt.new_group([0, 1, 2, 3]) if job.rank < 4 else None
+        job.mark()
+        if job.rank == 0:
+            collrt.all_reduce(small(), group=group)
+        elif job.rank == 1:
+            collrt.recv(small(), None, group, tag=7)
+        elif job.rank < 5:
+            job.await_test()
+
+    job = fork_job(program, 6)
+    job.await_marks(range(6))
+    assert job.returncode(5) == 0
+    job.stop(3)
+    job.signal(4, signal.SIGKILL)
+    job.returncode(4)
+    await_waiting(job, 2)
+    pid = {rank: str(pid) for rank, pid in job.pids.items()}
+    assert table(job) == [
+        ["0", pid[0], "waiting", "T", "1", f"call 1 of a subgroup, {SUM}"],
+        ["1", pid[1], "waiting", "T", "any", "recv float32 (6,) src=any tag=7"],
+        ["2", pid[2], "running", "-", "-", "call 1, barrier"],
+        ["3", pid[3], "stopped", "-", "-", "call 1, barrier"],
+        ["4", pid[4], "dead", "-", "-", "call 1, barrier"],
+        ["5", pid[5], "left", "-", "-", "call 1, barrier"],
+    ]
+
+
+def test_the_wait_grows_and_looking_disturbs_nothing(fork_job):
+    def program(job):
+        if job.rank in (1, 3):
+            job.await_test()
+        collrt.all_reduce(array := small())
+        job.mark()
+        job.await_test(2)
+        return list(array)
+
+    start = time.monotonic()
+    job = fork_job(program, 4)
+    eventually(lambda: any(found.pid in job.pids.values() for found in _status.find_jobs()))
+    eventually(lambda: [rank.call for rank in find(job.pids.values()).ranks].count(f"call 1, {SUM}") == 2)
+    await_waiting(job, 2)
+    time.sleep(0.1)
+    for rank in find(job.pids.values()).ranks[::2]:
+        assert rank.awaited == {1, 3} and 0.1 <= rank.waited <= time.monotonic() - start
+    job.mark()
+    job.await_marks(range(4))
+    assert [row[2:] for row in table(job)] == [["running", "-", "-", f"call 1, {SUM}"]] * 4
+    job.mark(2)
+    assert job.values() == [list(4 * small())] * 4
+    assert not [found for found in _status.find_jobs() if found.pid in job.pids.values()]
+
+
+def test_a_job_that_waits_in_init(fork_job):
+    job = fork_job(None, 4, ranks=[0, 2])
+    job.await_joined(0)
+    job.await_joined(2)
+    absent = ["-", "absent", "-", "-", "has not called init"]
+    assert table(job) == [
+        ["0", str(job.pids[0]), "waiting", "T", "1, 3", "init"],
+        ["1", *absent],
+        ["2", str(job.pids[2]), "waiting", "T", "1, 3", "init"],
+        ["3", *absent],
+    ]
+
+
+def test_many_ranks_in_one_state_share_a_line(fork_job):
+    job = fork_job(lambda job: (job.mark(), job.await_test() if job.rank == 11 else collrt.barrier()), 20)
+    job.await_marks(range(20))
+    await_waiting(job, 19)
+    assert table(job) == [
+        ["11", str(job.pids[11]), "running", "-", "-", "no call yet"],
+        ["0-10, 12-19", "-", "waiting", "T", "11", "call 1, barrier"],
+    ]
+    assert [row[:2] for row in table(job, all_ranks=True)] == [[str(r), str(job.pids[r])] for r in range(20)]
+
+
+def test_hundreds_of_states_stay_on_one_screen_with_the_culprit_first():
+    def rank(number):
+        if number == 300:
+            return _status.Rank(300, 7, "stopped", "barrier")
+        if number % 2:
+            return _status.Rank(number, 7, "running", "barrier")
+        return _status.Rank(number, 7, "waiting", f"recv src={number + 1}", 9000, frozenset([number + 1]))
+
+    lines = _status.describe(_status.Job(7, "python x.py", [rank(n) for n in range(512)])).splitlines()
+    assert len(lines) == 19 and max(map(len, lines)) < 100
+    assert lines[2].split()[:3] == ["300", "7", "stopped"]
+    assert "... (256 ranks)" in lines[3] and "2.5 h" in lines[4]
+    assert lines[-1] == "  ... and 241 more; --all-ranks shows each"
+
+
+def test_a_job_of_another_layout_is_listed_but_not_decoded():
+    with open(files.create(rendezvous.ARENA_LABEL), "wb", buffering=0) as arena:
+        arena.write(b"\xff" * (3 << 20))
+        reports = [_status.describe(found) for found in _status.find_jobs() if found.pid == os.getpid()]
+    assert any(report.startswith("job of another version of collrt") for report in reports)
+
+
+def test_the_command_from_inside_a_launched_job(launch):
+    result = launch(
+        "-n 2",
+        """
+        import subprocess
+        collrt.init()
+        if rank == 0:
+            print(os.getpid(), flush=True)
+            subprocess.run([sys.executable, "-m", "collrt._status", "-a"], check=True)
+        collrt.barrier()
+        """,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    pid, _, report = result.stdout.partition("\n")
+    [ours] = [job.splitlines() for job in report.split("\n\n") if f" {pid} " in job]
+    assert re.fullmatch(r"job of 2 ranks: python\S* .*/script\.py", ours[0])
+    assert re.fullmatch(r"  1 +\d+ +waiting +\d+\.\d s +0 +call 1, barrier", ours[3])
+
+
+def test_no_jobs_and_bad_options(monkeypatch, capsys):
+    monkeypatch.setattr(_status, "find_jobs", list)
+    assert _status.main([]) == 0 and capsys.readouterr().out == "no live jobs\n"
+    with pytest.raises(SystemExit, match="2"):
+        _status.main(["--nonsense"])
+
+
+def test_a_reader_that_has_left_causes_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as output:
+        result = subprocess.run(
+            [sys.executable, "-m", "collrt._status"], stdout=output, stderr=subprocess.PIPE
+        )
+    assert (result.returncode, result.stderr) == (141, b"")
