@@ -173,6 +173,9 @@ class World:
             self._groups[group] = None
         return group
 
+    def shares_host_with(self, rank: int) -> bool:
+        return True
+
     def activities(self) -> list[Activity]:
         """By world rank."""
         return self.membership.activities() if self.membership else []

@@ -97,8 +97,9 @@ class SpanningGroup(ProcessGroup):
 
     def _enqueue(self, work: SpanningWork, is_async: bool) -> None:
         place, self._places.next = getattr(self._places, "next", None), None
-        if place in self._line:
+        if place is not None and place in self._line:
             self._line[self._line.index(place)] = work
+            self._end(place, failed=False)
         else:
             self._issued += 1
             if not (is_async or self._line or self._running):

@@ -7,20 +7,19 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from .. import _native
 from .._core import faults
 from .._core.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from .notes import CLOSED, DECLINE, FAULT, MESSAGE, PIECE, Note
-from .post import Post, Transfer
+from .post import FATES, Post, Transfer
 
 TICK = 0.05  # how often a waiting thread looks for trouble
 # A rank often goes because of a fault, and the word of that says more than its absence.
 GRACE = 0.25
 _ERRORS = (CollectiveError, MismatchError, PeerLostError, CollectiveTimeoutError)
-_CLOSED = "has closed the group or is exiting"
 
 
 class Fault(NamedTuple):
@@ -149,12 +148,11 @@ class Mailbox:
         else:
             self.post.receive(transfer, peer, note)
 
-    def check_members(self, call: Note) -> None:
-        """Fail a collective that some member has closed the group without making."""
-        for member, issued in self.closed_after.items():
-            if issued < call.key:
-                self._report_loss(call, member, self.post.departed.get(member, _CLOSED))
-                return
+    def check_members(self, call: Note, gone_before: Iterable[int]) -> None:
+        """Fail a collective that some member will never make. One that went later may have done its part."""
+        closed = [member for member, issued in self.closed_after.items() if issued < call.key]
+        if lost := closed or [rank for rank in gone_before if rank in self.members]:
+            self._report_loss(call, lost[0], self.post.departed.get(lost[0], FATES["closed"]))
 
     def check(self, transfer: Transfer) -> None:
         """Fail if the transfer's peer can no longer do its part."""
@@ -168,7 +166,7 @@ class Mailbox:
             return transfer.refusal
         key = transfer.note.kind, transfer.note.key
         unsent = key[0] == MESSAGE and peer in self.closed_after and transfer in self._expected.get(key, ())
-        return self.post.departed.get(peer, _CLOSED if unsent else "")
+        return self.post.departed.get(peer, FATES["closed"] if unsent else "")
 
     def _report_loss(self, call: Note, peer: int, fate: str) -> None:
         now = time.monotonic()

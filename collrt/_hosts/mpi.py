@@ -43,7 +43,8 @@ class MpiLink:
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._closed = False
-        self._keyval: int | None = None
+        self._note: MPI.Request | None = None  # the one that is coming in
+        self._buffer, self._status = bytearray(MAX_NOTE_BYTES), MPI.Status()
         self._comm, request = world.Idup()
         self._await(request)
 
@@ -66,8 +67,8 @@ class MpiLink:
 
     def before_finalize(self, leave: Callable[[], None]) -> None:
         """A program may finalize MPI itself, and polling after that would crash it."""
-        self._keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: None if self._closed else leave())
-        MPI.COMM_SELF.Set_attr(self._keyval, None)
+        keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: None if self._closed else leave())
+        MPI.COMM_SELF.Set_attr(keyval, None)
 
     def listen(self, listener: Listener) -> None:
         self._thread = threading.Thread(target=self._poll, args=(listener,), name="collrt-mpi", daemon=True)
@@ -92,29 +93,34 @@ class MpiLink:
             self._started.append((request, done))
         self._wake.set()
 
-    def _expect_note(self, buffer: bytearray) -> MPI.Request:
-        return self._comm.Irecv([buffer, MPI.BYTE], MPI.ANY_SOURCE, _NOTES)
-
     def _poll(self, listener: Listener) -> None:
-        buffer, status = bytearray(MAX_NOTE_BYTES), MPI.Status()
-        note, moved_at = self._expect_note(buffer), time.monotonic()
+        moved_at = time.monotonic()
         while not self._closed:
             self._wake.clear()
-            moved = self._report_ends()
-            if note.Test(status):
-                listener.hear(status.source, memoryview(buffer))
-                note, moved = self._expect_note(buffer), True
+            moved = self._report_ends() | self._take_note(listener)
             if moved or self._pause(time.monotonic() - moved_at):
                 moved_at = time.monotonic()
-        note.Cancel()
-        note.Wait()
+
+    def _take_note(self, listener: Listener) -> bool:
+        """Probes, since a receive from any source that MPICH 5.0 matches at once may never complete."""
+        if self._note is None:
+            message = self._comm.Improbe(MPI.ANY_SOURCE, _NOTES, self._status)
+            if message is None:
+                return False
+            self._note = message.Irecv([self._buffer, MPI.BYTE])
+        if not self._note.Test():
+            return False
+        self._note = None
+        listener.hear(self._status.source, memoryview(self._buffer))
+        return True
 
     def _pause(self, idle: float) -> bool:
         """Returns whether a new transfer cut it short."""
         if idle < _SPIN_SECONDS:
             os.sched_yield()
             return False
-        return self._wake.wait(_NAP_WHILE_MOVING if self._started else min(idle / 8, _LONGEST_NAP))
+        moving = self._started or self._note
+        return self._wake.wait(_NAP_WHILE_MOVING if moving else min(idle / 8, _LONGEST_NAP))
 
     def _report_ends(self) -> bool:
         with self._lock:
@@ -139,7 +145,7 @@ class MpiLink:
             self._thread.join()
         if abort:
             set_abort_status(1)  # MPI_Finalize would wait for ranks that may never get there
-        if self._started:
-            _abandoned.append(self._started)
+        if self._started or self._note:
+            _abandoned.append(self)
         elif not abort:
             self._comm.Free()

@@ -17,6 +17,12 @@ from .link import MAX_BLOCK_BYTES, Bytes, Carrier, Link
 from .notes import ACCEPT, DECLINE, GOODBYE, INLINE_BYTES, Note
 
 _GOODBYE_PATIENCE = 2.0
+FATES = {
+    "died": "died",
+    "lost": "died or cannot be reached",
+    "left": "has left the job",
+    "closed": "has closed the group or is exiting",
+}
 
 
 @dataclass(eq=False)
@@ -60,7 +66,7 @@ class Post:
 
         if peer in self._dismissed or peer in self.departed:
             if inline:
-                inline.refusal = self.departed.get(peer, "has left the job")
+                inline.refusal = self.departed.get(peer, FATES["left"])
             return
         self._unsent += 1
         if inline:
@@ -114,7 +120,7 @@ class Post:
         transfer.moving -= 1
         self.heard_at[transfer.peer] = time.monotonic()
         if not arrived:
-            transfer.refusal = self.departed.get(transfer.peer, "died or cannot be reached")
+            transfer.refusal = self.departed.get(transfer.peer, FATES["lost"])
         elif not transfer.moving and not transfer.refusal:
             transfer.ended = True
             on_end, transfer.on_end = transfer.on_end, None
@@ -127,7 +133,7 @@ class Post:
         with self.changed:
             if note.kind == GOODBYE:
                 self._dismiss(peer)  # the answer lets the peer stop listening
-                self.departed[peer] = "has left the job"
+                self.departed[peer] = FATES["left"]
                 self.changed.notify_all()
             elif note.kind not in (ACCEPT, DECLINE):
                 self.deliver(peer, note)
@@ -135,12 +141,12 @@ class Post:
                 if note.kind == ACCEPT:
                     self._move(offer, sending=True)
                 else:
-                    offer.refusal = "has closed the group or is exiting"
+                    offer.refusal = FATES["closed"]
         return note.kind != GOODBYE
 
     def lose(self, peer: int) -> None:
         with self.changed:
-            self.departed.setdefault(peer, "died or cannot be reached")
+            self.departed.setdefault(peer, FATES["lost"])
             self.changed.notify_all()
 
     def _dismiss(self, peer: int) -> None:

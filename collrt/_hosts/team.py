@@ -18,11 +18,10 @@ from .link import Bytes
 from .mailbox import GRACE, TICK, Mailbox, disagreement, subject
 from .notes import PIECE, Note
 from .plan import Plan, Span
-from .post import Transfer
+from .post import FATES, Transfer
 
 NOTHING: Bytes = np.empty(0, np.uint8)
 _CALL = struct.Struct("=Q320s")
-_FATES = {"died": "died", "left": "has left the job", "closed": "has closed the group or is exiting"}
 
 
 class BrokenError(Exception):
@@ -47,6 +46,7 @@ class Team:
         self.timeout = 0.0
         self._changed = mailbox.post.changed
         self._call = Note(PIECE)
+        self._gone_before: list[int] = []
         self._neighbours_in_call = False
 
     def host_of(self, member: int) -> int:
@@ -61,6 +61,7 @@ class Team:
         """Check that all members on this host make this call."""
         mailbox = self.mailbox
         self._call = Note(PIECE, mailbox.group, mailbox.finished + 1, 0, plan.signature, text=plan.text)
+        self._gone_before = list(mailbox.post.departed)
         if self.local.size > 1:
             own = np.frombuffer(_CALL.pack(plan.signature, plan.text.encode()), np.uint8)
             calls = np.empty((self.local.size, _CALL.size), np.uint8)
@@ -93,7 +94,7 @@ class Team:
                 self._fail_as_host_did()
             except TimeoutError:
                 with self._changed:
-                    self.mailbox.check_members(self._call)
+                    self.mailbox.check_members(self._call, self._gone_before)
                     self._stop_if_broken()
                 started = dict(zip(self.local.ranks, self.local._started(), strict=False))
                 absent = [rank for rank, count in started.items() if count < started[self.mailbox.post.rank]]
@@ -113,7 +114,7 @@ class Team:
         if fault.kind != "died":
             with self._changed:  # a neighbour that stopped on purpose has sent its reason
                 self._changed.wait_for(lambda: self.mailbox.broken, 4 * GRACE)
-        if fate := _FATES.get(fault.kind):
+        if fate := FATES.get(fault.kind):
             self._fail(PeerLostError, f"{subject(self._call)} needs rank {fault.peer}, which {fate}")
         error, message = self.local._explain()
         self._fail(error, f"{subject(self._call)} failed in a step within the host: {message}")
@@ -162,7 +163,7 @@ class Team:
                 self._changed.wait(TICK)
                 if not patience.is_due():
                     continue
-                self.mailbox.check_members(self._call)
+                self.mailbox.check_members(self._call, self._gone_before)
                 for transfer in transfers:
                     self.mailbox.check(transfer)
                 peers = {t.peer for t in transfers if t.peer is not None and not t.ended}

@@ -128,6 +128,12 @@ class SpanningWorld(World):
             mailbox.released = True
             self._forget_if_unused(mailbox)
         super()._release(local)
+        for step in self.membership.job.in_flight():
+            if step._group is local:
+                step.exception()  # the job keeps a failure until it is seen, and the group has reported it
+
+    def shares_host_with(self, rank: int) -> bool:
+        return rank in self._seated
 
     def activities(self) -> list[Activity]:
         by_rank = [_ELSEWHERE] * self.size
@@ -142,6 +148,10 @@ class SpanningWorld(World):
         for group in self._spanning.copy():
             works += group._in_flight()
         return works
+
+    def close_groups(self, groups: list[ProcessGroup], finish_work: bool = True) -> None:
+        if os.getpid() == self._pid:  # a forked child must not speak for its parent
+            super().close_groups(groups, finish_work)
 
     def close(self, finish_work: bool = True) -> None:
         if self._left or os.getpid() != self._pid:
