@@ -62,6 +62,22 @@ static void root_runs_ahead(test_rank *self) {
     REQUIRE(self->world->group.channel.round > UINT32_MAX && CR_FIRST_ROUND < UINT32_MAX);
 }
 
+/* Each algorithm starts while the root has no cell left, and must wait for one. */
+static void after_running_ahead(test_rank *self) {
+    for (cr_kind kind = CR_BARRIER; kind <= CR_ALL_TO_ALL; kind++) {
+        for (int form = 0; form < 3; form++) {
+            for (uint64_t step = 0; step <= CR_CELLS; step++) {
+                if (self->rank && step == 1)
+                    await_sleepers(self, 1);
+                perform(self->world, (call_plan){CR_BROADCAST, 2, .seed = step});
+            }
+            perform(self->world,
+                    (call_plan){kind, form ? 3000 : 9, .placement = form == 2 ? SHARED : PRIVATE});
+            perform(self->world, (call_plan){.kind = CR_BARRIER});
+        }
+    }
+}
+
 /* Members in another order than the world's, and calls that ranks issue in different orders. */
 static void overlapping_groups(test_rank *self) {
     static const int members[][3] = {{4, 2, 0}, {1, 2, 3}, {3, 0, 4}, {2, 4, 1}};
@@ -143,6 +159,7 @@ int main(void) {
             run_job("reads denied midway", (job_setup){ranks, .read_limit = limit, .variant = limit},
                     first_offer_refused);
     }
+    run_job("after running ahead", (job_setup){2, .pace = SLEEPY}, after_running_ahead);
     run_job("many ranks", (job_setup){67, .pace = SLEEPY}, many_ranks);
     return 0;
 }

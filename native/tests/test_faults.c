@@ -121,6 +121,24 @@ static void interruption(test_rank *self) {
     meet_and_discard(call);
 }
 
+/* The owner has posted all its rounds, gives up and changes its array. Only then does the reader look. */
+static void stale_offer(test_rank *self) {
+    call_plan plan = {self->setup->variant, 3000, .root = 1, .placement = (placement)self->setup->seed};
+    test_call *call = prepare(self->world, plan);
+    if (self->rank == 0)
+        submit(call);
+    meet();
+    if (self->rank == 1) {
+        submit(call);
+        cr_engine_break_group(&self->world->queue, CR_FAULT_INTERRUPTED);
+        scribble(call);
+    }
+    meet();
+    if (self->rank == 0 && !succeeds(call))
+        REQUIRE(require_fault(self->world, CR_FAULT_INTERRUPTED)->rank == 1);
+    meet_and_discard(call);
+}
+
 static void death(test_rank *self) {
     call_plan plan = warm_up(self);
     test_call *call;
@@ -189,6 +207,25 @@ static void closing_with_pending_work(test_rank *self) {
     free(group);
 }
 
+/* Rank 0 waits for a message that rank 1 has yet to send, which is what a search for deadlocks asks about. */
+static void probing(test_rank *self) {
+    uint64_t before, after;
+    test_call *call = self->rank ? NULL : submit(prepare(self->world, (call_plan){CR_RECV, 1, .root = 1}));
+    if (call) {
+        REQUIRE(!cr_engine_probe(&self->engine, &before));
+        atomic_fetch_or(&op_of(call)->run.state, CR_OP_AWAITED);
+        REQUIRE(cr_engine_probe(&self->engine, &after) && after == before);
+    }
+    meet();
+    if (!call)
+        perform(self->world, (call_plan){CR_SEND, 1, .root = 0});
+    meet();
+    if (call) {
+        REQUIRE(!cr_engine_probe(&self->engine, &after) && after != before);
+        finish(call);
+    }
+}
+
 static void time_out(test_rank *self) {
     test_call *failed = NULL;
     if (self->rank == 0) {
@@ -230,6 +267,9 @@ int main(void) {
         if (seed % 3 == 0)
             run_job("a death", setup, death);
     }
+    for (cr_kind kind = CR_ALL_REDUCE; kind <= CR_ALL_TO_ALL; kind++)
+        for (placement place = PRIVATE; place <= SHARED; place++)
+            run_job("a stale offer", (job_setup){2, .seed = place, .variant = kind}, stale_offer);
     for (int variant = 0; variant < 4; variant++)
         run_job("a departure", (job_setup){2, .variant = variant}, departure);
     for (placement place = PRIVATE; place <= SHARED; place++)
@@ -241,5 +281,6 @@ int main(void) {
         run_job("a time-out", (job_setup){2, .ticking = true, .variant = variant}, time_out);
         run_job("a shortage", (job_setup){2, .variant = variant}, shortage);
     }
+    run_job("probing", (job_setup){.ranks = 2}, probing);
     return 0;
 }

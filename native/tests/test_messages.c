@@ -85,6 +85,34 @@ static void same_tag_in_two_groups(test_rank *self) {
     close_group(reversed);
 }
 
+/* The receiver closes a group whose message is on its way: into a receive, or set aside as a letter. The rest
+ * of it goes nowhere, and the lane carries on. Only polls move anything, so the message is caught midway. */
+static void closed_midway(test_rank *self) {
+    bool received = self->setup->variant;
+    test_group *doomed = open_group(self, 1, (int[]){0, 1}, 2);
+    call_plan lost = {.items = 3000, .seed = 1}, kept = {.items = 3000, .seed = 2};
+    if (self->rank == 0) {
+        test_call *first = submit(prepare(doomed, directed(lost, CR_SEND, 1)));
+        meet();
+        meet();
+        succeeds(first);
+        discard(first);
+        perform(self->world, directed(kept, CR_SEND, 1));
+        close_group(doomed);
+        return;
+    }
+    meet();
+    test_call *cut = received ? submit(prepare(doomed, directed(lost, CR_RECV, 0))) : NULL;
+    test_call *next = submit(prepare(self->world, directed(kept, CR_RECV, 0)));
+    close_group(doomed);
+    if (cut) {
+        REQUIRE(cr_op_state(op_of(cut)) & CR_OP_FAILED);
+        discard(cut);
+    }
+    meet();
+    finish(next);
+}
+
 int main(void) {
     uint64_t seed = 0;
     for (pace pace = 0; pace < PACE_COUNT; pace++) {
@@ -97,6 +125,8 @@ int main(void) {
         run_job("a slow receiver", (job_setup){2, .pace = pace}, slow_receiver);
         run_job("one tag in two groups", (job_setup){2, .pace = pace}, same_tag_in_two_groups);
     }
+    for (int variant = 0; variant < 2; variant++)
+        run_job("closed midway", (job_setup){2, .buffers_only = true, .variant = variant}, closed_midway);
     for (int limit = 1; limit <= 8; limit++)
         run_job("reads denied midway", (job_setup){2, .read_limit = limit, .seed = ++seed, .variant = 10},
                 shifts);

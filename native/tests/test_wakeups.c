@@ -93,6 +93,32 @@ static void two_callers(test_rank *self) {
         pthread_join(second, NULL);
 }
 
+static void *receive_from_one(void *group) {
+    perform(group, (call_plan){CR_RECV, 1, .root = 1});
+    return NULL;
+}
+
+/* A sleeping caller is the queue's only driver, so it must hear of a new call that waits on another peer. */
+static void call_behind_a_sleeper(test_rank *self) {
+    pthread_t sleeper;
+    test_call *call = NULL;
+    if (self->rank == 0) {
+        REQUIRE(pthread_create(&sleeper, NULL, receive_from_one, self->world) == 0);
+        await_sleepers(self, 1);
+        call = start(self->world, (call_plan){CR_RECV, 1, .root = 2});
+    }
+    meet();
+    if (self->rank == 0)
+        finish_idly(call);
+    if (self->rank == 2)
+        perform(self->world, (call_plan){CR_SEND, 1, .root = 0});
+    meet();
+    if (self->rank == 0)
+        pthread_join(sleeper, NULL);
+    if (self->rank == 1)
+        perform(self->world, (call_plan){CR_SEND, 1, .root = 0});
+}
+
 static void notices(test_rank *self) {
     if (self->rank) {
         meet();
@@ -141,6 +167,7 @@ int main(void) {
         REQUIRE(long_sleeps > 0);
         run_job("ping-pong", (job_setup){2, .pace = pace}, ping_pong);
         run_job("two callers", (job_setup){3, .pace = pace}, two_callers);
+        run_job("a call behind a sleeper", (job_setup){3, .pace = pace}, call_behind_a_sleeper);
         run_job("notices", (job_setup){2, .pace = pace}, notices);
         run_job("its own fault", (job_setup){2, .pace = pace}, own_fault);
         for (int variant = 0; variant < 2; variant++) {
