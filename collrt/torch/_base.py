@@ -48,7 +48,9 @@ class GroupBase(dist.ProcessGroup):
         if profiler._is_profiler_enabled:
             call = _profiled(call)
         if self._line.busy:
-            return self._hand_out(self._line.add(lambda: call(*arguments, self._group, True)), outputs, options)
+            return self._hand_out(
+                self._line.add(lambda: call(*arguments, self._group, True)), outputs, options
+            )
         if options.asyncOp or options.timeout > NO_TIMEOUT:
             return self._hand_out(call(*arguments, self._group, True), outputs, options)
         try:

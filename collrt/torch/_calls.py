@@ -93,9 +93,7 @@ class TorchGroup(GroupBase):
     def barrier(self, opts: Any = None, **named: Any) -> dist.Work:
         return self._issue(_native.barrier, (), (), _options(BarrierOptions, opts, (), named))
 
-    def allgather(
-        self, output_tensors: Any, input_tensors: Any, opts: Any = None, **named: Any
-    ) -> dist.Work:
+    def allgather(self, output_tensors: Any, input_tensors: Any, opts: Any = None, **named: Any) -> dist.Work:
         outputs = only(nested(output_tensors))
         arguments = (pointers(outputs), pointer(only(listed(input_tensors)), False))
         return self._issue(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import warnings
 from typing import Any
 
 import torch.distributed as dist
@@ -56,8 +57,11 @@ def _close(group: TorchGroup, finish_work: bool) -> None:
 
 def _close_all() -> None:
     # After an uncaught exception, pending work may wait for calls that will never be made.
-    for group in list(_worlds):
-        _close(group, finish_work=not hasattr(sys, "last_value"))
+    finish_work = not hasattr(sys, "last_value")
+    with warnings.catch_warnings():  # PyTorch programs may leave a receive open, and end in silence
+        warnings.filterwarnings("ignore", "an async call failed", RuntimeWarning)
+        for group in list(_worlds):
+            _close(group, finish_work)
 
 
 atexit.register(_close_all)

@@ -10,13 +10,20 @@ from torch import Tensor
 from .._native import Pointer, element_type
 
 _SCALAR = (1,)  # programs mix 0-d tensors with those of one element
+_WIDEST_BYTES = 16
 _real_types: dict[torch.dtype, int] = {}  # those seen so far that cannot be lazily conjugated
 
 
 def pointer(tensor: Tensor, written: bool = True) -> Pointer:
     """The tensor's own memory. Writing through this leaves autograd's version counter alone."""
     try:
-        if type(tensor) is Tensor and tensor.is_cpu and not tensor.is_neg() and (start := tensor.data_ptr()):
+        if (
+            type(tensor) is Tensor
+            and tensor.is_cpu
+            and not tensor.is_neg()
+            # In a freed storage, the address is only the offset in bytes.
+            and (start := tensor.data_ptr()) > _WIDEST_BYTES * tensor.storage_offset()
+        ):
             shape, strides = tensor.shape or _SCALAR, tensor.stride() or _SCALAR
             return Pointer(tensor, start, _real_types[tensor.dtype], shape, strides)
     except (KeyError, RuntimeError):  # a new dtype, or a tensor without strides

@@ -60,7 +60,9 @@ class Handle(dist.Work):
     def wait(self, timeout: datetime.timedelta | None = NO_TIMEOUT) -> bool:
         seconds = timeout.total_seconds() if timeout and timeout > NO_TIMEOUT else None
         if not self._finish(seconds):
-            raise CollectiveTimeoutError(f"Operation timed out! It is still pending after the timeout of {seconds:g} s")
+            raise CollectiveTimeoutError(
+                f"Operation timed out! It is still pending after the timeout of {seconds:g} s"
+            )
         return True
 
     def is_completed(self) -> bool:

@@ -1,0 +1,214 @@
+"""Refusals, errors, and the ways in which a program starts and ends."""
+
+import datetime
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+from torch.nn.parallel import DistributedDataParallel
+
+import collrt
+
+from .harness import announce, join, ranks, wait_for
+
+BRIEFLY = datetime.timedelta(seconds=0.3)
+
+
+def check_usable(rank, size):
+    dist.all_reduce(tensor := torch.tensor(rank + 1))
+    assert tensor == size * (size + 1) // 2
+
+
+class OnGpu(torch.Tensor):
+    is_cpu, device = False, torch.device("cuda", 0)
+
+
+@ranks(2)
+def bad_arguments_leave_the_group_usable(rank, size):
+    sharded = distribute_tensor(torch.ones(4), init_device_mesh("cpu", (size,)), [Shard(0)])
+    freed = torch.ones(8)[2:]
+    freed.untyped_storage().resize_(0)
+    group, four = dist.group.WORLD, torch.ones(4)
+    refusals = [
+        (TypeError, "CPU tensors, but this one is on cuda:0", dist.all_reduce, four.as_subclass(OnGpu)),
+        (TypeError, "is on meta", dist.all_reduce, four.to("meta")),
+        (TypeError, "is on meta", dist.isend, four.to("meta"), 1 - rank),
+        (TypeError, "DTensor has no memory of its own", dist.all_reduce, sharded),
+        (TypeError, "dense tensors", dist.broadcast, four.to_sparse(), 0),
+        (TypeError, "int64", dist.all_reduce, four.long(), dist.ReduceOp.AVG),
+        (TypeError, "float64", dist.all_gather_single, torch.ones(8).double(), four),
+        (ValueError, "storage was freed", dist.all_reduce, freed),
+        (ValueError, "SUM or AVG, not MAX", dist.all_reduce, four.to_sparse(), dist.ReduceOp.MAX),
+        (ValueError, "resolve_neg", dist.all_reduce, four.cfloat().conj().imag),
+        (ValueError, "shape", dist.all_gather_single, torch.ones(7), four),
+        (ValueError, "adds up to", dist.all_to_all_single, four, four, [1, 1], [2, 2]),
+        (ValueError, "one tensor for each rank", group.allreduce, [four, four]),
+        (ValueError, "ranks 0 to 1, not -1", group.send, [four], -1, 0),
+    ]
+    for error, message, call, *arguments in refusals:
+        try:
+            call(*arguments)
+        except error as raised:
+            assert message in str(raised), str(raised)
+        else:
+            raise AssertionError(f"not refused: {message}")
+        check_usable(rank, size)
+
+
+@ranks(3)
+def mismatches_reach_every_kind_of_wait(rank, size):
+    def start(**named):
+        return dist.all_reduce(torch.ones(3 + (rank == 1)), group=dist.new_group(), **named)
+
+    with pytest.raises(collrt.MismatchError, match="ranks disagree"):
+        start()
+    work = start(async_op=True)
+    for wait in (work.wait, work.result, work.get_future().wait):
+        with pytest.raises(collrt.MismatchError):
+            wait()
+    assert work.is_completed() and not work.is_success()
+    assert isinstance(work.exception(), collrt.MismatchError)
+    with pytest.raises(RuntimeError, match="ranks disagree"):
+        start(async_op=True).get_future().then(lambda done: done.value()).wait()
+    with pytest.raises(collrt.MismatchError):
+        torch.futures.wait_all([start(async_op=True).get_future()])
+    with pytest.raises(collrt.MismatchError, match=r"rank 1 has shape \(4,\)"):
+        dist.all_reduce(torch.ones(3 + (rank == 1)).to_sparse())
+    check_usable(rank, size)
+
+
+@ranks(2)
+def mismatches_reach_ddp(rank, size):
+    for hook in (None, default_hooks.allreduce_hook, default_hooks.fp16_compress_hook):
+        group = dist.new_group()
+        model = DistributedDataParallel(torch.nn.Linear(4, 4), process_group=group)
+        if hook:
+            model.register_comm_hook(group, hook)
+        with pytest.raises(RuntimeError, match="ranks disagree"):
+            dist.barrier(group) if rank else model(torch.ones(4)).sum().backward()
+
+
+@ranks(3, statuses={2: -signal.SIGKILL})
+def a_death_reaches_ddp(rank, size):
+    model = DistributedDataParallel(torch.nn.Linear(4, 4))
+    loss = model(torch.ones(4)).sum()
+    dist.barrier()
+    if rank == 2:
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(RuntimeError, match="needs rank 2"):
+        loss.backward()
+    with pytest.raises(collrt.PeerLostError):
+        dist.barrier()
+
+
+@ranks(2)
+def time_outs(rank, size):
+    brief = [dist.new_group(timeout=BRIEFLY) for _ in range(4)]
+    patient = [dist.new_group() for _ in range(3)]
+    tensor = torch.ones(1)
+    if rank == 1:
+        wait_for("timed out")
+        time.sleep(3 * BRIEFLY.total_seconds())
+    else:
+        patient[0].set_timeout(BRIEFLY)
+        for call in (
+            lambda: dist.barrier(brief[0]),
+            lambda: dist.all_reduce(torch.ones(1), group=brief[1], async_op=True).get_future().wait(),
+            lambda: dist.recv(torch.ones(1), 1, brief[2]),
+            lambda: dist.barrier(patient[0]),
+        ):
+            with pytest.raises(collrt.CollectiveTimeoutError, match=r" timeout .* waiting for rank 1"):
+                call()
+        with pytest.raises(collrt.CollectiveTimeoutError, match=r" timeout of 0\.3 s"):
+            dist.barrier(patient[1], timeout=BRIEFLY)
+        with pytest.raises(collrt.CollectiveTimeoutError, match=r" timeout of 0\.3 s"):
+            patient[2].allreduce(torch.ones(1), timeout=BRIEFLY).get_future().wait()
+        work = dist.all_reduce(tensor, async_op=True)
+        with pytest.raises(collrt.CollectiveTimeoutError, match="still pending"):
+            work.wait(BRIEFLY)
+        announce("timed out")
+    dist.barrier(brief[3], timeout=datetime.timedelta(seconds=30))  # longer than the group's
+    work.wait() if rank == 0 else dist.all_reduce(tensor)
+    assert tensor == 2
+
+
+@ranks(2)
+def pending_work_is_finished_at_exit(rank, size):
+    tensor = torch.ones(1_000_000)
+    if rank == 0:
+        dist.all_reduce(tensor, async_op=True).get_future().then(lambda _: dist.all_reduce(tensor))
+        dist.broadcast(tensor, 0, async_op=True)
+        announce("exiting")
+        return
+    wait_for("exiting")
+    dist.all_reduce(tensor)
+    dist.all_reduce(tensor)
+    dist.broadcast(tensor.zero_(), 0)
+    assert tensor.eq(4).all()
+
+
+@ranks(2)
+def unmatched_work_is_abandoned_at_exit(rank, size):
+    groups = [dist.new_group() for _ in range(size)]
+    dist.all_reduce(torch.ones(3), group=groups[rank], async_op=True).get_future().then(lambda _: None)
+    dist.barrier(groups[rank], async_op=True).get_future()
+    dist.irecv(torch.ones(1), 1 - rank).get_future()
+
+
+@ranks(2, statuses={0: 1})
+def an_exception_does_not_wait_for_pending_work(rank, size):
+    if rank == 0:
+        dist.all_reduce(torch.ones(3), async_op=True).get_future().then(lambda _: dist.barrier())
+        sys.excepthook = lambda *_: None
+        raise KeyError
+    with pytest.raises(collrt.PeerLostError, match="rank 0"):
+        dist.recv(torch.ones(1), 0)
+
+
+@ranks(2)
+def abort_ends_pending_work(rank, size):
+    group = dist.new_group()
+    if rank == 0:
+        future = dist.barrier(group, async_op=True).get_future()
+        dist.distributed_c10d._abort_process_group(group)
+        with pytest.raises(collrt.CollectiveError):
+            future.wait()
+    check_usable(rank, size)
+
+
+@ranks(3, backend=None)
+def beside_collrt_itself(rank, size):
+    world = collrt.init(name=os.getcwd(), rank=rank, world_size=size)
+    for attempt, backend in enumerate(("collrt", "cpu:collrt")):
+        join(rank, size, backend, store=f"store-{attempt}")
+        check_usable(rank, size)
+        dist.destroy_process_group()
+        collrt.all_reduce(array := np.array([rank]))
+        assert array == 3 and collrt.init() is world
+    join(rank, size)
+    collrt.shutdown()
+    check_usable(rank, size)
+    assert not collrt.is_initialized()
+
+
+@ranks(2)
+def a_forked_child_leaves_the_group_alone(rank, size):
+    dist.barrier(async_op=True).get_future().then(lambda _: None).wait()
+    if (child := os.fork()) == 0:
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+    check_usable(rank, size)
+
+
+@ranks(1, backend="cpu:gloo")
+def gloo_is_as_it_was(rank, size):
+    assert dist.group.WORLD.name() == "gloo"
+    dist.destroy_process_group()
