@@ -45,7 +45,9 @@ cr_algorithm *cr_choose(cr_op *op) {
     case CR_BROADCAST:
         op->run.longest = longest_stream(op, op->recv, op->call.kind == CR_ALL_GATHER ? size : 1);
         op->run.streaming = large;
-        return cr_spread;
+        bool together =
+            size == 2 && op->call.kind == CR_BROADCAST && op->run.longest >= op->group->tuning.together_bytes;
+        return together ? cr_copy_together : cr_spread;
     case CR_BARRIER:
         return cr_barrier;
     default:

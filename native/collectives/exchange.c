@@ -41,13 +41,16 @@ static bool post_table(cr_op *op, size_t chunk_bytes) {
     const cr_tuning *tuning = &op->group->tuning;
     int rank = channel->rank, peers = channel->size - 1;
     size_t table_bytes = (size_t)peers * sizeof(entry), bytes = 0, pieces = 0;
+    bool strided = false;
     for (int member = 0; member <= peers; member++) {
+        strided |= op->send[member].strided != NULL;
         bytes += member == rank ? 0 : op->send[member].bytes;
         pieces += member != rank && op->send[member].bytes;
     }
     bool packed = !bytes || table_bytes + bytes <= tuning->packed_bytes;
-    uint32_t offer =
-        packed ? 0 : cr_offer_kind(op, op->send, (size_t)peers + 1, bytes / pieces, tuning->exchange_bytes);
+    uint32_t offer = packed || strided ? 0
+                                       : cr_offer_kind(op, op->send, (size_t)peers + 1, bytes / pieces,
+                                                       tuning->exchange_bytes);
     char *room = packed || offer ? cr_channel_claim(channel, table_bytes + (packed ? bytes : 0))
                                  : cr_channel_claim_pairs(channel, table_bytes);
     if (!room)
@@ -61,7 +64,7 @@ static bool post_table(cr_op *op, size_t chunk_bytes) {
         const cr_span *span = &op->send[peer];
         balance += pair_hash(rank, peer, span) - pair_hash(peer, rank, &op->recv[peer]);
         if (packed && span->bytes)
-            op->group->kernels->copy(room + end, span->data, span->bytes);
+            cr_span_read(span, 0, span->bytes, room + end, op->group->kernels->copy);
         ((entry *)room)[index] = (entry){piece_of(span), offer ? cr_offer_address(op, offer, span) : end};
         end += span->bytes;
     }

@@ -2,8 +2,9 @@
  *
  * Messages to one rank pass through one lane in order, in chunks; the first chunk carries the group, tag,
  * size and dtype. A large message may be an offer instead, which the receiver copies from the sender's
- * array. A lane is read only while some receive could be waiting for it, so a slow receiver holds its
- * sender back. A message that stands in the way of such a receive is set aside as a letter. */
+ * array, with the sender's help if that is idle. A lane is read only while some receive could be waiting for
+ * it, so a slow receiver holds its sender back. A message that stands in the way of such a receive is set
+ * aside as a letter. */
 #ifndef COLLRT_MAILBOX_H
 #define COLLRT_MAILBOX_H
 
@@ -33,10 +34,11 @@ typedef struct {
     bool listed;  /* in `active` */
     uint64_t moves;
     /* The message that is coming in. It goes to the op, or else the letter, or else nowhere. */
-    bool arriving, pulling;
+    bool arriving, pulling, denied;
     cr_op *op;
     cr_letter *letter;
     size_t position, bytes;
+    size_t help_from, help_to; /* the part that the sender was asked to copy; 0 and 0 for none */
 } cr_correspondent;
 
 typedef struct {

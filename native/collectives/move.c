@@ -9,8 +9,8 @@ bool cr_move_pull(cr_op *op, int peer, uint32_t kind, const cr_span *stream, con
     for (cr_part part = cr_parts(op, stream, range); !at->refusals && cr_next_part(&part);) {
         uint64_t address;
         memcpy(&address, addresses + (size_t)part.index * sizeof address, sizeof address);
-        if (!cr_take_offer(channel->job, channel->world_ranks[peer], kind, address + part.in_span,
-                           cr_part_in(&part, stream), part.bytes, cr_delivery(op)))
+        cr_offer offer = {channel->world_ranks[peer], kind, address + part.in_span};
+        if (!cr_read_offer(channel->job, offer, cr_part_in(&part, stream), part.bytes, cr_delivery(op)))
             at->refusals = kind;
     }
     at->pulled += range.bytes;

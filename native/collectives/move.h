@@ -27,9 +27,9 @@ static inline bool cr_move_own_piece(cr_op *op, const cr_route *route) {
     size_t end = at->posted & CR_POST_MORE ? cr_min(total, at->position + route->chunk_bytes) : total;
     cr_range range = cr_range_within(end, at->copied, op->group->tuning.step_bytes);
     for (cr_part part = cr_parts(op, route->own_from, range); cr_next_part(&part);) {
-        char *source = cr_part_in(&part, route->own_from), *target = cr_part_in(&part, route->own_to);
-        if (source != target)
-            cr_delivery(op)(target, source, part.bytes);
+        const cr_span *from = &route->own_from[part.index];
+        if (from->data != route->own_to[part.index].data)
+            cr_span_read(from, part.in_span, part.bytes, cr_part_in(&part, route->own_to), cr_delivery(op));
     }
     at->copied += range.bytes;
     return at->copied >= end;

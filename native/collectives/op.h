@@ -23,6 +23,7 @@ typedef struct {
     size_t offset; /* in its stream; a multiple of 16, so that cuts never split an element */
     uint64_t form; /* see cr_piece */
     cr_fold_fn *fold;
+    const cr_strided *strided; /* in place of `data`: an input of all_to_all that is packed as it is sent */
 } cr_span;
 
 /* An array that is not contiguous, or overlaps another, goes through a packed copy. */
@@ -93,7 +94,8 @@ static inline cr_fault cr_fault_in(const cr_op *op, cr_fault_kind kind) {
                       .call = op->call};
 }
 
-cr_algorithm cr_barrier, cr_spread, cr_exchange, cr_fold_all, cr_fold_slices, cr_fold_scatter, cr_fold_shared;
+cr_algorithm cr_barrier, cr_spread, cr_copy_together, cr_exchange, cr_fold_all, cr_fold_slices,
+    cr_fold_scatter, cr_fold_shared;
 
 /* Picks the algorithm for the call's kind, size and memory. */
 cr_algorithm *cr_choose(cr_op *op);

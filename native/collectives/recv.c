@@ -74,7 +74,10 @@ void cr_mailbox_drop_receive(cr_mailbox *mailbox, cr_op *op) {
         cr_line_remove(&mailbox->receives, op);
         count_wish(mailbox, op, -1);
     } else if (mailbox->peers[op->run.sender].op == op) {
-        mailbox->peers[op->run.sender].op = NULL;
+        cr_correspondent *peer = &mailbox->peers[op->run.sender];
+        if (peer->help_to)
+            cr_lane_settle_help(peer->in);
+        peer->op = NULL;
     }
 }
 
@@ -128,17 +131,56 @@ static void end_message(cr_mailbox *mailbox, cr_correspondent *peer, bool whole)
     peer->letter = NULL;
 }
 
-static void pull(cr_mailbox *mailbox, int sender, uint32_t kind, uint64_t address, char *target) {
-    cr_correspondent *peer = &mailbox->peers[sender];
-    size_t bytes = cr_min(peer->bytes - peer->position, mailbox->tuning.step_bytes);
-    bool taken = !target || cr_take_offer(mailbox->job, sender, kind, address + peer->position, target, bytes,
-                                          mailbox->kernels->copy);
-    peer->position = taken ? peer->position + bytes : 0; /* after a refusal it all comes in chunks */
-    if ((peer->pulling = taken && peer->position < peer->bytes))
-        return;
-    if (taken)
+/* For the second half of the next stretch. A sender that is busy elsewhere is not waited for. */
+static bool ask_help(cr_mailbox *mailbox, cr_correspondent *peer) {
+    size_t stretch = cr_min(peer->bytes - peer->position, 2 * mailbox->tuning.step_bytes);
+    cr_op *op = peer->op;
+    uint32_t kind =
+        op && stretch >= mailbox->tuning.together_bytes ? cr_offer_kind(op, op->recv, 1, stretch, 0) : 0;
+    if (!kind)
+        return false;
+    peer->help_from = peer->position + stretch / 2 / 64 * 64;
+    peer->help_to = peer->position + stretch;
+    uint64_t address = cr_offer_address(op, kind, op->recv);
+    cr_lane_ask_help(peer->in, (cr_help){kind, address, peer->help_from, peer->help_to - peer->help_from});
+    return true;
+}
+
+/* False while the sender is still copying its part. */
+static bool pull(cr_mailbox *mailbox, cr_offer offer, char *array) {
+    cr_correspondent *peer = &mailbox->peers[offer.world_rank];
+    peer->pulling = true;
+    if (!peer->help_to && !peer->denied && ask_help(mailbox, peer))
+        return true;
+    size_t end = cr_min(peer->bytes, peer->position + mailbox->tuning.step_bytes);
+    if (peer->help_to && (peer->position == peer->help_from || peer->denied)) {
+        uint32_t state = cr_lane_settle_help(peer->in);
+        if (state == CR_HELP_BEGUN)
+            return false;
+        end = peer->help_to;
+        if (state == CR_HELP_DONE)
+            peer->position = end;
+        peer->help_from = peer->help_to = 0;
+    } else if (peer->help_to) {
+        end = peer->help_from;
+    }
+    offer.address += peer->position;
+    if (array && peer->position < end && !peer->denied)
+        peer->denied = !cr_read_offer(mailbox->job, offer, array + peer->position, end - peer->position,
+                                      mailbox->kernels->copy);
+    peer->position = end;
+    if (peer->help_to || (peer->position < peer->bytes && !peer->denied))
+        return true;
+
+    if (peer->op)
+        peer->op->run.exposed = false;
+    bool refuse = peer->denied;
+    peer->pulling = peer->denied = false;
+    peer->position = 0; /* after a refusal it all comes in chunks */
+    if (!refuse)
         end_message(mailbox, peer, cr_lane_offer_stood(peer->in));
-    cr_lane_next_round(peer->in, !taken);
+    cr_lane_next_round(peer->in, refuse);
+    return true;
 }
 
 bool cr_mailbox_receive(cr_mailbox *mailbox, int sender) {
@@ -157,14 +199,12 @@ bool cr_mailbox_receive(cr_mailbox *mailbox, int sender) {
         payload += sizeof(cr_piece);
     }
     char *array = peer->op ? peer->op->recv->data : peer->letter ? peer->letter->data : NULL;
-    char *target = array ? array + peer->position : NULL;
-    if (cell->flags & CR_POST_OFFER) {
-        pull(mailbox, sender, cell->flags & CR_POST_OFFER, *(const uint64_t *)payload, target);
-        return true;
-    }
+    if (cell->flags & CR_POST_OFFER)
+        return pull(mailbox, (cr_offer){sender, cell->flags & CR_POST_OFFER, *(const uint64_t *)payload},
+                    array);
     size_t bytes = cr_min(peer->bytes - peer->position, mailbox->tuning.chunk_bytes);
-    if (target)
-        mailbox->kernels->copy(target, payload, bytes);
+    if (array)
+        mailbox->kernels->copy(array + peer->position, payload, bytes);
     cr_lane_next_round(peer->in, false);
     if ((peer->position += bytes) == peer->bytes)
         end_message(mailbox, peer, true);

@@ -85,12 +85,20 @@ uint64_t cr_offer_address(cr_op *op, uint32_t kind, const cr_span *span) {
     return span->bytes ? address : 0;
 }
 
-bool cr_take_offer(cr_job *job, int world_rank, uint32_t kind, uint64_t address, char *target, size_t bytes,
-                   cr_copy_fn *copy) {
-    if (kind == CR_POST_PROCESS)
-        return cr_job_read_process(job, world_rank, target, address, bytes);
-    const char *heap = cr_job_map_heap(job, world_rank, address + bytes);
+bool cr_read_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy) {
+    if (offer.kind == CR_POST_PROCESS)
+        return cr_job_read_process(job, offer.world_rank, own, offer.address, bytes);
+    const char *heap = cr_job_map_heap(job, offer.world_rank, offer.address + bytes);
     if (heap)
-        copy(target, heap + address, bytes);
+        copy(own, heap + offer.address, bytes);
+    return heap != NULL;
+}
+
+bool cr_write_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy) {
+    if (offer.kind == CR_POST_PROCESS)
+        return cr_job_write_process(job, offer.world_rank, own, offer.address, bytes);
+    char *heap = cr_job_map_heap(job, offer.world_rank, offer.address + bytes);
+    if (heap)
+        copy(heap + offer.address, own, bytes);
     return heap != NULL;
 }

@@ -42,8 +42,15 @@ uint32_t cr_offer_kind(const cr_op *op, const cr_span *spans, size_t count, size
                        size_t process_bytes);
 /* What to tell peers about a span. */
 uint64_t cr_offer_address(cr_op *op, uint32_t kind, const cr_span *span);
-/* Copies from a peer's offer; false if the system denies it. */
-bool cr_take_offer(cr_job *job, int world_rank, uint32_t kind, uint64_t address, char *target, size_t bytes,
-                   cr_copy_fn *copy);
+
+typedef struct {
+    int world_rank;
+    uint32_t kind;
+    uint64_t address;
+} cr_offer;
+
+/* Copy from or to what a peer offered; false if the system denies it. */
+bool cr_read_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy);
+bool cr_write_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy);
 
 #endif

@@ -36,12 +36,23 @@ static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {
     return true;
 }
 
+static bool help_receiver(cr_mailbox *mailbox, const cr_op *op, int rank) {
+    cr_lane *lane = mailbox->peers[rank].out;
+    const cr_help *help = cr_lane_begin_help(lane);
+    if (!help)
+        return false;
+    cr_offer offer = {rank, help->kind, help->address + help->start};
+    char *part = op->send->data + help->start;
+    cr_lane_end_help(lane, cr_write_offer(mailbox->job, offer, part, help->bytes, mailbox->kernels->copy));
+    return true;
+}
+
 bool cr_mailbox_send(cr_mailbox *mailbox, int rank) {
     cr_correspondent *peer = &mailbox->peers[rank];
     cr_op *op = peer->sends.first;
     if (op->run.at.phase == CR_MESSAGE_OFFERED) {
         if (!cr_lane_drained(peer->out))
-            return false;
+            return help_receiver(mailbox, op, rank);
         op->run.exposed = false;
         peer->refuses = cr_lane_refused(peer->out);
         op->run.at.phase = peer->refuses ? CR_MESSAGE_MOVING : CR_MESSAGE_DONE;

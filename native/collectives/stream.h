@@ -73,9 +73,19 @@ static inline cr_copy_fn *cr_delivery(const cr_op *op) {
     return op->run.streaming ? op->group->kernels->copy_streaming : op->group->kernels->copy;
 }
 
+static inline void cr_span_read(const cr_span *span, size_t start, size_t bytes, char *target,
+                                cr_copy_fn *copy) {
+    if (span->strided)
+        cr_pack(target - start, span->strided, start / span->strided->item_bytes,
+                bytes / span->strided->item_bytes);
+    else
+        copy(target, span->data + start, bytes);
+}
+
 static inline void cr_stream_read(const cr_op *op, const cr_span *stream, cr_range range, char *buffer) {
     for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
-        op->group->kernels->copy(buffer + part.in_range, cr_part_in(&part, stream), part.bytes);
+        cr_span_read(&stream[part.index], part.in_span, part.bytes, buffer + part.in_range,
+                     op->group->kernels->copy);
 }
 
 static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_range range,

@@ -23,6 +23,7 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     tuning.exchange_bytes = machine->single_copy ? 2 * ring : never;
     tuning.broadcast_bytes = machine->single_copy ? 2 * ring : never;
     tuning.message_bytes = machine->single_copy ? 2 * ring : never;
+    tuning.together_bytes = machine->single_copy ? 2 * ring : never;
     tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 8 * ring);
     tuning.step_bytes = 4 * ring;
     tuning.lane_bytes = cr_min(ring, cr_round_up(cr_max(8 * MIB / ranks, 32 * KIB), 4 * KIB));

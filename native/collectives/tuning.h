@@ -24,6 +24,7 @@ typedef struct {
     size_t exchange_bytes;  /* from here, peers read their piece of an ordinary array through the kernel */
     size_t broadcast_bytes; /* the same for a broadcast */
     size_t message_bytes;   /* and for a message */
+    size_t together_bytes;  /* from here, a lone reader and its sender each copy half */
     size_t streaming_bytes; /* from here, output is written past the cache */
     size_t step_bytes;      /* the most that is copied before a step returns to its driver */
     size_t lane_bytes;      /* a lane's ring */

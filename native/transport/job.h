@@ -62,6 +62,7 @@ static inline bool cr_anyone_sleeps(const cr_job *job) {
 /* Peers' memory. Either may be denied, and the caller then falls back on the rings. */
 char *cr_job_map_heap(cr_job *job, int rank, size_t bytes);
 bool cr_job_read_process(const cr_job *job, int rank, char *target, uint64_t address, size_t bytes);
+bool cr_job_write_process(const cr_job *job, int rank, char *source, uint64_t address, size_t bytes);
 void cr_job_unmap_heaps(cr_job *job);
 
 #endif

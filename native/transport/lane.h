@@ -61,6 +61,33 @@ static inline bool cr_lane_offer_stood(const cr_lane *lane) {
     return atomic_load_explicit(&lane->header->withdrawn, memory_order_relaxed) < lane->round;
 }
 
+static inline void cr_lane_ask_help(cr_lane *lane, cr_help help) {
+    lane->header->help = help;
+    atomic_store_explicit(&lane->header->help_state, CR_HELP_ASKED, memory_order_release);
+}
+
+/* Takes the request back unless the writer has begun on it. Returns the state that it was in. */
+static inline uint32_t cr_lane_settle_help(cr_lane *lane) {
+    uint32_t state = CR_HELP_ASKED;
+    atomic_compare_exchange_strong(&lane->header->help_state, &state, CR_HELP_NONE);
+    return state;
+}
+
+/* For the writer: the reader's request, now its own to end, or NULL. */
+static inline const cr_help *cr_lane_begin_help(cr_lane *lane) {
+    if (lane->ring.released != lane->round - 1) /* it would be for an offer that was withdrawn */
+        return NULL;
+    uint32_t state = atomic_load_explicit(&lane->header->help_state, memory_order_relaxed);
+    bool begun = state == CR_HELP_ASKED &&
+                 atomic_compare_exchange_strong(&lane->header->help_state, &state, CR_HELP_BEGUN);
+    return begun ? &lane->header->help : NULL;
+}
+
+static inline void cr_lane_end_help(cr_lane *lane, bool done) {
+    atomic_store_explicit(&lane->header->help_state, done ? CR_HELP_DONE : CR_HELP_FAILED,
+                          memory_order_release);
+}
+
 static inline void cr_lane_next_round(cr_lane *lane, bool refuse) {
     if (refuse)
         atomic_store_explicit(&lane->header->refused, lane->round, memory_order_relaxed);

@@ -110,11 +110,21 @@ typedef struct {
     cr_member members[];
 } cr_group_header;
 
+/* The reader of an offer asks its idle writer to copy a part. Each state has one owner, but for ASKED. */
+enum { CR_HELP_NONE, CR_HELP_ASKED, CR_HELP_BEGUN, CR_HELP_DONE, CR_HELP_FAILED };
+
+typedef struct {
+    uint32_t kind;
+    uint64_t address, start, bytes; /* of the reader's array, and the part of it */
+} cr_help;
+
 /* Followed by its ring. */
 typedef struct {
     CR_APART _Atomic uint64_t released;  /* the reader's line */
     _Atomic uint64_t refused;            /* the last round whose offer the reader could not take */
     CR_APART _Atomic uint64_t withdrawn; /* offers up to this round may be void */
+    CR_APART _Atomic uint32_t help_state;
+    cr_help help;
     cr_cell cells[CR_CELLS];
 } cr_lane_header;
 

@@ -74,3 +74,9 @@ bool cr_job_read_process(const cr_job *job, int rank, char *target, uint64_t add
     return process_vm_readv(peer->pid, local, 2, remote, 2, 0) == (ssize_t)(sizeof token + bytes) &&
            token == peer->token;
 }
+
+bool cr_job_write_process(const cr_job *job, int rank, char *source, uint64_t address, size_t bytes) {
+    struct iovec local = {source, bytes}, remote = {(void *)(uintptr_t)address, bytes};
+    return cr_job_read_process(job, rank, NULL, 0, 0) && /* is the pid still that rank's? */
+           process_vm_writev(job->header->ranks[rank].pid, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
+}
