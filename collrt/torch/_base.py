@@ -5,11 +5,12 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import Store
 from torch.autograd import profiler
 
 from .._core.errors import CollectiveTimeoutError
@@ -30,7 +31,7 @@ def _profiled(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class GroupBase(dist.ProcessGroup):
-    def __init__(self, group: ProcessGroup, store: dist.Store, close: Callable[[Any, bool], None]) -> None:
+    def __init__(self, group: ProcessGroup, store: Store, close: Callable[[Any, bool], None]) -> None:
         assert group.rank is not None
         super().__init__(group.rank, group.size)  # type: ignore[call-arg]
         # Distributed checkpoints ask which devices a group serves.
@@ -108,8 +109,14 @@ class GroupBase(dist.ProcessGroup):
     def abort(self) -> None:
         self._close(self, False)
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._store
+
+    def _refuse_to_derive(self, *arguments: Any, **named: Any) -> NoReturn:
+        raise RuntimeError("the collrt backend cannot split or merge groups; use dist.new_group")
+
+    # PyTorch's own would crash for want of a C++ backend object.
+    split_group = splitGroup = merge_remote_group = mergeRemoteGroup = _refuse_to_derive
 
     def getBackendName(self) -> str:
         return "collrt"

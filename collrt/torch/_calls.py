@@ -4,7 +4,7 @@ Most methods have a long form that ends in an options object, and a short one wi
 root, a reduction and a time-out in its place. C++ and the functions of torch.distributed use the long one.
 """
 
-# mypy: disable-error-code="override"
+# mypy: disable-error-code="override, assignment"
 
 from __future__ import annotations
 
@@ -26,13 +26,15 @@ from torch._C._distributed_c10d import (
     ReduceScatterOptions,
     ScatterOptions,
 )
+from torch.autograd import profiler
 
 from .. import _native
+from .._core.errors import CollectiveTimeoutError
 from . import _sparse
-from ._base import GroupBase
+from ._base import FINISHED, GroupBase
 from ._options import REDUCTIONS, gather_options, listed, nested, only, reduction_of
 from ._tensors import pointer, pointers
-from ._work import Message
+from ._work import Message, reworded
 
 Tensors = Sequence[Tensor]
 
@@ -60,7 +62,15 @@ class TorchGroup(GroupBase):
             return self._allreduce_sparse(tensor, opts)
         memory = pointer(tensor)
         reduction = REDUCTIONS.get(hash(opts.reduceOp)) or _scale_in_place(opts, tensors)
-        return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)
+        if opts.asyncOp or self._line.busy or profiler._is_profiler_enabled:
+            return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)
+        # The commonest call skips _issue, which would add a quarter to its cost. dist.all_reduce has no
+        # time-out of its own to look for.
+        try:
+            _native.all_reduce(memory, reduction, self._group)
+        except CollectiveTimeoutError as error:
+            raise reworded(error) from None
+        return FINISHED
 
     def _allreduce_sparse(self, tensor: Tensor, opts: Any) -> dist.Work:
         reduction = REDUCTIONS.get(hash(opts.reduceOp), "premul_sum")

@@ -16,4 +16,4 @@ def empty(shape: int | Sequence[int], dtype: torch.dtype | None = None) -> torch
     if not model.numel():
         return torch.empty_like(model, device="cpu")
     storage = torch.from_numpy(_memory.empty(model.nbytes, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=model.dtype, device="cpu").set_(storage, 0, model.shape)
+    return torch.empty(0, dtype=model.dtype, device="cpu").set_(storage, 0, model.shape, model.stride())

@@ -26,7 +26,7 @@ def all_reduce(tensor: Tensor, reduction: str, group: ProcessGroup) -> None:
         indices = own.indices().new_empty((sum(counts), own.sparse_dim()))
         values = own.values().new_empty((sum(counts), *own.values().shape[1:]))
         _native.all_gather_coalesced(
-            [pointers(indices.split(counts)), pointers(values.split(counts))],
+            [pointers(indices.split_with_sizes(counts)), pointers(values.split_with_sizes(counts))],
             pointers([own.indices().T, own.values()], written=False),
             group,
         )

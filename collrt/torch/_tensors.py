@@ -69,7 +69,7 @@ def _plain(tensor: Tensor) -> Tensor:
         from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
         if isinstance(tensor, AsyncCollectiveTensor):
-            return _plain(tensor.trigger_wait())
+            return _plain(tensor.wait())
         raise TypeError(
             f"a {type(tensor).__name__} has no memory of its own; pass the plain tensor inside it, "
             "such as a DTensor's to_local()"

@@ -50,6 +50,7 @@ def bad_arguments_leave_the_group_usable(rank, size):
         (ValueError, "shape", dist.all_gather_single, torch.ones(7), four),
         (ValueError, "adds up to", dist.all_to_all_single, four, four, [1, 1], [2, 2]),
         (ValueError, "one tensor for each rank", group.allreduce, [four, four]),
+        (RuntimeError, "use dist.new_group", group.split_group, [0]),
         (ValueError, "ranks 0 to 1, not -1", group.send, [four], -1, 0),
     ]
     for error, message, call, *arguments in refusals:
@@ -123,7 +124,7 @@ def time_outs(rank, size):
             lambda: dist.barrier(brief[0]),
             lambda: dist.all_reduce(torch.ones(1), group=brief[1], async_op=True).get_future().wait(),
             lambda: dist.recv(torch.ones(1), 1, brief[2]),
-            lambda: dist.barrier(patient[0]),
+            lambda: dist.all_reduce(torch.ones(1), group=patient[0]),
         ):
             with pytest.raises(collrt.CollectiveTimeoutError, match=r" timeout .* waiting for rank 1"):
                 call()
