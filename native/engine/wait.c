@@ -109,8 +109,13 @@ cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
     atomic_fetch_add(&queue->callers, 1);
     cr_wait_result result = drive(queue, op, backoff, deadline);
     atomic_fetch_sub(&queue->callers, 1);
-    /* The caller may not come back, and only its own op is then its business. */
-    if (atomic_load(&queue->pending) > !cr_op_ended(op))
+    bool others = atomic_load(&queue->pending);
+    if (others && result != CR_WAIT_OVER) { /* the caller may not come back, and sees only to its own op */
+        cr_queue_lock(queue);
+        others = atomic_load(&queue->pending) > !cr_op_ended(op);
+        cr_queue_unlock(queue);
+    }
+    if (others)
         cr_progress_poke(queue->engine, false);
     return result;
 }
