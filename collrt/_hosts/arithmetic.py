@@ -43,7 +43,7 @@ class Arithmetic:
         numbers = total.view(np.float64 if self._name in ("float64", "complex128") else np.float32)
         with np.errstate(all="ignore"):
             if self._divisor:
-                numbers /= numbers.dtype.type(self._divisor)
+                np.divide(numbers, numbers.dtype.type(self._divisor), out=numbers)
             if self._name == "float16":
                 result.view(np.float16)[:] = numbers
             elif self._name == "bfloat16":

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
+from torch.distributed import PrefixStore, ProcessGroupGloo  # type: ignore[attr-defined]
 
 from .._core.errors import CollectiveError
 from .link import MAX_NOTE_BYTES, Bytes, Done, Listener
@@ -22,14 +22,14 @@ _PATIENCE = 2.0
 
 
 class GlooLink:
-    def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
+    def __init__(self, store: Any, prefix: str, rank: int, size: int, timeout: float) -> None:
         self._peers = [peer for peer in range(size) if peer != rank]
         self._started: dict[int, queue.SimpleQueue[tuple[Any, Done] | None]] = {}
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         limit = datetime.timedelta(seconds=min(timeout, _FOR_EVER.total_seconds()))
         try:
-            self._gloo: Any = dist.ProcessGroupGloo(store, rank, size, limit)
+            self._gloo: Any = ProcessGroupGloo(PrefixStore(prefix, store), rank, size, limit)
         except RuntimeError as error:
             raise CollectiveError(
                 "Gloo could not connect the hosts. If a host's name does not resolve to an address that the "

@@ -26,12 +26,13 @@ def _require(module: str, extra: str, launcher: str) -> None:
 
 def _join_through_gloo(spread: Spread, timeout: float) -> World:
     _require("torch.distributed", "torch", spread.launcher)
-    import torch.distributed as dist
+    from torch.distributed import DistError
+    from torch.distributed.rendezvous import rendezvous
 
     limit = datetime.timedelta(seconds=min(timeout, _LONGEST_WAIT))
     try:
-        store, _, _ = next(dist.rendezvous("env://", spread.rank, spread.size, timeout=limit))
-    except dist.DistError as error:
+        store, _, _ = next(rendezvous("env://", spread.rank, spread.size, timeout=limit))
+    except DistError as error:
         raise CollectiveError(f"init could not reach torchrun's store: {error}") from None
     return world_from_store(store, spread.rank, spread.size, timeout)
 

@@ -79,7 +79,7 @@ def world_from_store(store: Any, rank: int, size: int, timeout: float) -> World:
     def connect() -> Link:
         from .gloo import GlooLink
 
-        return GlooLink(dist.PrefixStore(session.prefix, store), rank, size, timeout)
+        return GlooLink(store, session.prefix, rank, size, timeout)
 
     try:
         session = _Session(store, rank, size, timeout)

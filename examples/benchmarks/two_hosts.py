@@ -69,9 +69,7 @@ def main():
     if options.rank_of:
         measure({"collrt": _collrt, "gloo": _gloo}.get(options.rank_of, _mpi), options)
         return
-    print(
-        f"all_reduce of {options.mib} MiB on hosts of {options.ranks} ranks, median of {options.calls} calls\n"
-    )
+    print(f"all_reduce of {options.mib} MiB on hosts of {options.ranks} ranks, median of {options.calls}\n")
     print("| Library | MiB on the link, both ways | ms |\n|---|---|---|")
     with Hosts(*options.ranks) as hosts:
         if options.rate:

@@ -11,7 +11,7 @@ import numpy as np
 
 import collrt
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from hosts import checks
 from hosts.testbed import bytes_on_link
 
@@ -122,7 +122,7 @@ def ddp():
     import torch
     import torch.distributed as dist
 
-    import collrt.torch
+    import collrt.torch  # noqa: F401 (it registers the backend)
 
     dist.init_process_group("collrt")
     rank, size = dist.get_rank(), dist.get_world_size()

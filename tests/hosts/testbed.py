@@ -138,9 +138,7 @@ class Hosts:
             ["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--mount-proc"],
             f"mount -t tmpfs shm /dev/shm && mount --bind {names} /etc/hosts && hostname host{host}",
         )
-        self._configure(
-            f"link add name port{host} type veth peer name eth0 netns {pid}\nlink set port{host} master hub up"
-        )
+        self._configure(f"link add name port{host} up master hub type veth peer name eth0 netns {pid}")
         self._configure(f"addr add {self.address(host)}/24 dev eth0\nlink set eth0 up\nlink set lo up", pid)
         return pid
 
