@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import threading
 import warnings
 from collections import Counter
@@ -89,7 +90,14 @@ class ProcessGroup(_native.Group):
         )
         activities = self._world.activities() if started else []
         scene = faults.Scene(
-            self._world.rank, self._id, self._ranks, started, activities, self._timeout, returncode
+            self._world.rank,
+            self._id,
+            self._ranks,
+            started,
+            activities,
+            self._timeout,
+            returncode,
+            membership.arena_in_shm,
         )
         return faults.explain(fault, scene)
 
@@ -127,6 +135,7 @@ class World:
     def __init__(self, rank: int, size: int, timeout: float, membership: Membership | None) -> None:
         self.rank, self.size, self.membership = rank, size, membership
         self.lock = threading.RLock()
+        self._pid = os.getpid()
         self._groups: dict[ProcessGroup, None] = {}
         self._made: Counter[bytes] = Counter()
         try:
@@ -194,7 +203,12 @@ class World:
         if first_error:
             raise first_error
 
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
     def close_groups(self, groups: list[ProcessGroup], finish_work: bool = True) -> None:
+        if self.membership and self.is_forked():
+            return  # they are the parent's
         with self.lock:
             groups = [group for group in groups if self._groups.pop(group, False) is None]
         try:

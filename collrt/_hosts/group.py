@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -43,7 +42,7 @@ class SpanningGroup(ProcessGroup):
         self._changed = team.mailbox.post.changed
         super().__init__(world, team.ranks, timeout)
         self._span_hosts(team.local)
-        self._id, self._pid = team.mailbox.group, os.getpid()
+        self._id = team.mailbox.group
         self._line: deque[SpanningWork] = deque()  # collectives that have not started
         self._messages: dict[SpanningWork, None] = {}  # that have not ended
         self._running: SpanningWork | None = None
@@ -60,7 +59,7 @@ class SpanningGroup(ProcessGroup):
         self._team.set_timeout(seconds)
 
     def _refuse_forked_child(self) -> None:
-        if os.getpid() != self._pid:
+        if self._world.is_forked():
             raise RuntimeError("a forked child cannot use its parent's group: it is not a rank")
 
     def _explain(self) -> tuple[type[CollectiveError], str]:
@@ -239,6 +238,6 @@ class SpanningGroup(ProcessGroup):
         with self._changed:
             self._closed = True
             self._mailbox.retire(self._issued)
-            self._mailbox.post.withdraw(self._id)
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._running, _LINGER_SECONDS)
+            self._unseen_failures.clear()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .. import _native
 from .._core import faults
 from .._core.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
-from .notes import CLOSED, DECLINE, FAULT, MESSAGE, PIECE, Note
+from .notes import CLOSED, FAULT, MESSAGE, PIECE, Note
 from .post import FATES, Post, Transfer
 
 TICK = 0.05  # how often a waiting thread looks for trouble
@@ -85,7 +85,8 @@ class Mailbox:
     def _break_if_due(self) -> None:
         if self.broken:
             self._expected.clear()
-            self._arrived.clear()
+            self._decline_arrived((PIECE, MESSAGE))
+            self.post.detach_offers(self.group)
             self.on_break()
             self.post.changed.notify_all()
 
@@ -107,13 +108,12 @@ class Mailbox:
         self.closed_after[self.post.rank] = issued
         self._spread_fault()
         self._tell_members(Note(CLOSED, self.group, issued))
-        for (kind, _), arrived in list(self._arrived.items()):
-            while kind == MESSAGE and arrived:
-                self._decline(*arrived.popleft())
+        self._decline_arrived((MESSAGE,))
 
-    def _decline(self, peer: int, note: Note) -> None:
-        if note.ticket:
-            self.post.tell(peer, Note(DECLINE, ticket=note.ticket))
+    def _decline_arrived(self, kinds: tuple[int, ...]) -> None:
+        for key in [key for key in self._arrived if key[0] in kinds]:
+            for peer, note in self._arrived.pop(key):
+                self.post.decline(peer, note)
 
     def deliver(self, peer: int, note: Note) -> None:
         key = note.kind, note.key
@@ -126,9 +126,9 @@ class Mailbox:
             if not self._expected[key]:
                 del self._expected[key]
             self._match(transfer, peer, note)
-        elif note.kind == MESSAGE and self.post.rank in self.closed_after:
-            self._decline(peer, note)
-        elif not self.broken:
+        elif self.broken or (note.kind == MESSAGE and self.post.rank in self.closed_after):
+            self.post.decline(peer, note)
+        else:
             self._arrived[key].append((peer, note))
 
     def expect(self, transfer: Transfer) -> None:
@@ -145,6 +145,7 @@ class Mailbox:
     def _match(self, transfer: Transfer, peer: int, note: Note) -> None:
         if problem := disagreement(self.post.rank, transfer.note, peer, note):
             self.fail(MismatchError, problem)
+            self.post.decline(peer, note)
         else:
             self.post.receive(transfer, peer, note)
 

@@ -19,6 +19,7 @@ _WORD_BYTES = 64
 _SPIN_SECONDS = 0.0005
 _LONGEST_NAP = 0.005
 _NAP_WHILE_MOVING = 0.00005
+_STUCK_SECONDS = 30
 
 _abandoned: list[object] = []  # MPI may go on using the buffers of requests that never ended
 
@@ -119,7 +120,7 @@ class MpiLink:
         if idle < _SPIN_SECONDS:
             os.sched_yield()
             return False
-        moving = self._started or self._note
+        moving = (self._started or self._note) and idle < _STUCK_SECONDS
         return self._wake.wait(_NAP_WHILE_MOVING if moving else min(idle / 8, _LONGEST_NAP))
 
     def _report_ends(self) -> bool:

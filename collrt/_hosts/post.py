@@ -7,6 +7,7 @@ program's help, no transfer holds up another for good, and no engine sees sizes 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import time
@@ -90,16 +91,28 @@ class Post:
         """Take the data that `note` holds or announces."""
         transfer.peer = peer
         if note.ticket:
-            self._move(transfer, sending=False)
-            self.tell(peer, Note(ACCEPT, ticket=note.ticket))
+            try:
+                self._move(transfer, sending=False)
+                self.tell(peer, Note(ACCEPT, ticket=note.ticket))
+            except BaseException:  # such as Ctrl-C; later blocks would land in this receive
+                self.lose(peer)
+                raise
         else:
             transfer.buffer.data[:] = note.data
             transfer.moving = 1
             self._block_moved(transfer, True)
 
-    def withdraw(self, group: int) -> None:
-        """Let go of a closed group's arrays."""
-        self._offers = {ticket: offer for ticket, offer in self._offers.items() if offer.note.group != group}
+    def decline(self, peer: int, note: Note) -> None:
+        if note.ticket:
+            self.tell(peer, Note(DECLINE, ticket=note.ticket))
+
+    def detach_offers(self, group: int) -> None:
+        """Give a broken group's arrays back. Its offers stand, since a peer may have begun to receive one,
+        and would take the next block in its place."""
+        for offer in self._offers.values():
+            if offer.note.group == group:
+                with contextlib.suppress(MemoryError):
+                    offer.buffer = offer.buffer.copy()
 
     def _move(self, transfer: Transfer, sending: bool) -> None:
         assert transfer.peer is not None
@@ -133,8 +146,7 @@ class Post:
         with self.changed:
             if note.kind == GOODBYE:
                 self._dismiss(peer)  # the answer lets the peer stop listening
-                self.departed[peer] = FATES["left"]
-                self.changed.notify_all()
+                self._record_departure(peer, FATES["left"])
             elif note.kind not in (ACCEPT, DECLINE):
                 self.deliver(peer, note)
             elif offer := self._offers.pop(note.ticket, None):
@@ -146,8 +158,12 @@ class Post:
 
     def lose(self, peer: int) -> None:
         with self.changed:
-            self.departed.setdefault(peer, FATES["lost"])
-            self.changed.notify_all()
+            self._record_departure(peer, FATES["lost"])
+
+    def _record_departure(self, peer: int, fate: str) -> None:
+        self.departed.setdefault(peer, fate)
+        self._offers = {ticket: offer for ticket, offer in self._offers.items() if offer.peer != peer}
+        self.changed.notify_all()
 
     def _dismiss(self, peer: int) -> None:
         self.tell(peer, Note(GOODBYE))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -71,7 +70,7 @@ class SpanningWorld(World):
     membership: Membership
 
     def __init__(self, rank: int, host_of: list[int], timeout: float, membership: Membership, link: Link):
-        self._host_of, self._link, self._pid = host_of, link, os.getpid()
+        self._host_of, self._link = host_of, link
         self._seated = [other for other, host in enumerate(host_of) if host == host_of[rank]]
         self._mailboxes: dict[int, Mailbox] = {}
         self._spanning: set[SpanningGroup] = set()
@@ -149,12 +148,8 @@ class SpanningWorld(World):
             works += group._in_flight()
         return works
 
-    def close_groups(self, groups: list[ProcessGroup], finish_work: bool = True) -> None:
-        if os.getpid() == self._pid:  # a forked child must not speak for its parent
-            super().close_groups(groups, finish_work)
-
     def close(self, finish_work: bool = True) -> None:
-        if self._left or os.getpid() != self._pid:
+        if self._left or self.is_forked():
             return
         self._left = True
         try:

@@ -15,9 +15,13 @@ const cr_kernels *kernels_at(int index) {
 }
 
 PyObject *raise_shortage(const char *purpose, size_t bytes) {
+    const char *cure = errno == ENOSPC   ? "; if the ranks are in separate containers, enlarge /dev/shm"
+                       : errno == EFBIG  ? "; lift the limit on file size (ulimit -f)"
+                       : errno == ENOMEM ? "; check free memory and the limit on address space (ulimit -v)"
+                                         : "";
     return PyErr_Format(PyExc_MemoryError,
-                        "%s needs up to %zu KiB of shared memory, and the system refused it (%s)", purpose,
-                        (bytes + 1023) >> 10, strerror(errno));
+                        "%s needs up to %zu KiB of shared memory, and the system refused it (%s)%s", purpose,
+                        (bytes + 1023) >> 10, strerror(errno), cure);
 }
 
 static void close_descriptors(const cr_engine *engine) {

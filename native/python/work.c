@@ -158,13 +158,14 @@ PyObject *work_issue(Work *work, PyObject *async_argument) {
 }
 
 /* After a failure a peer may not have noticed yet, and may go on using an array that was offered to it. A
- * mismatch is found before any use, except by the readers of a broadcast. */
+ * collective's mismatch is found before any use, except by the readers of a broadcast; a message's, which
+ * has no number, can break the group at any moment. */
 static bool still_lent(const Work *work) {
     if (!work->op.run.exposed || !failed(work))
         return false;
-    cr_fault_kind kind = work->group->core.fault.kind;
-    return (kind != CR_FAULT_CALL && kind != CR_FAULT_PIECE) || work->op.call.kind == CR_BROADCAST ||
-           is_message(work);
+    const cr_fault *fault = &work->group->core.fault;
+    bool found_early = fault->number && (fault->kind == CR_FAULT_CALL || fault->kind == CR_FAULT_PIECE);
+    return !found_early || work->op.call.kind == CR_BROADCAST || is_message(work);
 }
 
 static void work_dealloc(Work *work) {

@@ -1,5 +1,6 @@
 """What holds across hosts beyond the conformance suite. Each check is given every rank's host."""
 
+import contextlib
 import time
 
 import ml_dtypes
@@ -107,6 +108,28 @@ def a_rank_that_has_closed_the_group_is_missed(host_of):
         group.close()
 
 
+def a_send_that_is_given_up_spoils_no_other_group(host_of):
+    rank, last = collrt.get_rank(), len(host_of) - 1
+    group, array = collrt.new_group(range(len(host_of))), np.zeros(50_000)
+    work = collrt.irecv(array, 0, group) if rank == last else None
+    collrt.barrier()
+    if rank == 0:
+        with group._changed:  # so the receiver's acceptance is heard only after all this
+            work = collrt.isend(array, last, group)
+            group._interrupt()
+            assert work.exception()
+            group.close()
+        array[:] = -1
+        collrt.send(np.arange(50_000.0), last)
+    if rank == last:
+        with contextlib.suppress(collrt.PeerLostError):
+            work.wait()
+        collrt.recv(received := np.empty(50_000), 0)
+        assert (received == np.arange(50_000)).all() and not array.any()
+    collrt.barrier()
+    group.close()
+
+
 def a_callback_may_make_calls(host_of):
     array, seen = np.ones(1), []
 
@@ -143,6 +166,7 @@ ALL = [
     a_mismatch_between_hosts_leaves_the_arrays_alone,
     a_time_out_names_the_absent_rank,
     a_rank_that_has_closed_the_group_is_missed,
+    a_send_that_is_given_up_spoils_no_other_group,
     a_callback_may_make_calls,
     the_layers_above_work,
 ]

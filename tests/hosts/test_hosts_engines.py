@@ -68,7 +68,9 @@ def test_a_cut_link_ends_the_job(hosts, engine):
     hosts.cut(1)
     job.await_output("failed after", 2, TIMEOUT + 5)
     assert all(error.startswith("CollectiveTimeoutError") for error in failures(job.output()))
-    codes, output = job.finish(40)
+    hosts.await_end_of(PROGRAMS, 20)
+    hosts.mend(1)  # the ranks are gone, but Open MPI's mpiexec waits to hear so from its daemon
+    codes, output = job.finish(90)
     assert all(codes), output
 
 

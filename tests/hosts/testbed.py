@@ -201,6 +201,19 @@ class Hosts:
         """Drop all of that host's packets, without a word to either end."""
         self._configure(f"link set port{host} nomaster")
 
+    def mend(self, host):
+        self._configure(f"link set port{host} master hub")
+
+    def await_end_of(self, program, seconds):
+        """Wait until no process on any host runs `python program`."""
+        deadline, start = time.monotonic() + seconds, os.fsencode(f"{sys.executable}\0{program}\0")
+        for pid in self._pids:
+            for path in Path(f"/proc/{pid}/root/proc").glob("[0-9]*/cmdline"):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    while path.read_bytes().replace(b"\0-u\0", b"\0").startswith(start):
+                        assert time.monotonic() < deadline, f"a rank still runs after {seconds} s"
+                        time.sleep(0.05)
+
     def limit(self, rate):
         """Slow what each host receives to a rate such as "1gbit"."""
         for host in range(len(self.counts)):
