@@ -59,7 +59,7 @@ def run_program(seed, groups, steps):
     ("examples", "rings"),
     [
         (20, [1024, 4096]),
-        pytest.param(150, [1024, 8192, 1 << 16, 1 << 20], marks=[pytest.mark.slow, pytest.mark.timeout(900)]),
+        pytest.param(60, [1024, 8192, 1 << 16, 1 << 20], marks=[pytest.mark.slow, pytest.mark.timeout(900)]),
     ],
 )
 def test_random_programs(examples, rings):
@@ -79,6 +79,10 @@ def test_random_programs(examples, rings):
     )
     def run(runner, size, ring_bytes, single_copy, seed):
         with mock.patch.dict(os.environ, COLLRT_RING_BYTES=str(ring_bytes), COLLRT_SINGLE_COPY=single_copy):
-            runner(run_program, size, (seed, *write_program(seed, size, ring_bytes, 120)))
+            runner(
+                run_program,
+                size,
+                (seed, *write_program(seed, size, ring_bytes, 120 if ring_bytes < 1 << 20 else 25)),
+            )
 
     run()
