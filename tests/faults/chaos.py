@@ -1,8 +1,8 @@
 """Many jobs, each with one random fault at a random moment.
 
 No rank may hang, crash or return a wrong result, and no process or name may be left. A job's shared memory is
-anonymous once its name is gone, so it cannot outlive those. The seed fixes each job's calls, victim and delay;
-`--first K --jobs 1` repeats job K.
+anonymous once its name is gone, so it cannot outlive those. The seed fixes each job's calls, victim and
+delay; `--first K --jobs 1` repeats job K.
 """
 
 import argparse

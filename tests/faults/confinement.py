@@ -6,6 +6,8 @@ import os
 import platform
 import struct
 
+from collrt._core import prctl
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
 _MS_REC, _MS_PRIVATE = 0x4000, 0x40000
@@ -54,8 +56,6 @@ def mount_private_tmpfs(folder, options):
 
 def enter_own_pid_namespace():
     """Returns in a child that is process 1 there, with a /proc to match. The caller only waits for it."""
-    from collrt._core import prctl
-
     _check(_libc.unshare(_CLONE_NEWPID))
     if child := os.fork():
         os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

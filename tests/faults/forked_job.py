@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import collrt
-from collrt._core import names, rendezvous
+from collrt._core import names, prctl, rendezvous
 from collrt._core.environment import Seat, fresh_job_name
 
 for _name in ("init", "empty"):  # loaded once here, not by every rank
@@ -71,9 +71,10 @@ class ForkedJob:
 
     def start(self, rank):
         reader, writer = os.pipe()
-        pid = os.fork()
+        parent, pid = os.getpid(), os.fork()
         if pid == 0:
             try:
+                prctl.die_with_parent(parent)
                 self._be_rank(rank, writer)
                 os._exit(0)
             except BaseException:

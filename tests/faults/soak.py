@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from faults.forked_job import ForkedJob
 from faults.traffic import KINDS, Traffic
 
-LAP = 2000  # steps, each of at least one call
+SHORTEST_LAP, LONGEST_LAP = 300, 5000  # steps, each of at least one call
 WARM_UP_LAPS = 2
 REPORTS = 10
 # The allocators' slack. At the default length, a leak of a byte per call exceeds it.
@@ -39,6 +39,7 @@ ALLOWED_GROWTH = {
 
 def measure():
     gc.collect()
+    sys._clear_type_cache()  # it fills slowly with attribute names, up to a bound
     collrt.barrier()  # nobody is still making or closing a group
     status = Path("/proc/self/status").read_text()
     paths = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
@@ -88,9 +89,9 @@ def shared_copy(world):
 OCCASIONAL = [short_lived_group, future, dropped_handles, refused_call, discovered_sizes, shared_copy]
 
 
-def run_lap(world, seed):
+def run_lap(world, steps, seed):
     choices = random.Random(seed)
-    for step in range(LAP):
+    for step in range(steps):
         if step % 50 == 0:
             OCCASIONAL[step // 50 % len(OCCASIONAL)](world)
             continue
@@ -99,20 +100,20 @@ def run_lap(world, seed):
         Traffic(world, make, choices.random() < 0.2).run(choices.choice(KINDS), count, step)
 
 
-def soak(laps, seed):
+def soak(laps, steps, seed):
     """Returns this rank's measures after the warm-up, and the highest of each since."""
     world = collrt.init()
     for _ in range(WARM_UP_LAPS):
-        run_lap(world, seed)
+        run_lap(world, steps, seed)
         first = measure()
     highest = dict(first)
     for lap in range(WARM_UP_LAPS + 1, laps + 1):
-        run_lap(world, seed)
+        run_lap(world, steps, seed)
         sample = measure()
         highest = {name: max(highest[name], value) for name, value in sample.items()}
         if world.rank == 0 and lap % math.ceil(laps / REPORTS) == 0:
             figures = ", ".join(f"{value} {name}" for name, value in sample.items())
-            print(f"{lap * LAP:>10} calls: {figures}", flush=True)
+            print(f"{lap * steps:>10} calls: {figures}", flush=True)
     return first, highest
 
 
@@ -122,11 +123,12 @@ def main():
     parser.add_argument("--ranks", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    laps, start = max(math.ceil(options.calls / LAP), WARM_UP_LAPS + 1), time.monotonic()
-    with ForkedJob(lambda job: soak(laps, options.seed), options.ranks) as job:
+    steps = min(max(options.calls // 20, SHORTEST_LAP), LONGEST_LAP)
+    laps, start = max(math.ceil(options.calls / steps), WARM_UP_LAPS + 1), time.monotonic()
+    with ForkedJob(lambda job: soak(laps, steps, options.seed), options.ranks) as job:
         job.outcome(0, patience=None)
         results = job.values()
-    print(f"{laps * LAP} calls on each of {options.ranks} ranks in {time.monotonic() - start:.0f} s")
+    print(f"{laps * steps} calls on each of {options.ranks} ranks in {time.monotonic() - start:.0f} s")
     growth = {name: max(highest[name] - first[name] for first, highest in results) for name in ALLOWED_GROWTH}
     print("most growth on any rank:", ", ".join(f"{value} {name}" for name, value in growth.items()))
     leaks = [name for name, value in growth.items() if value > ALLOWED_GROWTH[name]]

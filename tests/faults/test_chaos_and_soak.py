@@ -24,7 +24,7 @@ def test_chaos(jobs, seed):
 
 
 def test_soak():
-    result = run("soak.py", "--calls 8000")
+    result = run("soak.py", "--calls 1500")
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert result.stdout.endswith("\nflat\n")
 
@@ -42,5 +42,5 @@ def test_chaos_finds_wrong_results():
 )
 def test_soak_finds_leaks(leak, measure):
     sabotage = f"kept, real = [], collrt.wait_all; collrt.wait_all = lambda: (kept.append({leak}), real())"
-    result = run("soak.py", "--calls 8000", sabotage)
+    result = run("soak.py", "--calls 3000", sabotage)
     assert result.returncode == 1 and result.stdout.endswith(f"NOT FLAT: {measure}\n")

@@ -1,0 +1,97 @@
+"""How a launched job of real ranks ends: who is blamed, what the trace keeps, and what is left."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from faults.forked_job import eventually
+
+import collrt
+from collrt import _status
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "cause"),
+    [
+        ("raise ValueError('bad batch')", 1, "exited with status 1: ValueError: bad batch"),
+        ("os.kill(os.getpid(), signal.SIGSEGV)", 139, "was killed by SIGSEGV"),
+    ],
+)
+def test_the_first_failure_is_named_through_a_chain_of_groups(launch, tmp_path, ending, status, cause):
+    """Rank 0 waits only for rank 1, which waits for rank 2. Rank 2 leaves work pending that cannot finish."""
+    result = launch(
+        "-n 3 --trace trace.json",
+        f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        collrt.init()
+        collrt.barrier()
+        if rank == 2:
+            collrt.irecv(np.zeros(1), 0)
+            {ending}
+        collrt.all_reduce(np.ones(3), group=collrt.new_group([rank, rank + 1]))
+        """,
+    )
+    assert result.returncode == status
+    assert result.stderr.splitlines()[-1] == f"collrt-launch: first failure: rank 2 {cause}"
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    statuses = [event["args"]["status"] for event in events if event["name"] == "all_reduce"]
+    assert len(statuses) == 2 and "ok" not in statuses
+
+
+def users_of(inodes):
+    """The processes that hold or map one of these collrt files."""
+    users = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            users += [process.name] * bool(inodes & files_of(process))
+    return users
+
+
+def files_of(process):
+    held = {fd.stat().st_ino for fd in (process / "fd").iterdir() if "collrt-" in os.readlink(fd)}
+    mappings = (process / "maps").read_text().splitlines()
+    return held | {int(line.split()[4]) for line in mappings if "collrt-" in line}
+
+
+@pytest.mark.parametrize("moment", ["in init", "at work"])
+def test_nothing_stays_when_launcher_and_ranks_are_killed_together(fork_job, moment):
+    program = f"""
+import os, time, collrt
+os.write(1, b"%d %d\\n" % (os.getpid(), os.getppid()))
+if {moment == "in init"} and os.environ["RANK"] == "1":
+    time.sleep(60)
+collrt.init()
+collrt.all_reduce(array := collrt.zeros(1 << 20))
+collrt.recv(array)
+"""
+    command = [sys.executable, "-m", "collrt._launch", "-n", "2", "--timeout", "40", "-c", program]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as launcher:
+        try:
+            pids = {launcher.pid, *(int(pid) for _ in range(2) for pid in launcher.stdout.readline().split())}
+
+            def has_come():
+                ranks = [job.ranks for job in _status.find_jobs() if job.pid in pids]
+                return (
+                    ranks
+                    and ranks[0]
+                    and ranks[0][0].call.startswith("init" if moment == "in init" else "recv")
+                )
+
+            eventually(has_come)
+            inodes = set().union(*(files_of(Path(f"/proc/{pid}")) for pid in pids))
+            assert inodes and users_of(inodes)
+            for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none cleans up after another
+                for pid in pids:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
+        finally:
+            launcher.kill()
+    eventually(lambda: not users_of(inodes), "the release of the job's memory")
+    fork_job(lambda job: collrt.barrier(), 2).values()
+    assert not inodes & {entry.inode() for entry in os.scandir("/dev/shm")}
