@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import datetime
 import importlib
+import os
+import stat
 
 from .._core.environment import Spread
 from .._core.errors import CollectiveError
@@ -37,8 +41,20 @@ def _join_through_gloo(spread: Spread, timeout: float) -> World:
     return world_from_store(store, spread.rank, spread.size, timeout)
 
 
+def _abort_mpich_job() -> None:
+    """MPICH's mpiexec ignores a rank that exits before MPI_Init, and the others would wait there for ever."""
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        fd = int(os.environ["PMI_FD"])
+        if stat.S_ISSOCK(os.fstat(fd).st_mode):
+            os.write(fd, b"cmd=abort exitcode=1\n")
+
+
 def _join_through_mpi(spread: Spread, timeout: float) -> World:
-    _require("mpi4py.MPI", "mpi", spread.launcher)
+    try:
+        _require("mpi4py.MPI", "mpi", spread.launcher)
+    except ImportError:
+        atexit.register(_abort_mpich_job)
+        raise
     from .mpi import MpiLink
 
     link = MpiLink(spread.rank, spread.size, timeout)

@@ -144,7 +144,15 @@ def _launcher(name):
 @pytest.mark.parametrize("name", ["openmpi", "mpich", "torchrun"])
 def test_two_jobs_on_one_host_use_shared_memory_alone_and_never_meet(name):
     # The shell stays between the launcher and each rank, and makes the jobs' starts overlap.
-    wrapper = ["sh", "-c", 'sleep 0.$(($$ % 9)); "$@"; exit $?', "wrapper", sys.executable, "-c", ALONE]
+    wrapper = [
+        "sh",
+        "-c",
+        'sleep 0.$(shuf -i 0-8 -n 1); "$@"; exit $?',
+        "wrapper",
+        sys.executable,
+        "-c",
+        ALONE,
+    ]
     jobs = {base: Job([[*_launcher(name), *wrapper, base]], clean_environment()) for base in (0, 100)}
     for base, job in jobs.items():
         codes, output = job.finish()
