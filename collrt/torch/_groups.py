@@ -14,6 +14,7 @@ from .._core.group import World
 from .._core.settings import timeout_seconds
 from .._hosts.store import world_from_store
 from ._calls import TorchGroup
+from ._line import Line
 
 # Until a group closes, peers cannot learn that it makes no more calls, and a callback may be waiting for one
 # of theirs that waits for this rank in turn.
@@ -64,5 +65,12 @@ def _close_all() -> None:
             _close(group, finish_work)
 
 
+def _after_fork() -> None:
+    """The child has no threads to serve a line, so its calls must reach the core, which refuses them."""
+    for group in _worlds:
+        group._line = Line()
+    _worlds.clear()
+
+
 atexit.register(_close_all)
-os.register_at_fork(after_in_child=_worlds.clear)
+os.register_at_fork(after_in_child=_after_fork)

@@ -57,8 +57,9 @@ class Handle(dist.Work):
     def _when_ended(self, action: Callable[[], None]) -> None:
         raise NotImplementedError
 
-    def wait(self, timeout: datetime.timedelta | None = NO_TIMEOUT) -> bool:
-        seconds = timeout.total_seconds() if timeout and timeout > NO_TIMEOUT else None
+    def wait(self, timeout: datetime.timedelta | float | None = NO_TIMEOUT) -> bool:
+        given = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
+        seconds = given if given and given > 0 else None  # PyTorch says "no limit" with 0 or -1 ms
         if not self._finish(seconds):
             raise CollectiveTimeoutError(
                 f"Operation timed out! It is still pending after the timeout of {seconds:g} s"

@@ -1,5 +1,6 @@
 """Reads requests from stdin, one JSON object a line, and answers each with how its forked ranks ended."""
 
+import gc
 import importlib
 import json
 import os
@@ -13,6 +14,7 @@ RANK_SECONDS = 50
 def fork_ranks(size, folder):
     """Returns this process's rank in a child, and the children's ids in the server."""
     children = []
+    gc.freeze()  # or each child's collector would walk, and so copy, all of torch
     for rank in range(size):
         if (child := os.fork()) == 0:
             output = os.open(folder / f"output-{rank}", os.O_WRONLY | os.O_CREAT)

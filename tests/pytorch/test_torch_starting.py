@@ -70,6 +70,18 @@ assert "torch" not in sys.modules
     assert run(sys.executable, "-c", program).stdout.split() == ["collrt", "collrt._torch_entry"]
 
 
+def test_gloo_is_as_it_was():
+    """Not a forked case: torch._dynamo registers a backend of its own, which has the same effect."""
+    program = """
+import torch.distributed as dist
+dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+print(dist.group.WORLD.name())
+dist.destroy_process_group()
+"""
+    result = run(sys.executable, "-c", program)
+    assert (result.stdout, result.stderr) == ("gloo\n", "")
+
+
 def test_an_import_stands_in_for_the_entry_point_which_never_raises():
     program = """
 import torch.distributed as dist

@@ -135,6 +135,8 @@ def time_outs(rank, size):
         work = dist.all_reduce(tensor, async_op=True)
         with pytest.raises(collrt.CollectiveTimeoutError, match="still pending"):
             work.wait(BRIEFLY)
+        with pytest.raises(collrt.CollectiveTimeoutError, match="still pending"):
+            work.wait(0.01)
         announce("timed out")
     dist.barrier(brief[3], timeout=datetime.timedelta(seconds=30))  # longer than the group's
     work.wait() if rank == 0 else dist.all_reduce(tensor)
@@ -202,14 +204,14 @@ def beside_collrt_itself(rank, size):
 
 @ranks(2)
 def a_forked_child_leaves_the_group_alone(rank, size):
-    dist.barrier(async_op=True).get_future().then(lambda _: None).wait()
+    if rank == 1:
+        wait_for("forked")
+    pending = dist.barrier(async_op=True).get_future().then(lambda _: None)
     if (child := os.fork()) == 0:
+        with pytest.raises(RuntimeError, match="fork"):
+            dist.barrier()
         sys.exit()
     assert os.waitpid(child, 0)[1] == 0
+    announce("forked")
+    pending.wait()
     check_usable(rank, size)
-
-
-@ranks(1, backend="cpu:gloo")
-def gloo_is_as_it_was(rank, size):
-    assert dist.group.WORLD.name() == "gloo"
-    dist.destroy_process_group()
