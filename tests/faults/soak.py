@@ -62,8 +62,10 @@ def short_lived_group(world):
 
 
 def future(world):
-    [total] = collrt.all_reduce(np.ones(4), async_op=True).get_future().result()
-    assert (total == world.size).all()
+    arrival = collrt.irecv(np.zeros(4), (world.rank - 1) % world.size).get_future()
+    collrt.barrier()  # so it was pending, and the thread that settles futures starts within the warm-up
+    collrt.send(np.ones(4), (world.rank + 1) % world.size)
+    assert (arrival.result()[0] == 1).all()
 
 
 def dropped_handles(world):

@@ -16,7 +16,9 @@ def run(script, options, sabotage=""):
     return subprocess.run([sys.executable, "-c", code, *options.split()], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("jobs", "seed"), [(20, 1), pytest.param(150, 2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("jobs", "seed"), [(20, 1), pytest.param(150, 2, marks=[pytest.mark.slow, pytest.mark.timeout(300)])]
+)
 def test_chaos(jobs, seed):
     result = run("chaos.py", f"--jobs {jobs} --seed {seed}")
     assert (result.returncode, result.stderr) == (0, ""), result.stdout

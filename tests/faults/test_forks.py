@@ -1,6 +1,5 @@
 """A rank's child cannot act as the rank, harm it, or keep it looking alive."""
 
-import contextlib
 import os
 import signal
 import threading
@@ -52,11 +51,8 @@ def test_a_child_can_use_nothing_of_the_ranks_and_harms_nothing(fork_job):
             array[:] = -5
             del array
             collrt.zeros(LARGE, np.int32)[:] = -6
-            for inherited in (world, group):
-                with contextlib.suppress(
-                    RuntimeError, ValueError
-                ):  # it may refuse, as long as it does no harm
-                    inherited.close()
+            world.close()
+            group.close()
             collrt.shutdown()
 
         if job.rank == 0:

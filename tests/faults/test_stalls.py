@@ -2,6 +2,7 @@
 
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -134,8 +135,6 @@ def test_every_kind_of_wait_times_out(fork_job):
     waits = BLOCKING | ASYNC
 
     def program(job):
-        from concurrent.futures import ThreadPoolExecutor
-
         if job.rank == 1:
             return job.await_test()
         groups = {name: collrt.new_group([0, 1], timeout=0.2) for name in waits}
