@@ -76,7 +76,7 @@ class SpanningGroup(ProcessGroup):
         try:
             with self._changed:
                 if self._mailbox.broken:
-                    raise self._error()
+                    return self._refuse(work, is_async and not is_message)
                 if self._closed:
                     raise ValueError("the group is closed")
                 if is_message:
@@ -93,6 +93,15 @@ class SpanningGroup(ProcessGroup):
                 self._give_up(work)  # the caller gets its arrays back, so the call cannot go on
             raise
         return work.source_rank() if work._kind == "recv" else None
+
+    def _refuse(self, work: SpanningWork, has_handle: bool) -> SpanningWork:
+        """Other hosts may find the fault in a call before this rank makes it. It is still that call's."""
+        fault = self._mailbox.fault
+        if not (has_handle and fault and self._issued < fault.number and self._explanation is None):
+            raise self._error()
+        self._issued += 1
+        self._end(work, failed=True)
+        return work
 
     def _enqueue(self, work: SpanningWork, is_async: bool) -> None:
         place, self._places.next = getattr(self._places, "next", None), None

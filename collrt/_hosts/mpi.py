@@ -11,6 +11,7 @@ from typing import Any
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
+from .. import _native
 from .._core.errors import CollectiveTimeoutError
 from .link import MAX_NOTE_BYTES, Bytes, Done, Listener
 
@@ -54,7 +55,7 @@ class MpiLink:
         while not request.Test():
             if time.monotonic() > deadline:
                 _abandoned.append(request)
-                set_abort_status(1)
+                self.close(abort=True)
                 raise CollectiveTimeoutError(
                     f"init timed out after {self._timeout:g} s waiting for the other ranks through MPI"
                 )
@@ -146,6 +147,7 @@ class MpiLink:
             self._thread.join()
         if abort:
             set_abort_status(1)  # MPI_Finalize would wait for ranks that may never get there
+            _native.limit_exit()  # and MPICH's MPI_Abort waits for an mpiexec that may be out of reach
         if self._started or self._note:
             _abandoned.append(self)
         elif not abort:

@@ -2,7 +2,12 @@
  * the functions here. */
 #include "python/binding.h"
 
+#include <signal.h>
+#include <unistd.h>
+
 #include "kernels/float_mode.h"
+
+#define EXIT_SECONDS 5
 
 PyObject *hand_over(Work *work, bool async) {
     atomic_store(&work->op.run.state, CR_OP_ENDED); /* so that result() lists the outputs */
@@ -134,10 +139,20 @@ static PyObject *fold_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static void start_exit_alarm(void) {
+    signal(SIGALRM, SIG_DFL);
+    alarm(EXIT_SECONDS);
+}
+
+/* Bounds what an engine does once Python has ended; the program's own exit handlers come before that. */
+static PyObject *limit_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    static bool registered;
+    registered = registered || Py_AtExit(start_exit_alarm) == 0;
+    Py_RETURN_NONE;
+}
+
 PyMethodDef handover_functions[] = {
-    {"read_plan", read_plan, METH_O, NULL},
-    {"stage_plan", stage_plan, METH_VARARGS, NULL},
-    {"describe_piece", describe_piece, METH_VARARGS, NULL},
-    {"fold", fold_arrays, METH_VARARGS, NULL},
-    {0},
+    {"limit_exit", limit_exit, METH_NOARGS, NULL},  {"read_plan", read_plan, METH_O, NULL},
+    {"stage_plan", stage_plan, METH_VARARGS, NULL}, {"describe_piece", describe_piece, METH_VARARGS, NULL},
+    {"fold", fold_arrays, METH_VARARGS, NULL},      {0},
 };

@@ -74,6 +74,18 @@ def a_mismatch_between_hosts_leaves_the_arrays_alone(host_of):
         group.close()
 
 
+def a_late_rank_finds_a_mismatch_in_its_handle(host_of):
+    rank, group = collrt.get_rank(), collrt.new_group(range(len(host_of)))
+    while host_of[rank] != host_of[0] and not group._mailbox.broken:
+        time.sleep(0.001)
+    work = collrt.all_reduce(np.zeros(1 + (rank == 0)), "sum", group, True)
+    with raises(collrt.MismatchError, "call 1"):
+        work.wait()
+    with raises(collrt.MismatchError):
+        collrt.barrier(group, True)
+    group.close()
+
+
 def a_time_out_names_the_absent_rank(host_of):
     last = len(host_of) - 1
     group = collrt.new_group(range(len(host_of)), timeout=0.2)
@@ -164,6 +176,7 @@ ALL = [
     floats_fold_within_hosts_and_then_in_host_order,
     a_group_within_a_host_speaks_of_world_ranks,
     a_mismatch_between_hosts_leaves_the_arrays_alone,
+    a_late_rank_finds_a_mismatch_in_its_handle,
     a_time_out_names_the_absent_rank,
     a_rank_that_has_closed_the_group_is_missed,
     a_send_that_is_given_up_spoils_no_other_group,
