@@ -38,10 +38,10 @@ cr_step cr_copy_together(cr_op *op) {
         return CR_FAILED;
     bool is_root = op->root == channel->rank;
     size_t start = is_root ? half : 0, end = is_root ? bytes : half;
-    cr_range range = cr_range_within(end, start + at->position, group->tuning.step_bytes);
+    cr_range range = cr_range_within(end, start + at->copied, group->tuning.step_bytes);
     copy_range(op, range);
-    at->position += range.bytes;
-    if (at->refusals || start + at->position == end) {
+    at->copied += range.bytes;
+    if (at->refusals || start + at->copied == end) {
         cr_channel_next_round(channel, false);
         at->phase = CR_MOVE_CLOSE;
     }

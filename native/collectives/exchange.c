@@ -28,9 +28,9 @@ static uint32_t fill_outboxes(cr_op *op, size_t chunk_bytes) {
     for (int index = 0; index < channel->size - 1; index++) {
         int peer = cr_nth_peer(channel, index);
         const cr_span *span = &op->send[peer];
-        cr_range range = cr_range_within(span->bytes, op->run.at.position, chunk_bytes);
+        cr_range range = cr_stream_chunk(op, span, chunk_bytes);
         cr_stream_read(op, span, range, cr_channel_outbox(channel, peer));
-        if (range.start + chunk_bytes < span->bytes)
+        if (cr_ends_before(range, span->bytes))
             flags |= CR_POST_MORE;
     }
     return flags;
@@ -47,10 +47,10 @@ static bool post_table(cr_op *op, size_t chunk_bytes) {
         bytes += member == rank ? 0 : op->send[member].bytes;
         pieces += member != rank && op->send[member].bytes;
     }
+    size_t process_bytes = op->root == CR_ANY_RANK ? tuning->exchange_bytes : tuning->one_way_bytes;
     bool packed = !bytes || table_bytes + bytes <= tuning->packed_bytes;
-    uint32_t offer = packed || strided ? 0
-                                       : cr_offer_kind(op, op->send, (size_t)peers + 1, bytes / pieces,
-                                                       tuning->exchange_bytes);
+    uint32_t offer =
+        packed || strided ? 0 : cr_offer_kind(op, op->send, (size_t)peers + 1, bytes / pieces, process_bytes);
     char *room = packed || offer ? cr_channel_claim(channel, table_bytes + (packed ? bytes : 0))
                                  : cr_channel_claim_pairs(channel, table_bytes);
     if (!room)
@@ -74,7 +74,7 @@ static bool post_table(cr_op *op, size_t chunk_bytes) {
 
 static bool post(cr_op *op, size_t chunk_bytes) {
     cr_cursor *at = &op->run.at;
-    if (!at->position)
+    if (!at->chunk)
         return post_table(op, chunk_bytes);
     if (!cr_channel_claim(&op->group->channel, 0))
         return false;

@@ -13,8 +13,10 @@ cr_step cr_fold_all(cr_op *op) {
         char *room = pairs ? cr_channel_claim_pairs(channel, 0) : cr_channel_claim(channel, all.bytes);
         if (!room)
             return CR_BLOCKED;
-        if (op->root != channel->rank)
-            cr_stream_read(op, op->send, all, pairs ? cr_channel_outbox(channel, !channel->rank) : room);
+        if (op->root != channel->rank && pairs)
+            cr_stream_read(op, op->send, all, cr_channel_outbox(channel, !channel->rank));
+        else if (op->root != channel->rank)
+            cr_stream_post(op, op->send, all, room);
         cr_post(op, 0, 0, AWAIT);
     }
     cr_step step = cr_await_operands(op);

@@ -21,7 +21,7 @@ cr_step cr_fold_scatter(cr_op *op) {
         for (int index = 0; index < peers; index++) {
             int peer = cr_nth_peer(channel, index);
             const cr_span *stream = cr_stream(op, op->send, peer);
-            cr_stream_read(op, stream, cr_stream_range(op, stream, at->position, chunk_bytes),
+            cr_stream_read(op, stream, cr_stream_chunk(op, stream, chunk_bytes),
                            packed ? room + (size_t)index * stride : cr_channel_outbox(channel, peer));
         }
         cr_post(op, 0, 0, AWAIT);
@@ -36,9 +36,8 @@ cr_step cr_fold_scatter(cr_op *op) {
                    : cr_channel_inbox(channel, peer);
     }
     const cr_span *own = cr_stream(op, op->send, channel->rank);
-    cr_stream_fold(op, own, cr_stream_range(op, own, at->position, chunk_bytes), CR_TO_SELF);
+    cr_stream_fold(op, own, cr_stream_chunk(op, own, chunk_bytes), CR_TO_SELF);
     cr_channel_next_round(channel, !packed);
-    at->position += chunk_bytes;
     at->phase = POST;
-    return at->position < op->run.longest ? CR_ADVANCED : CR_FINISHED;
+    return ++at->chunk * chunk_bytes < op->run.longest ? CR_ADVANCED : CR_FINISHED;
 }

@@ -47,7 +47,7 @@ static bool fold(cr_op *op) {
         share = cr_slice(share, size, rank);
     size_t end = share.start + share.bytes,
            limit = cr_round_up(group->tuning.step_bytes / (size_t)size + 1, 64);
-    cr_range range = cr_range_within(end, share.start + op->run.at.position, limit);
+    cr_range range = cr_range_within(end, share.start + op->run.at.copied, limit);
 
     for (cr_part part = cr_parts(op, own, range); cr_next_part(&part);) {
         int targets = 0;
@@ -64,7 +64,7 @@ static bool fold(cr_op *op) {
             group->targets[targets++] = cr_part_in(&part, op->recv);
         cr_fold(group, own[part.index].fold, targets, part.bytes);
     }
-    op->run.at.position += range.bytes;
+    op->run.at.copied += range.bytes;
     return range.start + range.bytes >= end;
 }
 

@@ -25,8 +25,7 @@ static void collect(cr_op *op, cr_range tile) {
 cr_step cr_fold_slices(cr_op *op) {
     cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
-    cr_range tile =
-        cr_range_within(op->run.longest, at->position, (size_t)channel->size * channel->pair_bytes);
+    cr_range tile = cr_chunk(op->run.longest, at->chunk, (size_t)channel->size * channel->pair_bytes);
     if (at->phase == POST_OPERANDS) {
         if (!cr_channel_claim_pairs(channel, 0))
             return CR_BLOCKED;
@@ -56,7 +55,7 @@ cr_step cr_fold_slices(cr_op *op) {
     if (cr_wants_result(op))
         collect(op, tile);
     cr_channel_next_round(channel, true);
-    at->position += tile.bytes;
+    at->chunk++;
     at->phase = POST_OPERANDS;
-    return at->position < op->run.longest ? CR_ADVANCED : CR_FINISHED;
+    return cr_ends_before(tile, op->run.longest) ? CR_ADVANCED : CR_FINISHED;
 }

@@ -2,6 +2,7 @@
 #ifndef COLLRT_GROUP_H
 #define COLLRT_GROUP_H
 
+#include "collectives/pace.h"
 #include "collectives/tuning.h"
 #include "kernels/kernels.h"
 #include "transport/channel.h"
@@ -21,6 +22,7 @@ typedef struct {
     cr_channel channel;
     cr_tuning tuning;
     const cr_kernels *kernels;
+    cr_pace pace;
     _Atomic uint64_t timeout;
     _Atomic uint32_t denied; /* kinds of offer that some member could not take */
     size_t mapped_bytes;     /* every member has mapped this much of every other's heap */

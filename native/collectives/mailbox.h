@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     cr_lane *out, *in;
     cr_line sends;
+    cr_pace pace;
     bool refuses; /* it could not take an offer */
     int wanted;   /* waiting receives that could match it */
     bool listed;  /* in `active` */

@@ -5,7 +5,7 @@
 bool cr_move_pull(cr_op *op, int peer, uint32_t kind, const cr_span *stream, const char *addresses) {
     const cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
-    cr_range range = cr_stream_range(op, stream, at->pulled, op->group->tuning.step_bytes);
+    cr_range range = cr_range_within(cr_stream_bytes(op, stream), at->pulled, op->group->tuning.step_bytes);
     for (cr_part part = cr_parts(op, stream, range); !at->refusals && cr_next_part(&part);) {
         uint64_t address;
         memcpy(&address, addresses + (size_t)part.index * sizeof address, sizeof address);

@@ -24,7 +24,8 @@ typedef struct {
 static inline bool cr_move_own_piece(cr_op *op, const cr_route *route) {
     cr_cursor *at = &op->run.at;
     size_t total = cr_stream_bytes(op, route->own_from);
-    size_t end = at->posted & CR_POST_MORE ? cr_min(total, at->position + route->chunk_bytes) : total;
+    cr_range chunk = cr_stream_chunk(op, route->own_from, route->chunk_bytes);
+    size_t end = at->posted & CR_POST_MORE ? cr_min(total, chunk.start + chunk.bytes) : total;
     cr_range range = cr_range_within(end, at->copied, op->group->tuning.step_bytes);
     for (cr_part part = cr_parts(op, route->own_from, range); cr_next_part(&part);) {
         const cr_span *from = &route->own_from[part.index];
@@ -51,11 +52,10 @@ static inline bool cr_move_collect(cr_op *op, const cr_route *route) {
             return false;
         }
         if (flags & CR_POST_PAIRS)
-            cr_stream_write(op, stream, cr_stream_range(op, stream, at->position, route->chunk_bytes),
+            cr_stream_write(op, stream, cr_stream_chunk(op, stream, route->chunk_bytes),
                             cr_channel_inbox(channel, peer));
         else if (flags & CR_POST_DATA)
-            cr_stream_write(op, stream,
-                            cr_stream_range(op, stream, at->position, op->group->tuning.post_bytes),
+            cr_stream_write(op, stream, cr_stream_chunk(op, stream, op->group->tuning.post_bytes),
                             route->locate(op, peer, flags));
         at->peer++;
     }
@@ -85,7 +85,7 @@ __attribute__((always_inline)) static inline cr_step cr_move(cr_op *op, const cr
     if (!cr_move_collect(op, route))
         return CR_ADVANCED;
     cr_channel_next_round(&op->group->channel, at->any_flags & CR_POST_PAIRS);
-    at->position += route->chunk_bytes;
+    at->chunk++;
     at->phase = at->any_flags & CR_POST_MORE ? CR_MOVE_POST : CR_MOVE_CLOSE;
     return at->phase == CR_MOVE_POST || at->offers ? CR_ADVANCED : CR_FINISHED;
 }

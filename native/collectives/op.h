@@ -41,7 +41,7 @@ typedef cr_step cr_algorithm(cr_op *op);
 typedef struct {
     int phase;
     int peer;                      /* how many peers this phase is done with */
-    size_t position;               /* in the streams */
+    size_t chunk;                  /* of the streams */
     size_t copied, pulled;         /* of the member's own piece, and of the current peer's offer */
     uint32_t posted;               /* the flags of this member's last post */
     uint32_t any_flags, all_flags; /* of this round's posts */

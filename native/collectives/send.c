@@ -5,9 +5,10 @@
 #include "collectives/round.h"
 
 static uint32_t offer_kind(const cr_mailbox *mailbox, const cr_op *op, int rank) {
-    /* A message that fits the lane lets its sender go on at once, which an offer would not. */
+    /* A small message lets its sender go on at once, which an offer would not. */
     size_t bytes = op->send->bytes;
-    if (bytes <= mailbox->tuning.chunk_bytes || rank == mailbox->job->rank || mailbox->peers[rank].refuses)
+    if (bytes <= 4 * mailbox->tuning.chunk_bytes || rank == mailbox->job->rank ||
+        mailbox->peers[rank].refuses)
         return 0;
     return cr_offer_kind(op, op->send, 1, bytes, mailbox->tuning.message_bytes);
 }
@@ -19,7 +20,7 @@ static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {
     bool first = at->phase == CR_MESSAGE_WAITING;
     uint32_t offer = first ? offer_kind(mailbox, op, rank) : 0;
     size_t envelope = first ? sizeof(cr_piece) : 0;
-    size_t bytes = offer ? sizeof(uint64_t) : cr_min(span->bytes - at->position, mailbox->tuning.chunk_bytes);
+    size_t bytes = offer ? sizeof(uint64_t) : cr_min(span->bytes - at->copied, mailbox->tuning.chunk_bytes);
     char *room = cr_lane_claim(lane, envelope + bytes);
     if (!room)
         return false;
@@ -28,11 +29,12 @@ static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {
     if (offer) {
         *(uint64_t *)(room + envelope) = cr_offer_address(op, offer, span);
     } else if (bytes) {
-        mailbox->kernels->copy(room + envelope, span->data + at->position, bytes);
-        at->position += bytes;
+        cr_paced_copy(&mailbox->peers[rank].pace, mailbox->kernels, room + envelope, span->data + at->copied,
+                      bytes);
+        at->copied += bytes;
     }
     cr_lane_post(lane, op->group->channel.id, offer | (first ? CR_POST_FIRST : 0), (uint64_t)op->call.tag);
-    at->phase = offer ? CR_MESSAGE_OFFERED : at->position < span->bytes ? CR_MESSAGE_MOVING : CR_MESSAGE_DONE;
+    at->phase = offer ? CR_MESSAGE_OFFERED : at->copied < span->bytes ? CR_MESSAGE_MOVING : CR_MESSAGE_DONE;
     return true;
 }
 

@@ -2,7 +2,7 @@
  *
  * The sender writes each byte once, into its ring, and each reader copies it out. Two members that gather
  * use their pair buffers instead. For S bytes from each of P members a member copies S in and P S out, and
- * waits once for each post_bytes of S.
+ * waits once for each post_bytes of S. Reading through the kernel instead would cost every reader more.
  *
  * A broadcast waits for every member only if it differs from the call before it. In any mismatch some
  * member's call does differ, so that member finds it, while a run of equal broadcasts lets the root go
@@ -24,8 +24,7 @@ static uint32_t offer_kind(const cr_op *op, size_t bytes) {
     size_t width = (size_t)op->width;
     if (bytes < tuning->heap_bytes || width * sizeof(uint64_t) > tuning->post_bytes)
         return 0;
-    return cr_offer_kind(op, op->send, width, bytes / width,
-                         is_gather(op) ? tuning->exchange_bytes : tuning->broadcast_bytes);
+    return cr_offer_kind(op, op->send, width, bytes / width, SIZE_MAX);
 }
 
 static bool post_offer(cr_op *op, uint32_t kind) {
@@ -38,29 +37,46 @@ static bool post_offer(cr_op *op, uint32_t kind) {
     return true;
 }
 
+/* The input is read once for the peer and for the member's own piece of the output. */
+static void fill_outbox(cr_op *op, cr_range range) {
+    const cr_channel *channel = &op->group->channel;
+    const cr_span *own = cr_stream(op, op->recv, channel->rank);
+    char *outbox = cr_channel_outbox(channel, !channel->rank);
+    if (own->data == op->send->data) {
+        cr_stream_read(op, op->send, range, outbox);
+        return;
+    }
+    for (cr_part part = cr_parts(op, op->send, range); cr_next_part(&part);)
+        op->group->kernels->copy_twice(outbox + part.in_range, cr_part_in(&part, own),
+                                       cr_part_in(&part, op->send), part.bytes, op->run.streaming);
+    op->run.at.copied += range.bytes;
+}
+
 static bool post(cr_op *op, size_t chunk_bytes) {
     cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
     bool sends = is_gather(op) || op->root == channel->rank;
-    size_t bytes =
-        sends && (!at->position || (at->posted & CR_POST_MORE)) ? cr_stream_bytes(op, op->send) : 0;
-    uint32_t offer = at->position ? 0 : offer_kind(op, bytes);
+    size_t bytes = sends && (!at->chunk || (at->posted & CR_POST_MORE)) ? cr_stream_bytes(op, op->send) : 0;
+    uint32_t offer = at->chunk ? 0 : offer_kind(op, bytes);
     if (offer)
         return post_offer(op, offer);
 
-    cr_range range = cr_range_within(bytes, at->position, chunk_bytes);
+    cr_range range = cr_chunk(bytes, at->chunk, chunk_bytes);
     bool pairs = uses_pairs(op);
     char *room = pairs ? cr_channel_claim_pairs(channel, 0) : cr_channel_claim(channel, range.bytes);
     if (!room)
         return false;
-    cr_stream_read(op, op->send, range, pairs ? cr_channel_outbox(channel, !channel->rank) : room);
+    if (pairs)
+        fill_outbox(op, range);
+    else
+        cr_stream_post(op, op->send, range, room);
     uint32_t flags = !range.bytes ? 0 : pairs ? CR_POST_PAIRS : CR_POST_DATA;
-    cr_post(op, flags | (at->position + chunk_bytes < bytes ? CR_POST_MORE : 0), 0, CR_MOVE_OWN);
+    cr_post(op, flags | (cr_ends_before(range, bytes) ? CR_POST_MORE : 0), 0, CR_MOVE_OWN);
     return true;
 }
 
 static cr_step await(cr_op *op) {
-    if (is_gather(op) || !(op->run.repeats || op->run.at.position))
+    if (is_gather(op) || !(op->run.repeats || op->run.at.chunk))
         return cr_await_all(op);
     return op->root == op->group->channel.rank ? CR_FINISHED : cr_await(op, op->root);
 }

@@ -31,8 +31,20 @@ static inline cr_range cr_range_within(size_t total, size_t start, size_t limit)
     return (cr_range){start, start < total ? cr_min(limit, total - start) : 0};
 }
 
-static inline cr_range cr_stream_range(const cr_op *op, const cr_span *stream, size_t start, size_t limit) {
-    return cr_range_within(cr_stream_bytes(op, stream), start, limit);
+/* The index-th of the fewest chunks of at most `limit` bytes, a multiple of 128; empty past the end. They
+ * are of one size, so that each side of a pair writes just the lines that it read the round before. */
+static inline cr_range cr_chunk(size_t total, size_t index, size_t limit) {
+    size_t count = total > limit ? (total + limit - 1) / limit : 1;
+    size_t bytes = count > 1 ? cr_round_up((total + count - 1) / count, 128) : limit;
+    return cr_range_within(total, index * bytes, bytes);
+}
+
+static inline cr_range cr_stream_chunk(const cr_op *op, const cr_span *stream, size_t limit) {
+    return cr_chunk(cr_stream_bytes(op, stream), op->run.at.chunk, limit);
+}
+
+static inline bool cr_ends_before(cr_range range, size_t total) {
+    return range.start + range.bytes < total;
 }
 
 static inline cr_part cr_parts(const cr_op *op, const cr_span *stream, cr_range range) {
@@ -86,6 +98,14 @@ static inline void cr_stream_read(const cr_op *op, const cr_span *stream, cr_ran
     for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
         cr_span_read(&stream[part.index], part.in_span, part.bytes, buffer + part.in_range,
                      op->group->kernels->copy);
+}
+
+/* The same into the member's ring. */
+static inline void cr_stream_post(const cr_op *op, const cr_span *stream, cr_range range, char *room) {
+    cr_group *group = op->group;
+    for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
+        cr_paced_copy(&group->pace, group->kernels, room + part.in_range, cr_part_in(&part, stream),
+                      part.bytes);
 }
 
 static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_range range,

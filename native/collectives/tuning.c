@@ -5,10 +5,6 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-static size_t clamp(size_t value, size_t low, size_t high) {
-    return cr_max(low, cr_min(value, high));
-}
-
 cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     size_t size = (size_t)group_size, ranks = (size_t)machine->ranks, ring = machine->ring_bytes;
     size_t never = SIZE_MAX;
@@ -16,18 +12,20 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     /* A post must hold an exchange's table, 24 bytes for each peer. */
     tuning.post_bytes = cr_max(ring / 4, cr_round_up(32 * size, 128));
     tuning.ring_bytes = 4 * tuning.post_bytes;
-    tuning.pair_bytes = clamp(cr_round_up(2 * ring / size, 128), 128, ring / 4);
-    tuning.packed_bytes = size == 2 ? CR_INLINE_BYTES : cr_min(16 * KIB, tuning.post_bytes);
+    tuning.pair_bytes = cr_round_up(ring / cr_min(size, 128), 128);
+    tuning.packed_bytes = size == 2 ? CR_INLINE_BYTES : cr_min(KIB, tuning.post_bytes);
     tuning.fold_all_bytes = size == 2 ? tuning.pair_bytes : cr_min(64 * KIB / size, tuning.post_bytes);
     tuning.heap_bytes = cr_min(16 * KIB, ring);
-    tuning.exchange_bytes = machine->single_copy ? 2 * ring : never;
-    tuning.broadcast_bytes = machine->single_copy ? 2 * ring : never;
-    tuning.message_bytes = machine->single_copy ? 2 * ring : never;
-    tuning.together_bytes = machine->single_copy ? 2 * ring : never;
+    /* The kernel's copy is slower than ours and pins pages, so one of them beats two of ours only where
+     * pair buffers do badly: with traffic in one direction, or a piece of very many rounds. */
+    tuning.exchange_bytes = !machine->single_copy ? never : size == 2 ? ring / 4 : 64 * tuning.pair_bytes;
+    tuning.one_way_bytes = machine->single_copy ? ring / 8 : never;
+    tuning.message_bytes = machine->single_copy ? ring / 2 : never;
+    tuning.together_bytes = machine->single_copy && !cr_crowded(machine) ? ring / 8 : never;
     tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 8 * ring);
-    tuning.step_bytes = 4 * ring;
+    tuning.step_bytes = 2 * ring;
     tuning.lane_bytes = cr_min(ring, cr_round_up(cr_max(8 * MIB / ranks, 32 * KIB), 4 * KIB));
-    tuning.chunk_bytes = cr_min(tuning.lane_bytes / 4, 64 * KIB);
+    tuning.chunk_bytes = cr_min(tuning.lane_bytes / 4, 16 * KIB);
     return tuning;
 }
 

@@ -22,7 +22,7 @@ typedef struct {
     size_t fold_all_bytes;  /* up to here, every member folds the whole array */
     size_t heap_bytes;      /* from here, peers use a shared array in place */
     size_t exchange_bytes;  /* from here, peers read their piece of an ordinary array through the kernel */
-    size_t broadcast_bytes; /* the same for a broadcast */
+    size_t one_way_bytes;   /* the same for gather and scatter */
     size_t message_bytes;   /* and for a message */
     size_t together_bytes;  /* from here, a lone reader and its sender each copy half */
     size_t streaming_bytes; /* from here, output is written past the cache */

@@ -85,6 +85,8 @@ INLINE void copy_past_cache(char *streamed, char *cached, const char *source, si
     copy_cached(streamed, cached, source, at, twice);
     for (; bytes - at >= LINE_BYTES; at += LINE_BYTES) {
         vector values[LINE_VECTORS];
+        if (twice) /* the CPU's own prefetcher stops at each page */
+            __builtin_prefetch((const char *)((uintptr_t)source + at + 4096), 0, 2);
         load_vectors(values, source + at, LINE_VECTORS);
         FOR_EACH_VECTOR(v, LINE_VECTORS) {
             store_streaming(streamed + at + v * VECTOR_BYTES, values[v]);
