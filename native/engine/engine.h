@@ -41,7 +41,6 @@ struct cr_engine {
     cr_queue messages; /* also the head of the list of queues */
     pthread_mutex_t list_lock;
     _Atomic int list_editors;
-    _Atomic uint64_t yield_again_at, yield_pause;
     sem_t notices; /* posted when an op with CR_OP_NOTIFY ends */
     struct {
         pthread_t thread;

@@ -5,21 +5,41 @@
 
 #define SPINS 200
 #define YIELD_TIME (2 * CR_MILLISECOND)
+#define CROWDED_YIELD_TIME (10 * CR_MILLISECOND)     /* most of it goes to the ranks that are waited for */
 #define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
-#define SPIN_TIME (50 * CR_MICROSECOND)              /* in place of YIELD_TIME while yielding is suspended */
-#define SLOW_YIELD CR_MILLISECOND
+#define SPIN_TIME (50 * CR_MICROSECOND)              /* in place of those while yielding is suspended */
+#define LOST_SLICE CR_MILLISECOND
 #define SHORTEST_PAUSE (2 * CR_MILLISECOND)
-#define LONGEST_PAUSE (500 * CR_MILLISECOND)
+#define LONGEST_PAUSE (40 * CR_MILLISECOND)
+
+/* Returns when a driver of this job was last seen on the CPU. */
+static uint64_t check_in(cr_cpu_record *cpu, uint64_t now) {
+    uint64_t before = atomic_load_explicit(&cpu->seen_at, memory_order_relaxed);
+    atomic_store_explicit(&cpu->seen_at, now, memory_order_relaxed);
+    return before;
+}
+
+static cr_cpu_record *this_cpu(const cr_engine *engine) {
+    return &engine->job.header->cpus[(unsigned)sched_getcpu() % CR_CPU_RECORDS];
+}
 
 /* A yield to a process that never yields back costs a whole time slice, while a sleeper is woken at once.
- * So a slow yield suspends yielding, and for longer each time that it happens again right afterwards. */
-static void suspend_yielding(cr_engine *engine, uint64_t yielded_at, uint64_t now) {
-    uint64_t pause = atomic_load_explicit(&engine->yield_pause, memory_order_relaxed);
-    uint64_t resumed_at = atomic_load_explicit(&engine->yield_again_at, memory_order_relaxed);
-    bool again = yielded_at < resumed_at + 2 * (now - yielded_at);
-    pause = again ? cr_min(4 * pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
-    atomic_store_explicit(&engine->yield_pause, pause, memory_order_relaxed);
-    atomic_store_explicit(&engine->yield_again_at, now + pause, memory_order_relaxed);
+ * A long yield alone proves nothing, since peers may have used the time; a long stretch in which none of
+ * them checked in does. It suspends yielding on that CPU, for longer if it recurs right afterwards. */
+static void yield_and_judge(const cr_engine *engine, cr_cpu_record *cpu, uint64_t now) {
+    check_in(cpu, now);
+    sched_yield();
+    if (this_cpu(engine) != cpu)
+        return;
+    now = cr_now();
+    uint64_t seen_at = check_in(cpu, now),
+             resumed_at = atomic_load_explicit(&cpu->yield_again_at, memory_order_relaxed);
+    if (now < seen_at + LOST_SLICE || now < resumed_at)
+        return;
+    uint64_t pause = atomic_load_explicit(&cpu->yield_pause, memory_order_relaxed);
+    pause = seen_at < resumed_at + (now - seen_at) ? cr_min(4 * pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
+    atomic_store_explicit(&cpu->yield_pause, pause, memory_order_relaxed);
+    atomic_store_explicit(&cpu->yield_again_at, now + pause, memory_order_relaxed);
 }
 
 bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
@@ -32,14 +52,15 @@ bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
     uint64_t now = cr_now();
     if (!backoff->since)
         backoff->since = now;
-    if (now < atomic_load_explicit(&engine->yield_again_at, memory_order_relaxed))
+    cr_cpu_record *cpu = this_cpu(engine);
+    /* A time far ahead comes from a rank in another time namespace. */
+    if (atomic_load_explicit(&cpu->yield_again_at, memory_order_relaxed) - now <= LONGEST_PAUSE)
         return !crowded && now - backoff->since < SPIN_TIME;
-    if (now - backoff->since > (background ? BACKGROUND_YIELD_TIME : YIELD_TIME))
+    if (now - backoff->since > (background ? BACKGROUND_YIELD_TIME
+                                : crowded  ? CROWDED_YIELD_TIME
+                                           : YIELD_TIME))
         return false;
-    sched_yield();
-    uint64_t back = cr_now();
-    if (back - now > SLOW_YIELD)
-        suspend_yielding(engine, now, back);
+    yield_and_judge(engine, cpu, now);
     return true;
 }
 
@@ -97,6 +118,7 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
         if (++moves < 3) /* a short call never reads the clock */
             continue;
         uint64_t now = cr_now();
+        check_in(this_cpu(queue->engine), now);
         if (!pause_at)
             pause_at = cr_min(now + CR_TICK / 2, deadline);
         if (now >= pause_at)

@@ -82,11 +82,18 @@ typedef struct {
     _Atomic uint64_t call[CR_CALL_WORDS];
 } cr_rank_record;
 
+/* What the job's ranks know of one CPU; see native/engine/wait.c. */
+typedef struct {
+    CR_APART _Atomic uint64_t seen_at, yield_again_at, yield_pause;
+} cr_cpu_record;
+#define CR_CPU_RECORDS 256
+
 typedef struct {
     CR_APART _Atomic uint32_t version, size;
     _Atomic uint32_t departures;
     CR_APART _Atomic uint32_t sleepers;
     CR_APART _Atomic uint64_t patrolled_at;
+    cr_cpu_record cpus[CR_CPU_RECORDS];
     cr_rank_record ranks[];
 } cr_job_header;
 
