@@ -16,6 +16,11 @@
 
 #include "engine/engine.h"
 
+#if NPY_ABI_VERSION < 0x02000000 /* built against NumPy 1 */
+#define NPY_NTYPES_LEGACY NPY_NTYPES
+#define PyDataType_ELSIZE(descr) ((descr)->elsize)
+#endif
+
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 #define MAX_IN_FLIGHT (1 << 17)
 
@@ -128,6 +133,7 @@ struct Work {
 };
 
 extern PyTypeObject WorkType;
+Work *work_allocate(size_t storage_bytes);
 /* `send_streams` and `recv_streams` of `width` empty spans each; without the latter, recv is send. */
 Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, int send_streams,
                int recv_streams);

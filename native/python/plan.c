@@ -8,8 +8,7 @@ Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, i
     size_t spans = (size_t)width * (size_t)(send_streams + recv_streams);
     if (views > INT_MAX || spans > INT_MAX)
         return (Work *)PyErr_Format(PyExc_ValueError, "too many arrays for one call");
-    Work *work = PyObject_NewVar(Work, &WorkType,
-                                 (Py_ssize_t)((size_t)views * sizeof(view) + spans * sizeof(cr_span)));
+    Work *work = work_allocate((size_t)views * sizeof(view) + spans * sizeof(cr_span));
     if (!work)
         return NULL;
     work->group = (Group *)Py_NewRef(group);
@@ -108,6 +107,25 @@ static bool stage_overlaps(Work *work) {
     return true;
 }
 
+/* The column blocks of a redistribution are the usual strided input, and large, so all_to_all packs its
+ * inputs as it sends them. That needs chunks of whole items, and no output within the input's bounds. */
+static bool packed_on_the_way(const Work *work, const view *array) {
+    const cr_strided *layout = &array->layout;
+    const Group *group = work->group;
+    if (work->op.call.kind != CR_ALL_TO_ALL || (array->role & WRITE) || !group->job || group->size == 1 ||
+        64 % layout->item_bytes)
+        return false;
+    uintptr_t low = (uintptr_t)layout->data, high = low + layout->item_bytes;
+    for (int axis = 0; axis < layout->axes; axis++)
+        *(layout->strides[axis] < 0 ? &low : &high) +=
+            (uintptr_t)(layout->strides[axis] * (layout->shape[axis] - 1));
+    for (const view *output = work->views; output < work->views + group->size; output++)
+        if (used_where_it_is(output) && low < (uintptr_t)output->data + output->bytes &&
+            (uintptr_t)output->data < high)
+            return false;
+    return true;
+}
+
 /* The stages keep their own copy of shapes and strides, which an ndarray's owner may change at any time. */
 static bool make_stages(Work *work, size_t count, size_t axes) {
     cr_op *op = &work->op;
@@ -117,10 +135,6 @@ static bool make_stages(Work *work, size_t count, size_t axes) {
     for (view *array = work->views; array < work->views + work->view_count; array++) {
         if (!array->needs_stage)
             continue;
-        npy_intp bytes = (npy_intp)array->bytes;
-        if (!(array->packed = PyArray_SimpleNew(1, &bytes, NPY_UINT8)))
-            return false;
-        array->data = PyArray_BYTES((PyArrayObject *)array->packed);
         cr_strided layout = array->layout;
         for (int axis = 0; axis < layout.axes; axis++) {
             numbers[axis] = layout.shape[axis];
@@ -129,10 +143,20 @@ static bool make_stages(Work *work, size_t count, size_t axes) {
         layout.shape = numbers;
         layout.strides = numbers + layout.axes;
         numbers += 2 * layout.axes;
+        cr_stage *stage = &op->stages[op->stage_count++];
+        *stage = (cr_stage){.array = layout, .count = array->count};
+        if (packed_on_the_way(work, array)) {
+            op->send[array - work->views - work->group->size].strided = &stage->array;
+            array->data = NULL;
+            continue;
+        }
+        npy_intp bytes = (npy_intp)array->bytes;
+        if (!(array->packed = PyArray_SimpleNew(1, &bytes, NPY_UINT8)))
+            return false;
+        stage->packed = array->data = PyArray_BYTES((PyArrayObject *)array->packed);
         /* A fake group leaves some outputs as they are, so it must start from their values. */
-        bool read = (array->role & READ) || !work->group->job;
-        op->stages[op->stage_count++] =
-            (cr_stage){layout, array->data, array->count, read, array->role & WRITE};
+        stage->read = (array->role & READ) || !work->group->job;
+        stage->written = array->role & WRITE;
     }
     return true;
 }

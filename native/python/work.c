@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define REAP_ALWAYS_BELOW 64
+#define LARGEST_SPARE (64 << 10)
 
 static bool failed(const Work *work) {
     return cr_op_state(&work->op) & CR_OP_FAILED;
@@ -168,12 +169,27 @@ static bool still_lent(const Work *work) {
     return !found_early || work->op.call.kind == CR_BROADCAST || is_message(work);
 }
 
+static Work *spare; /* the last one freed; it is too large for Python's fast allocator */
+
+Work *work_allocate(size_t storage_bytes) {
+    Work *work = spare;
+    if (!work || (size_t)Py_SIZE(work) < storage_bytes)
+        return PyObject_NewVar(Work, &WorkType, (Py_ssize_t)storage_bytes);
+    spare = NULL;
+    return (Work *)PyObject_InitVar((PyVarObject *)work, &WorkType, Py_SIZE(work));
+}
+
 static void work_dealloc(Work *work) {
     for (int index = still_lent(work) ? work->view_count : 0; index < work->view_count; index++)
         view_release(&work->views[index]);
     PyMem_Free(work->op.stages);
     Py_DECREF(work->group);
-    PyObject_Free(work);
+    if (Py_SIZE(work) <= LARGEST_SPARE) {
+        PyObject_Free(spare);
+        spare = work;
+    } else {
+        PyObject_Free(work);
+    }
 }
 
 static bool parse_deadline(PyObject *timeout, uint64_t *deadline) {
