@@ -12,6 +12,6 @@ cr_step cr_barrier(cr_op *op) {
     }
     cr_step step = cr_await_all(op);
     if (step == CR_FINISHED)
-        cr_channel_next_round(channel, false);
+        cr_channel_next_round(channel);
     return step;
 }

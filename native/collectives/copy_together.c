@@ -42,7 +42,7 @@ cr_step cr_copy_together(cr_op *op) {
     copy_range(op, range);
     at->copied += range.bytes;
     if (at->refusals || start + at->copied == end) {
-        cr_channel_next_round(channel, false);
+        cr_channel_next_round(channel);
         at->phase = CR_MOVE_CLOSE;
     }
     return CR_ADVANCED;

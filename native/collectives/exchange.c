@@ -119,6 +119,18 @@ static const char *locate(const cr_op *op, int peer, uint32_t flags) {
                                  : cr_channel_payload(channel, peer) + found->where;
 }
 
+/* A pair that is done keeps its buffers as they are, so that its next use finds them in the right caches. */
+static void trade(cr_op *op) {
+    cr_channel *channel = &op->group->channel;
+    for (int index = 0; index < channel->size - 1; index++) {
+        int peer = cr_nth_peer(channel, index);
+        if (cr_chunk(cr_max(op->send[peer].bytes, op->recv[peer].bytes), op->run.at.chunk,
+                     channel->pair_bytes)
+                .bytes)
+            cr_channel_trade(channel, peer);
+    }
+}
+
 cr_step cr_exchange(cr_op *op) {
     int rank = op->group->channel.rank;
     cr_route route = {
@@ -129,6 +141,7 @@ cr_step cr_exchange(cr_op *op) {
         .await = await,
         .stream_from = stream_from,
         .locate = locate,
+        .trade = trade,
     };
     return cr_move(op, &route);
 }

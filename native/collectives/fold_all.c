@@ -29,6 +29,8 @@ cr_step cr_fold_all(cr_op *op) {
         }
         cr_stream_fold(op, op->send, all, CR_TO_SELF);
     }
-    cr_channel_next_round(channel, pairs);
+    if (pairs)
+        cr_channel_trade_all(channel);
+    cr_channel_next_round(channel);
     return CR_FINISHED;
 }

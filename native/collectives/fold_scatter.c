@@ -37,7 +37,9 @@ cr_step cr_fold_scatter(cr_op *op) {
     }
     const cr_span *own = cr_stream(op, op->send, channel->rank);
     cr_stream_fold(op, own, cr_stream_chunk(op, own, chunk_bytes), CR_TO_SELF);
-    cr_channel_next_round(channel, !packed);
+    if (!packed)
+        cr_channel_trade_all(channel);
+    cr_channel_next_round(channel);
     at->phase = POST;
     return ++at->chunk * chunk_bytes < op->run.longest ? CR_ADVANCED : CR_FINISHED;
 }

@@ -103,7 +103,7 @@ cr_step cr_fold_shared(cr_op *op) {
         if (at->phase == FOLD)
             map_heaps(group, group->mapped_bytes);
         else
-            cr_channel_next_round(&group->channel, false);
+            cr_channel_next_round(&group->channel);
     }
     if (at->phase < FOLD)
         return agree_on_mapping(op);
@@ -112,7 +112,7 @@ cr_step cr_fold_shared(cr_op *op) {
             return CR_FAILED;
         if (!fold(op))
             return CR_ADVANCED;
-        cr_channel_next_round(&group->channel, false);
+        cr_channel_next_round(&group->channel);
         at->phase = CLOSE;
     }
     if (at->phase == CLOSE) {

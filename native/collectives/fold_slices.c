@@ -1,7 +1,7 @@
 /* Large all_reduce and reduce, a tile at a time. Each member hands every peer that peer's slice of the tile,
  * folds its own slice, and writes the result over the operands that it got; the buffers then go back and are
  * copied out. For N bytes on P members that is under 3 N copied or folded, whatever P is, and two waits for
- * each tile of P pair buffers. */
+ * each tile of P slices. */
 #include "collectives/fold.h"
 
 enum { POST_OPERANDS, AWAIT_OPERANDS, POST_RESULTS, AWAIT_RESULTS };
@@ -25,7 +25,8 @@ static void collect(cr_op *op, cr_range tile) {
 cr_step cr_fold_slices(cr_op *op) {
     cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
-    cr_range tile = cr_chunk(op->run.longest, at->chunk, (size_t)channel->size * channel->pair_bytes);
+    cr_range tile =
+        cr_chunk(op->run.longest, at->chunk, (size_t)channel->size * op->group->tuning.slice_bytes);
     if (at->phase == POST_OPERANDS) {
         if (!cr_channel_claim_pairs(channel, 0))
             return CR_BLOCKED;
@@ -41,7 +42,8 @@ cr_step cr_fold_slices(cr_op *op) {
                                          : CR_TO_ROOT;
         cr_operands_in_inboxes(op->group);
         cr_stream_fold(op, op->send, cr_slice(tile, channel->size, channel->rank), to);
-        cr_channel_next_round(channel, true);
+        cr_channel_trade_all(channel);
+        cr_channel_next_round(channel);
         at->phase = POST_RESULTS;
     }
     if (at->phase == POST_RESULTS) {
@@ -54,7 +56,8 @@ cr_step cr_fold_slices(cr_op *op) {
         return step;
     if (cr_wants_result(op))
         collect(op, tile);
-    cr_channel_next_round(channel, true);
+    cr_channel_trade_all(channel);
+    cr_channel_next_round(channel);
     at->chunk++;
     at->phase = POST_OPERANDS;
     return cr_ends_before(tile, op->run.longest) ? CR_ADVANCED : CR_FINISHED;

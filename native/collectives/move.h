@@ -19,6 +19,7 @@ typedef struct {
     const cr_span *(*stream_from)(const cr_op *op, int peer); /* NULL if nothing comes from that peer */
     /* The peer's data for this round if it is in the post, or its offer: an address for each span. */
     const char *(*locate)(const cr_op *op, int peer, uint32_t flags);
+    void (*trade)(cr_op *op); /* after a round in which some member used pair buffers */
 } cr_route;
 
 static inline bool cr_move_own_piece(cr_op *op, const cr_route *route) {
@@ -84,7 +85,9 @@ __attribute__((always_inline)) static inline cr_step cr_move(cr_op *op, const cr
     }
     if (!cr_move_collect(op, route))
         return CR_ADVANCED;
-    cr_channel_next_round(&op->group->channel, at->any_flags & CR_POST_PAIRS);
+    if (at->any_flags & CR_POST_PAIRS)
+        route->trade(op);
+    cr_channel_next_round(&op->group->channel);
     at->chunk++;
     at->phase = at->any_flags & CR_POST_MORE ? CR_MOVE_POST : CR_MOVE_CLOSE;
     return at->phase == CR_MOVE_POST || at->offers ? CR_ADVANCED : CR_FINISHED;

@@ -3,7 +3,7 @@
 #include "transport/system.h"
 
 #define TIME_EVERY 8
-#define TRY_OTHER_EVERY 64
+#define TRY_OTHER_EVERY 128
 
 void cr_paced_copy_large(cr_pace *pace, const cr_kernels *kernels, char *ring, const char *source,
                          size_t bytes) {

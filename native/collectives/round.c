@@ -37,7 +37,7 @@ cr_step cr_await_all(cr_op *op) {
 }
 
 cr_step cr_restart(cr_op *op, cr_algorithm *algorithm) {
-    cr_channel_next_round(&op->group->channel, false);
+    cr_channel_next_round(&op->group->channel);
     op->run.at = (cr_cursor){0};
     op->run.algorithm = algorithm;
     return CR_ADVANCED;
@@ -55,7 +55,7 @@ bool cr_doomed(cr_op *op) {
 }
 
 cr_step cr_confirm(cr_op *op) {
-    cr_channel_next_round(&op->group->channel, false);
+    cr_channel_next_round(&op->group->channel);
     op->run.exposed = false;
     /* Orders the reads of the peers' arrays before the look at their states. */
     atomic_thread_fence(memory_order_acquire);

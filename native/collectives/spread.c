@@ -90,6 +90,10 @@ static const char *locate(const cr_op *op, int peer, uint32_t flags) {
     return cr_channel_payload(&op->group->channel, peer);
 }
 
+static void trade(cr_op *op) {
+    cr_channel_trade_all(&op->group->channel);
+}
+
 cr_step cr_spread(cr_op *op) {
     const cr_group *group = op->group;
     cr_route route = {
@@ -100,6 +104,7 @@ cr_step cr_spread(cr_op *op) {
         .await = await,
         .stream_from = stream_from,
         .locate = locate,
+        .trade = trade,
     };
     return cr_move(op, &route);
 }

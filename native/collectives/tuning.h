@@ -15,16 +15,17 @@ typedef struct {
 } cr_machine;
 
 typedef struct {
-    size_t ring_bytes;      /* a member's ring */
-    size_t post_bytes;      /* the most that one round puts into it */
-    size_t pair_bytes;      /* one buffer of a pair */
-    size_t packed_bytes;    /* up to here, the pieces for all peers travel in one post */
-    size_t fold_all_bytes;  /* up to here, every member folds the whole array */
-    size_t heap_bytes;      /* from here, peers use a shared array in place */
-    size_t exchange_bytes;  /* from here, peers read their piece of an ordinary array through the kernel */
-    size_t one_way_bytes;   /* the same for gather and scatter */
-    size_t message_bytes;   /* and for a message */
-    size_t together_bytes;  /* from here, a lone reader and its sender each copy half */
+    size_t ring_bytes;     /* a member's ring */
+    size_t post_bytes;     /* the most that one round puts into it */
+    size_t pair_bytes;     /* one buffer of a pair */
+    size_t slice_bytes;    /* the part of one that a large all_reduce uses, so that its tile stays in cache */
+    size_t packed_bytes;   /* up to here, the pieces for all peers travel in one post */
+    size_t fold_all_bytes; /* up to here, every member folds the whole array */
+    size_t heap_bytes;     /* from here, peers use a shared array in place */
+    size_t exchange_bytes; /* from here, peers read their piece of an ordinary array through the kernel */
+    size_t one_way_bytes;  /* the same for gather and scatter */
+    size_t message_bytes;  /* and for a message */
+    size_t together_bytes; /* from here, a lone reader and its sender each copy half */
     size_t streaming_bytes; /* from here, output is written past the cache */
     size_t step_bytes;      /* the most that is copied before a step returns to its driver */
     size_t lane_bytes;      /* a lane's ring */

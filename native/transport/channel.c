@@ -1,5 +1,6 @@
 #include "transport/channel.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 static size_t cells_offset(int size) {
@@ -22,6 +23,10 @@ bool cr_channel_open(cr_channel *channel) {
         cr_map(fd, channel->offset, cr_channel_bytes(size, channel->ring_bytes, channel->pair_bytes));
     if (!base)
         return false;
+    if (!(channel->traded = calloc((size_t)size, sizeof(bool)))) {
+        munmap(base, cr_channel_bytes(size, channel->ring_bytes, channel->pair_bytes));
+        return false;
+    }
     channel->header = (cr_group_header *)base;
     channel->self = &channel->header->members[channel->rank];
     channel->cells = (cr_cell *)(base + cells_offset(size));
@@ -30,11 +35,13 @@ bool cr_channel_open(cr_channel *channel) {
     channel->round = CR_FIRST_ROUND;
     cr_ring_init(&channel->ring, channel->cells + channel->rank, (size_t)size,
                  channel->rings + (size_t)channel->rank * channel->ring_bytes, channel->ring_bytes);
+    channel->ring.compact = true;
     return true;
 }
 
 void cr_channel_close(cr_channel *channel) {
     cr_channel_set_state(channel, CR_MEMBER_CLOSED);
+    free(channel->traded);
     munmap(channel->header, cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes));
 }
 

@@ -23,7 +23,7 @@ typedef struct {
     char *rings, *pairs;
     cr_ring ring;
     uint64_t round;
-    bool traded;      /* which of its two buffers each side of a pair holds */
+    bool *traded;     /* for each peer, which of the pair's two buffers each side holds */
     unsigned shown;   /* which of the member's `calls` is current */
     bool unannounced; /* posted or released since the last look for sleepers */
     bool ring_reserved, pairs_reserved;
@@ -84,16 +84,25 @@ static inline char *cr_channel_pair(const cr_channel *channel, int peer, bool ow
 }
 
 static inline char *cr_channel_outbox(const cr_channel *channel, int peer) {
-    return cr_channel_pair(channel, peer, !channel->traded);
+    return cr_channel_pair(channel, peer, !channel->traded[peer]);
 }
 
 static inline char *cr_channel_inbox(const cr_channel *channel, int peer) {
-    return cr_channel_pair(channel, peer, channel->traded);
+    return cr_channel_pair(channel, peer, channel->traded[peer]);
 }
 
-/* Gives up this round's posts and goes on. After a trade, each inbox has become the outbox. */
-static inline void cr_channel_next_round(cr_channel *channel, bool trade) {
-    channel->traded ^= trade;
+/* The inbox becomes the outbox. Both sides must do this after any round in which either used its outbox. */
+static inline void cr_channel_trade(cr_channel *channel, int peer) {
+    channel->traded[peer] ^= true;
+}
+
+static inline void cr_channel_trade_all(cr_channel *channel) {
+    for (int member = 0; member < channel->size; member++)
+        cr_channel_trade(channel, member);
+}
+
+/* Gives up this round's posts and goes on. */
+static inline void cr_channel_next_round(cr_channel *channel) {
     /* Orders the reads of this round before the writer's reuse; pairs with cr_channel_claim_slowly. */
     atomic_store_explicit(&channel->self->released, ++channel->round, memory_order_release);
     channel->unannounced = true;

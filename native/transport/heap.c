@@ -10,7 +10,9 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "transport/layout.h"
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* from Linux 6.1; earlier ones refuse it */
+#endif
 
 bool cr_heap_open(cr_heap *heap) {
     *heap = (cr_heap){.fd = memfd_create("collrt-heap", MFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -123,6 +125,18 @@ static char *carve(cr_heap *heap, size_t bytes) {
     return NULL;
 }
 
+/* NumPy's large arrays get huge pages, and shared memory usually only does on this request. It needs a
+ * page to start from. */
+static void ask_for_huge_pages(const cr_heap *heap, char *data, size_t bytes) {
+    for (char *page = data; page + CR_HUGE_PAGE <= data + bytes; page += CR_HUGE_PAGE) {
+        if (!cr_reserve(heap->fd, (uint64_t)(page - heap->base), 1))
+            return;
+        *(volatile char *)page = 0;
+        if (madvise(page, CR_HUGE_PAGE, MADV_COLLAPSE))
+            return;
+    }
+}
+
 void *cr_heap_allocate(cr_heap *heap, size_t bytes) {
     if (bytes > SIZE_MAX / 2 || !cr_memory_suffices(bytes))
         return NULL;
@@ -130,6 +144,8 @@ void *cr_heap_allocate(cr_heap *heap, size_t bytes) {
     pthread_mutex_lock(&heap->lock);
     char *data = carve(heap, bytes);
     pthread_mutex_unlock(&heap->lock);
+    if (data)
+        ask_for_huge_pages(heap, data, bytes);
     if (data && !cr_reserve(heap->fd, (uint64_t)(data - heap->base), bytes)) {
         cr_heap_free(heap, data);
         return NULL;

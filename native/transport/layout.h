@@ -11,12 +11,12 @@
 #include <stdbool.h>
 
 #include "transport/call.h"
+#include "transport/system.h"
 
 #define CR_LAYOUT_VERSION 1
 #define CR_MAX_RANKS 4096
 #define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
-#define CR_HUGE_PAGE ((uint64_t)2 << 20)
 #define CR_JOB_OFFSET CR_HUGE_PAGE
 #define CR_LANES_OFFSET (3 * CR_HUGE_PAGE)
 

@@ -10,16 +10,16 @@ void cr_ring_init(cr_ring *ring, cr_cell *cells, size_t cell_step, char *area, s
                       .released = CR_FIRST_ROUND};
 }
 
-/* Goes back to the start as soon as there is room, which keeps small traffic on few pages. */
 static size_t find_room(const cr_ring *ring, size_t bytes) {
+    bool fits_ahead = ring->head + bytes <= ring->area_bytes;
     if (!ring->held_count)
-        return 0;
+        return fits_ahead && !ring->compact ? ring->head : 0;
     size_t oldest = ring->held[ring->first_held].offset;
     if (ring->head <= oldest)
         return ring->head + bytes <= oldest ? ring->head : NO_ROOM;
-    if (bytes <= oldest && (ring->held_count == 1 || ring->head + bytes > ring->area_bytes))
+    if (bytes <= oldest && (!fits_ahead || (ring->compact && ring->held_count == 1)))
         return 0;
-    return ring->head + bytes <= ring->area_bytes ? ring->head : NO_ROOM;
+    return fits_ahead ? ring->head : NO_ROOM;
 }
 
 char *cr_ring_claim_area(cr_ring *ring, uint64_t round, size_t bytes) {

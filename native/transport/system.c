@@ -21,8 +21,19 @@ size_t cr_page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+/* An address at which the mapping could use huge pages. It is only a hint, so a race for it is harmless. */
+static void *aligned_place(size_t bytes) {
+    size_t room = bytes + CR_HUGE_PAGE;
+    void *found = mmap(NULL, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (found == MAP_FAILED)
+        return NULL;
+    munmap(found, room);
+    return (void *)cr_round_up((uintptr_t)found, CR_HUGE_PAGE);
+}
+
 void *cr_map(int fd, uint64_t offset, size_t bytes) {
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, (off_t)offset);
+    void *place = offset == 0 ? aligned_place(bytes) : NULL;
+    void *base = mmap(place, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, (off_t)offset);
     if (base == MAP_FAILED)
         return NULL;
     madvise(base, bytes, MADV_DONTFORK);

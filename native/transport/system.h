@@ -10,6 +10,7 @@
 #define CR_MICROSECOND ((uint64_t)1000)
 #define CR_MILLISECOND (1000 * CR_MICROSECOND)
 #define CR_NEVER UINT64_MAX
+#define CR_HUGE_PAGE ((uint64_t)2 << 20)
 
 static inline size_t cr_min(size_t a, size_t b) {
     return a < b ? a : b;
