@@ -25,6 +25,17 @@ static cr_algorithm *choose_fold(cr_op *op, int streams) {
     return cr_choose_buffered_fold(op);
 }
 
+/* The kernel clears a new page through the cache, so a fresh output is best written there too. */
+static bool should_stream(const cr_op *op, int streams) {
+    if (op->bytes < op->group->tuning.streaming_bytes)
+        return false;
+    const cr_span *longest = op->recv;
+    for (const cr_span *span = op->recv; span < cr_stream(op, op->recv, streams); span++)
+        if (span->bytes > longest->bytes)
+            longest = span;
+    return longest->bytes && cr_resident(longest->data + longest->bytes / 2);
+}
+
 static cr_step alone(cr_op *op) {
     cr_play_alone(op, 0, 1);
     return CR_FINISHED;
@@ -34,7 +45,6 @@ cr_algorithm *cr_choose(cr_op *op) {
     int size = op->group->channel.size;
     if (size == 1)
         return alone;
-    bool large = op->bytes >= op->group->tuning.streaming_bytes;
     switch ((cr_kind)op->call.kind) {
     case CR_ALL_REDUCE:
     case CR_REDUCE:
@@ -44,14 +54,14 @@ cr_algorithm *cr_choose(cr_op *op) {
     case CR_ALL_GATHER:
     case CR_BROADCAST:
         op->run.longest = longest_stream(op, op->recv, op->call.kind == CR_ALL_GATHER ? size : 1);
-        op->run.streaming = large;
+        op->run.streaming = should_stream(op, op->call.kind == CR_ALL_GATHER ? size : 1);
         bool together =
             size == 2 && op->call.kind == CR_BROADCAST && op->run.longest >= op->group->tuning.together_bytes;
         return together ? cr_copy_together : cr_spread;
     case CR_BARRIER:
         return cr_barrier;
     default:
-        op->run.streaming = large;
+        op->run.streaming = should_stream(op, size);
         return cr_exchange;
     }
 }

@@ -57,6 +57,11 @@ void cr_discard(int fd, uint64_t offset, size_t bytes) {
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes);
 }
 
+bool cr_resident(const void *address) {
+    unsigned char state = 0;
+    return mincore((void *)((uintptr_t)address & ~(cr_page_bytes() - 1)), 1, &state) == 0 && (state & 1);
+}
+
 void cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds) {
     struct timespec limit = {(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
     syscall(SYS_futex, word, FUTEX_WAIT, seen, nanoseconds == CR_NEVER ? NULL : &limit, NULL, 0);

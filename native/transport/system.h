@@ -41,6 +41,8 @@ void *cr_map(int fd, uint64_t offset, size_t bytes);
 /* Makes pages exist, so that a shortage is an error here and not SIGBUS at the first touch. */
 bool cr_reserve(int fd, uint64_t offset, size_t bytes);
 void cr_discard(int fd, uint64_t offset, size_t bytes);
+/* Whether the page at that address has been touched. */
+bool cr_resident(const void *address);
 
 /* Sleeps while the word holds `seen`, at most `nanoseconds`; a signal ends the sleep too. */
 void cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds);
