@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import threading
 import warnings
+from _blake2 import blake2b  # hashlib's, without loading OpenSSL in every rank
 from collections import Counter
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, cast
@@ -175,8 +175,8 @@ class World:
         if self.rank not in ranks:
             return ProcessGroup(self, ranks, timeout)
         with self.lock:
-            members = hashlib.blake2b(repr(ranks).encode(), digest_size=16).digest()
-            digest = hashlib.blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
+            members = blake2b(repr(ranks).encode(), digest_size=16).digest()
+            digest = blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
             group = self._make_group(ranks, int.from_bytes(digest, "little") | 1 << 63, timeout)
             self._made[members] += 1
             self._groups[group] = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from _blake2 import blake2b  # hashlib's, without loading OpenSSL in every rank
 
 from . import locks
 
@@ -15,9 +16,7 @@ def prefix() -> str:
 
 
 def segment_name(job: str) -> str:
-    import hashlib  # slow to load, and the launcher only sweeps
-
-    return prefix() + hashlib.blake2b(os.fsencode(job), digest_size=12).hexdigest()
+    return prefix() + blake2b(os.fsencode(job), digest_size=12).hexdigest()
 
 
 def sweep() -> None:

@@ -33,7 +33,7 @@ from .._core.errors import CollectiveTimeoutError
 from . import _sparse
 from ._base import FINISHED, GroupBase
 from ._options import REDUCTIONS, gather_options, listed, nested, only, reduction_of
-from ._tensors import pointer, pointers
+from ._tensors import pointer, pointers, usual_pointer
 from ._work import Message, reworded
 
 Tensors = Sequence[Tensor]
@@ -58,9 +58,11 @@ class TorchGroup(GroupBase):
         if type(opts) is not AllreduceOptions:
             tensors, opts = listed(tensors), _options(AllreduceOptions, opts, more, named)
         tensor = tensors[0] if len(tensors) == 1 else only(tensors)
-        if tensor.is_sparse:
-            return self._allreduce_sparse(tensor, opts)
-        memory = pointer(tensor)
+        memory = usual_pointer(tensor)
+        if memory is None:
+            if tensor.is_sparse:
+                return self._allreduce_sparse(tensor, opts)
+            memory = pointer(tensor)
         reduction = REDUCTIONS.get(hash(opts.reduceOp)) or _scale_in_place(opts, tensors)
         if opts.asyncOp or self._line.busy or profiler._is_profiler_enabled:
             return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)

@@ -7,28 +7,30 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._native import Pointer, element_type
+from .._native import Pointer, element_type, pointer_by_exchange
 
 _SCALAR = (1,)  # programs mix 0-d tensors with those of one element
 _WIDEST_BYTES = 16
-_real_types: dict[torch.dtype, int] = {}  # those seen so far that cannot be lazily conjugated
+_BEYOND_ANY_OFFSET = 1 << 44
+_EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+
+
+def usual_pointer(tensor: Tensor) -> Pointer | None:
+    """The quick way, for a dense tensor of real numbers."""
+    try:
+        if type(tensor) is Tensor and _EXCHANGE and not tensor.is_neg():
+            # In a freed storage, the address is only the offset in bytes.
+            return pointer_by_exchange(_EXCHANGE, tensor, _BEYOND_ANY_OFFSET) or pointer_by_exchange(
+                _EXCHANGE, tensor, _WIDEST_BYTES * tensor.storage_offset()
+            )
+    except (BufferError, RuntimeError):  # a tensor that DLPack cannot describe
+        pass
+    return None
 
 
 def pointer(tensor: Tensor, written: bool = True) -> Pointer:
     """The tensor's own memory. Writing through this leaves autograd's version counter alone."""
-    try:
-        if (
-            type(tensor) is Tensor
-            and tensor.is_cpu
-            and not tensor.is_neg()
-            # In a freed storage, the address is only the offset in bytes.
-            and (start := tensor.data_ptr()) > _WIDEST_BYTES * tensor.storage_offset()
-        ):
-            shape, strides = tensor.shape or _SCALAR, tensor.stride() or _SCALAR
-            return Pointer(tensor, start, _real_types[tensor.dtype], shape, strides)
-    except (KeyError, RuntimeError):  # a new dtype, or a tensor without strides
-        pass
-    return _checked_pointer(tensor, written)
+    return usual_pointer(tensor) or _checked_pointer(tensor, written)
 
 
 def pointers(tensors: Sequence[Tensor], written: bool = True) -> list[Pointer]:
@@ -56,8 +58,6 @@ def _checked_pointer(tensor: Tensor, written: bool) -> Pointer:
         raise ValueError(f"a tensor of shape {tuple(tensor.shape)} has no memory: its storage was freed")
     dtype = tensor.dtype
     element = element_type(str(dtype).removeprefix("torch."), dtype.itemsize)
-    if not dtype.is_complex:
-        _real_types[dtype] = element
     return Pointer(tensor, tensor.data_ptr(), element, tensor.shape or _SCALAR, tensor.stride() or _SCALAR)
 
 

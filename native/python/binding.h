@@ -75,6 +75,7 @@ typedef struct {
 
 extern PyTypeObject PointerType;
 PyObject *pointer_from_dlpack(PyObject *source);
+PyObject *pointer_by_exchange(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *element_type(PyObject *module, PyObject *args);
 
 typedef struct Work Work;

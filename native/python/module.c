@@ -29,6 +29,7 @@ static void in_child(void) {
 static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
+    {"pointer_by_exchange", METHOD(pointer_by_exchange), METH_FASTCALL, NULL},
     {"inspect_job", inspect_job, METH_O, NULL},
     {"get_world", get_world, METH_NOARGS, NULL},
     {"set_world", set_world, METH_O, NULL},

@@ -18,6 +18,12 @@ typedef struct {
     dl_tensor tensor;
 } dl_versioned_tensor;
 
+typedef struct {
+    uint32_t major, minor;
+    void *older, *allocate, *export_owned, *import_owned;
+    int (*describe)(void *object, dl_tensor *tensor); /* may be NULL */
+} dl_exchange_api;
+
 enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_READ_ONLY = 1, DL_COPIED = 2, DL_BOOL = 6 };
 
 /* The caller fills in the shape, and then the strides. */
@@ -40,6 +46,19 @@ static void set_strides(Pointer *self, const int64_t *strides) {
     int64_t bytes = (int64_t)self->element->bytes, step = bytes;
     for (int axes = self->layout.axes, axis = axes - 1; axis >= 0; step *= self->numbers[axis--])
         self->numbers[axes + axis] = strides ? strides[axis] * bytes : step;
+}
+
+/* Integers and floats, by DLPack's code and the power of two of their bytes. */
+static const element *real_element(const dl_tensor *tensor) {
+    static const int types[][4] = {{CR_INT8, CR_INT16, CR_INT32, CR_INT64},
+                                   {CR_UINT8, CR_UINT16, CR_UINT32, CR_UINT64},
+                                   {-1, CR_FLOAT16, CR_FLOAT32, CR_FLOAT64},
+                                   {-1, -1, -1, -1},
+                                   {-1, CR_BFLOAT16, -1, -1}};
+    for (int power = 0; power < 4 && tensor->code < 5 && tensor->lanes == 1; power++)
+        if (tensor->bits == 8 << power && types[tensor->code][power] >= 0)
+            return element_with_id((uint32_t)types[tensor->code][power] + 1);
+    return NULL;
 }
 
 static const element *dlpack_element(const dl_tensor *tensor) {
@@ -100,6 +119,33 @@ PyObject *pointer_from_dlpack(PyObject *source) {
     PyObject *pointer = capsule ? pointer_from_capsule(capsule) : NULL;
     Py_XDECREF(capsule);
     return pointer;
+}
+
+/* Asking a PyTorch tensor for its address, shape, strides and type one by one costs more than a small call
+ * does; DLPack's C interface tells all at once. None unless the tensor holds real numbers on the CPU, at an
+ * address above `floor`. A 0-d one gets an axis. */
+PyObject *pointer_by_exchange(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "expected pointer_by_exchange(api, tensor, floor)");
+    const dl_exchange_api *api = PyCapsule_GetPointer(args[0], "dlpack_exchange_api");
+    size_t floor = api ? PyLong_AsSize_t(args[2]) : 0;
+    if (PyErr_Occurred())
+        return NULL;
+    dl_tensor tensor;
+    if (api->major != 1 || !api->describe)
+        Py_RETURN_NONE;
+    if (api->describe(args[1], &tensor))
+        return NULL;
+    const element *type = real_element(&tensor);
+    uintptr_t address = (uintptr_t)tensor.data + tensor.byte_offset;
+    if (!type || tensor.device_type != DL_CPU || address <= floor)
+        Py_RETURN_NONE;
+    Pointer *self = pointer_allocate(args[1], (void *)address, type, tensor.axes ? tensor.axes : 1);
+    for (int axis = 0; self && axis < self->layout.axes; axis++)
+        self->numbers[axis] = tensor.axes ? tensor.shape[axis] : 1;
+    if (self)
+        set_strides(self, tensor.axes ? tensor.strides : NULL);
+    return (PyObject *)self;
 }
 
 PyObject *element_type(PyObject *Py_UNUSED(module), PyObject *args) {
