@@ -238,9 +238,9 @@ def rows_to_columns_in_a_process():
     return peak / b.local.nbytes
 
 
-def test_real_processes_allocate_only_the_result_and_the_packed_pieces():
-    # The result is one shard, and the strided pieces for two peers are two thirds of one.
-    assert max(collrt.spawn(rows_to_columns_in_a_process, 3)) < 1.7
+def test_real_processes_allocate_only_the_result():
+    # The result is one shard; the strided pieces are packed as they are sent.
+    assert max(collrt.spawn(rows_to_columns_in_a_process, 3)) < 1.1
 
 
 @pytest.mark.parametrize("rank", [0, 3, 511])
