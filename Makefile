@@ -56,7 +56,7 @@ $(VENV)/tools:
 	touch $@
 
 $(VENV)/built: $(VENV)/tools pyproject.toml native/CMakeLists.txt $(C_FILES)
-	$(BIN)/pip install -q --no-build-isolation --config-settings=build-dir=$(VENV)/build -e ".[test]"
+	$(BIN)/pip install -q --no-build-isolation --config-settings=build-dir=$(VENV)/build -e ".[test]" "$(NUMPY)"
 	touch $@
 
 $(VENV)/extras: pyproject.toml | $(VENV)/built

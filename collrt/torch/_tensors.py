@@ -21,7 +21,7 @@ def usual_pointer(tensor: Tensor) -> Pointer | None:
         if type(tensor) is Tensor and _EXCHANGE and not tensor.is_neg():
             # In a freed storage, the address is only the offset in bytes.
             return pointer_by_exchange(_EXCHANGE, tensor, _BEYOND_ANY_OFFSET) or pointer_by_exchange(
-                _EXCHANGE, tensor, _WIDEST_BYTES * tensor.storage_offset()
+                _EXCHANGE, tensor, _WIDEST_BYTES * int(tensor.storage_offset())
             )
     except (BufferError, RuntimeError):  # a tensor that DLPack cannot describe
         pass
