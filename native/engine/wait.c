@@ -4,10 +4,8 @@
 #include "engine/queue.h"
 
 #define SPINS 200
-#define YIELD_TIME (2 * CR_MILLISECOND)
-#define CROWDED_YIELD_TIME (10 * CR_MILLISECOND)     /* most of it goes to the ranks that are waited for */
 #define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
-#define SPIN_TIME (50 * CR_MICROSECOND)              /* in place of those while yielding is suspended */
+#define SPIN_TIME (50 * CR_MICROSECOND)              /* while yielding is suspended */
 #define LOST_SLICE CR_MILLISECOND
 #define SHORTEST_PAUSE (2 * CR_MILLISECOND)
 #define LONGEST_PAUSE (40 * CR_MILLISECOND)
@@ -56,9 +54,7 @@ bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
     /* A time far ahead comes from a rank in another time namespace. */
     if (atomic_load_explicit(&cpu->yield_again_at, memory_order_relaxed) - now <= LONGEST_PAUSE)
         return !crowded && now - backoff->since < SPIN_TIME;
-    if (now - backoff->since > (background ? BACKGROUND_YIELD_TIME
-                                : crowded  ? CROWDED_YIELD_TIME
-                                           : YIELD_TIME))
+    if (now - backoff->since >= cr_min(engine->yield_time, background ? BACKGROUND_YIELD_TIME : CR_NEVER))
         return false;
     yield_and_judge(engine, cpu, now);
     return true;

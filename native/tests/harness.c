@@ -103,7 +103,7 @@ static void join(test_rank *self, int fd) {
     REQUIRE(
         cr_engine_open(&self->engine, fd, self->rank, &machine, pick_kernels(setup->seed), &self->heap, -1));
     if (setup->pace == SLEEPY)
-        self->engine.yield_again_at = CR_NEVER;
+        self->engine.yield_time = 0;
     if (self->rank < 64 && (setup->hidden >> self->rank & 1)) { /* as from another pid namespace */
         self->engine.job.self->heap_inode = 0;
         self->engine.job.self->token++;

@@ -66,7 +66,7 @@ static char *whole_file(int fd) {
 }
 
 void *__wrap_mmap(void *address, size_t bytes, int protection, int flags, int fd, off_t offset) {
-    if ((size_t)offset + bytes > FILE_BYTES) {
+    if (fd < 0 || (size_t)offset + bytes > FILE_BYTES) { /* an anonymous one only looks for an address */
         errno = ENOMEM;
         return MAP_FAILED;
     }
