@@ -201,7 +201,13 @@ def test_dropped_results_finish_and_are_freed():
 def test_inputs_may_be_buffers_dlpack_objects_lists_and_pending_results():
     class OnlyDLPack:
         def __init__(self, x):
-            self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+            self.x = x
+
+        def __dlpack__(self, **options):
+            return self.x.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.x.__dlpack_device__()
 
     def program():
         assert_result(F.all_gather(b"ab"), np.frombuffer(b"abab", np.uint8))
