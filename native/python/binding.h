@@ -84,8 +84,7 @@ typedef struct Work Work;
 typedef struct Job {
     PyObject_HEAD cr_engine *engine;
     enum { JOB_CLOSED, JOB_OPEN, JOB_FORKED } state;
-    int users; /* threads that are inside the engine without the GIL */
-    int groups;
+    int users;       /* threads that are inside the engine without the GIL */
     Work *in_flight; /* async calls, newest first; owns them until they are seen to have ended */
     int in_flight_count, reap_at;
     struct Job *next;
@@ -118,6 +117,7 @@ PyObject *get_world(PyObject *module, PyObject *unused);
 /* The argument, or the world for NULL and None, as a borrowed reference to a group that can take a call. */
 Group *group_resolve(PyObject *argument);
 bool group_usable(Group *group);
+void close_group(Group *group);
 /* Raises the error of a broken group and returns NULL. */
 PyObject *group_raise(Group *group);
 PyObject *piece_as_tuple(cr_piece piece);

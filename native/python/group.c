@@ -104,7 +104,6 @@ static PyObject *group_open(Group *self, PyObject *args) {
     }
     self->job = (Job *)Py_NewRef(job);
     self->kernels = job->engine->kernels;
-    job->groups++;
     Py_RETURN_NONE;
 }
 
@@ -137,11 +136,9 @@ static PyObject *group_retire(Group *self, PyObject *sent_all) {
     Py_RETURN_NONE;
 }
 
-static void close_group(Group *self) {
-    if (is_live(self)) {
+void close_group(Group *self) {
+    if (is_live(self))
         cr_engine_close_group(&self->queue);
-        self->job->groups--;
-    }
     self->closing = self->closed = true;
 }
 

@@ -78,8 +78,9 @@ static void close_engine(Job *self) {
 }
 
 static PyObject *job_close(Job *self, PyObject *Py_UNUSED(unused)) {
-    if (self->state == JOB_OPEN && self->groups)
-        return PyErr_Format(PyExc_RuntimeError, "close the job's groups first");
+    /* An exception, such as Ctrl-C, may have made Python lose track of a group while it opened or closed. */
+    while (self->state == JOB_OPEN && self->engine->messages.next)
+        close_group((Group *)((char *)self->engine->messages.next - offsetof(Group, queue)));
     while (self->state == JOB_OPEN &&
            self->users) { /* their calls have ended, so they are on their way out */
         PyThreadState *thread = PyEval_SaveThread();

@@ -221,3 +221,24 @@ def test_a_harmless_timer_does_not_put_off_a_time_out(fork_job):
         collrt.all_reduce(small())
 
     assert "timed out after 0.1 s" in fork_job(program, 2).error(0, collrt.CollectiveTimeoutError)
+
+
+def leave_after_an_interrupted_close():
+    groups = [collrt.new_group([0, 1]) for _ in range(2)]
+    world = groups[0]._world
+
+    def interrupt(group):
+        del world._release
+        raise KeyboardInterrupt
+
+    world._release = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        groups[0].close()
+    collrt.shutdown()
+    with pytest.raises(ValueError, match="closed"):
+        collrt.barrier(groups[0])
+    return collrt.is_initialized()
+
+
+def test_shutdown_closes_a_group_whose_own_close_was_interrupted():
+    assert collrt.spawn(leave_after_an_interrupted_close, 2) == [False, False]
