@@ -31,6 +31,8 @@ def group_and_rank(group: GroupLike) -> tuple[collrt.ProcessGroup, int]:
 
 def as_array(x: Any) -> NDArray[Any]:
     """`x` as an ndarray that can travel, without a copy where possible."""
+    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
+        raise TypeError("cannot send a masked array, whose mask would be lost")
     array = np.asarray(x if isinstance(x, np.ndarray) else _readable(x))
     if array.dtype.hasobject:
         raise TypeError(

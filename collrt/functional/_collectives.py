@@ -16,14 +16,13 @@ from numpy.typing import NDArray
 
 import collrt
 from collrt._core.cuts import cut
-from collrt._preflight import integers, position_of, remembered_mismatch, split_sizes
+from collrt._preflight import integers, position_of, split_sizes
 from collrt.functional._arguments import GroupLike, as_array, as_arrays, checked_axis, group_and_rank
 from collrt.functional._async_array import AsyncArray, Output
 
 _Integers = Sequence[int] | NDArray[np.integer[Any]]
 
-# Dtypes of their own, so that the core never pairs an exchange of sizes with a user's integers.
-_GATHER_SIZE = np.dtype([("gather_axis", np.int64), ("length", np.int64)])
+# A dtype of its own, so that the core never pairs an exchange of sizes with a user's integers.
 _SPLIT_SIZE = np.dtype([("split_size", np.int64)])
 
 
@@ -55,12 +54,13 @@ def broadcast(x: Any, src: int, group: GroupLike = None) -> AsyncArray:
 
 def all_gather(x: Any, axis: int = 0, group: GroupLike = None) -> AsyncArray:
     """Every rank's `x`, concatenated along `axis`, where the lengths may differ."""
-    return _start_gathers([as_array(x)], axis, group)[0]
+    x = np.atleast_1d(as_array(x))
+    return _start_gathers([x], checked_axis(axis, x.ndim), group)[0]
 
 
 def all_gather_coalesced(xs: Iterable[Any], group: GroupLike = None) -> list[AsyncArray]:
     """`all_gather` of each array along axis 0, in one exchange of sizes and one of data."""
-    return _start_gathers(as_arrays(xs), 0, group)
+    return _start_gathers([np.atleast_1d(x) for x in as_arrays(xs)], 0, group)
 
 
 def reduce_scatter(
@@ -138,36 +138,26 @@ def permute(x: Any, destinations: _Integers, group: GroupLike = None) -> AsyncAr
 
 def _start_gathers(xs: list[NDArray[Any]], axis: int, group: GroupLike) -> list[AsyncArray]:
     members, _ = group_and_rank(group)
-    xs = [np.atleast_1d(x) for x in xs]
-    axes = [checked_axis(axis, x.ndim) for x in xs]
-    snapshots = [_to_front(x, along).copy() for x, along in zip(xs, axes, strict=True)]
-    mine = np.array([(along, x.shape[along]) for x, along in zip(xs, axes, strict=True)], _GATHER_SIZE)
-    sizes = np.empty((members.size, len(xs)), _GATHER_SIZE)
+    snapshots = [_to_front(x, axis).copy() for x in xs]
+    # The axis is in the dtype, so that the core finds ranks that differ in it.
+    mine = np.array([len(snapshot) for snapshot in snapshots], [(f"axis={axis}", np.int64)])
+    sizes = np.empty((members.size, len(xs)), mine.dtype)
     outputs = [Output() for _ in xs]
 
     def gather() -> collrt.Work:
         targets = []
-        for output, snapshot, along, column in zip(outputs, snapshots, axes, sizes.T, strict=True):
-            _require_same_axis(column["gather_axis"].tolist(), members)
-            output.split_sizes = lengths = column["length"].tolist()
-            output.array = _allocate(snapshot, along, sum(lengths))
-            targets.append(_pieces(_to_front(output.array, along), lengths))
+        for output, snapshot, lengths in zip(
+            outputs, snapshots, sizes.view(np.int64).T.tolist(), strict=True
+        ):
+            output.split_sizes = lengths
+            output.array = _allocate(snapshot, axis, sum(lengths))
+            targets.append(_pieces(_to_front(output.array, axis), lengths))
         if len(targets) == 1:
             return collrt.all_gather(targets[0], snapshots[0], members, async_op=True)
         return collrt.all_gather_coalesced(targets, snapshots, members, async_op=True)
 
     work = members._defer(collrt.all_gather(sizes, mine, members, async_op=True), gather)
     return [AsyncArray(work, output, x) for output, x in zip(outputs, xs, strict=True)]
-
-
-def _require_same_axis(axes: list[int], group: collrt.ProcessGroup) -> None:
-    for rank, axis in zip(group.ranks, axes, strict=True):
-        if axis != axes[0]:
-            raise remembered_mismatch(
-                f"rank {group.ranks[0]} called all_gather along axis {axes[0]}, "
-                f"but rank {rank} along axis {axis}",
-                group,
-            )
 
 
 def _prepare_scatter(

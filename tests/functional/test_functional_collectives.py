@@ -232,6 +232,7 @@ def test_bad_arguments_raise_at_the_call_and_send_nothing():
     x = np.ones((4, 2))
     bad_calls = [
         (TypeError, "Python objects", lambda: F.all_gather(np.array([None]))),
+        (TypeError, "mask would be lost", lambda: F.all_reduce(np.ma.array(x))),
         (TypeError, "not one array", lambda: F.all_reduce_coalesced(x)),
         (TypeError, "group", lambda: F.all_reduce(x, group="dp")),
         (TypeError, "integers", lambda: F.all_to_all_single(x, None, [1.0, 1, 2])),
@@ -278,3 +279,11 @@ def test_ranks_that_disagree_get_a_mismatch(name):
             collrt.barrier()
 
     collrt.simulate(program, 3)
+
+
+def test_every_rank_is_told_the_axes_that_differ():
+    def program():
+        with pytest.raises(collrt.MismatchError, match=r"axis=0.*rank 5 .*axis=1"):
+            F.all_gather(np.ones((3, 3)), int(collrt.get_rank() == 5)).wait()
+
+    collrt.simulate(program, 6)
