@@ -159,7 +159,10 @@ class JaggedArray(NDArrayOperatorsMixin):
         else:
             selected = self[key]
             rows = selected._layout.compact.rows_from(self.offsets[:-1][key])
-            self._values[self._along(rows)] = selected._operand(value)
+            source = selected._operand(value)
+            if isinstance(source, np.ndarray) and np.may_share_memory(source, self._values):
+                source = source.copy()  # NumPy 1 would read rows that it has just overwritten.
+            self._values[self._along(rows)] = source
 
     def _item(self, key: Any) -> NDArray[Any]:
         index = operator.index(key)

@@ -62,4 +62,5 @@ class RaggedSize:
 
 
 def _restore(lengths: Any, factor: int) -> RaggedSize:
+    """The pickle of a shape names this function and its module, so both must stay."""
     return RaggedSize(Layout.packed(np.array(lengths, np.int64)), factor)

@@ -67,6 +67,13 @@ def test_selecting_and_assigning_items(batch, data):
     assert_items(j, [((x + (k in chosen)) * (1 + (k == 0))).astype(x.dtype) for k, x in enumerate(items)])
 
 
+def test_items_can_be_shifted_within_their_batch():
+    j = JaggedArray(np.arange(6), [0, 2, 4, 6])
+    j[1:] = j[:-1]
+    j[::-1] = j
+    assert j.values.tolist() == [2, 3, 0, 1, 0, 1]
+
+
 @quick
 @given(batches())
 def test_elementwise_operations(batch):
@@ -226,12 +233,21 @@ STORED_PICKLE = base64.b64decode(
     "jAJpOJSJiIeUUpQoSwNoE05OTkr/////Sv////9LAHSUYolDGAAAAAAAAAAAAgAAAAAAAAAFAAAAAAAAAJR0lGJoBWgISwCFlGgK"
     "h5RSlChLAUsChZRoHYlDEAEAAAAAAAAAAgAAAAAAAACUdJRiSwJ0lFKULg=="
 )
+STORED_SIZE = base64.b64decode(
+    "gASVwgAAAAAAAACME2NvbGxydC5qYWdnZWQuX3NpemWUjAhfcmVzdG9yZZSTlIwWbnVtcHkuX2NvcmUubXVsdGlhcnJheZSMDF9y"
+    "ZWNvbnN0cnVjdJSTlIwFbnVtcHmUjAduZGFycmF5lJOUSwCFlEMBYpSHlFKUKEsBSwKFlGgGjAVkdHlwZZSTlIwCaTiUiYiHlFKU"
+    "KEsDjAE8lE5OTkr/////Sv////9LAHSUYolDEAIAAAAAAAAAAQAAAAAAAACUdJRiSwKGlFKULg=="
+)
 
 
 def test_a_stored_pickle_loads():
     j = pickle.loads(STORED_PICKLE)
     assert j.ragged_axis == 2
     assert_items(j, [np.array([[0], [5]], "<i2"), np.array([[2, 3], [7, 8]], "<i2")])
+
+
+def test_a_stored_size_loads():
+    assert pickle.loads(STORED_SIZE) == 2 * jagged.from_list([[1, 2], [3]]).shape[1]
 
 
 def test_a_pickle_names_nothing_private():
