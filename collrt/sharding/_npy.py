@@ -9,6 +9,7 @@ import ast
 import itertools
 import math
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _ALIGNMENT = 64
 _LONGEST_HEADER = 1 << 20  # parsing a literal takes far more memory than its text
 # For each version, the size of the field that holds the text's length, and the text's encoding.
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
+_parsing = threading.Lock()
 
 
 class Header(NamedTuple):
@@ -38,10 +40,10 @@ class Header(NamedTuple):
 
 def encode_header(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     """In the oldest version that can hold it, as `np.save` does."""
-    descr = npy_format.dtype_to_descr(dtype)
     try:
-        npy_format.descr_to_dtype(descr)
-    except TypeError:
+        descr = _with_plain_strings(npy_format.dtype_to_descr(dtype))
+        npy_format.descr_to_dtype(_parse(repr(descr)))
+    except (SyntaxError, TypeError, ValueError):
         raise TypeError(f"a .npy file cannot describe dtype {dtype}") from None
     text = repr({"descr": descr, "fortran_order": False, "shape": shape})
     if max(text) > "\xff":
@@ -54,6 +56,18 @@ def encode_header(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     if len(body) > _LONGEST_HEADER:
         raise ValueError(f"the dtype needs a header of {len(body)} bytes; the limit is {_LONGEST_HEADER}")
     return _MAGIC + version + len(body).to_bytes(width, "little") + body
+
+
+def _with_plain_strings(descr: Any) -> Any:
+    """A field's name may be an `np.str_`, whose repr no reader could parse."""
+    if isinstance(descr, (list, tuple)):
+        return type(descr)(map(_with_plain_strings, descr))
+    return str(descr) if isinstance(descr, np.str_) else descr
+
+
+def _parse(text: str) -> Any:
+    with _parsing:  # Python 3.11 can raise SystemError if two threads parse at once, as under `simulate`.
+        return ast.literal_eval(text)
 
 
 def read_header(fd: int, path: str) -> Header:
@@ -77,7 +91,7 @@ def read_header(fd: int, path: str) -> Header:
     if length > _LONGEST_HEADER:
         raise ValueError(f"{path} has a header of {length} bytes; the limit is {_LONGEST_HEADER}")
     try:
-        fields = ast.literal_eval(os.pread(fd, length, 8 + width).decode(encoding))
+        fields = _parse(os.pread(fd, length, 8 + width).decode(encoding))
         dtype = npy_format.descr_to_dtype(fields["descr"])
         header = Header(as_shape(fields["shape"]), dtype, fields["fortran_order"], offset)
         if not isinstance(header.fortran_order, bool) or dtype.subdtype:

@@ -80,6 +80,27 @@ def test_the_header_takes_the_oldest_version_that_fits(path, names, version):
     on_ranks(3)(lambda rank: ShardedArray.distribute(x, ROWS, src=None).save(path))
     assert path.read_bytes()[6] == version
     assert np.load(path, max_header_size=1 << 20).tobytes() == x.tobytes()
+    loaded = on_ranks(3)(lambda rank: ShardedArray.load(path, ROWS).full())
+    assert [(each.dtype, each.tobytes()) for each in loaded] == [(x.dtype, x.tobytes())] * 3
+
+
+def test_field_names_taken_from_an_array_are_saved_readably(path):
+    outer, inner = np.array(["a", "b"])
+    x = distinct((4,)).astype([(outer, [(inner, "f4", (2,))])])
+    on_ranks(3)(lambda rank: ShardedArray.distribute(x, ROWS).save(path))
+    same(np.load(path), x)
+
+
+@pytest.mark.parametrize(
+    "dtype", [[((range(2), "a"), "u1")], {"names": ["a", "b"], "formats": ["u1"] * 2, "offsets": [1, 0]}]
+)
+def test_a_dtype_that_could_not_be_read_back_keeps_the_old_file(path, dtype):
+    @on_ranks(3)
+    def _(rank):
+        with pytest.raises(TypeError, match="cannot describe dtype"):
+            ShardedArray.distribute(np.zeros(4, dtype), ROWS, src=None).save(path)
+
+    assert_only_the_old_file(path)
 
 
 @pytest.mark.parametrize("shape", [(30, 30), (3000, 3), (2, 1500, 3)])
