@@ -125,6 +125,8 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def astype(self, dtype: DTypeLike) -> ShardedArray:
         """A copy with another dtype."""
+        if np.dtype(dtype).subdtype:
+            raise TypeError(f"dtype {dtype!r} is an array itself, and would add axes to each shard")
         if np.dtype(dtype).itemsize == 0 or np.dtype(dtype).name in ("datetime64", "timedelta64"):
             raise TypeError(f"dtype {dtype!r} needs a size or unit, or each rank would choose its own")
         part = resolve(self._own)
@@ -212,6 +214,14 @@ class ShardedArray(NDArrayOperatorsMixin):
         if not self.shape:
             raise TypeError("a 0-dimensional ShardedArray has no length")
         return self.shape[0]
+
+    def __getstate__(self) -> tuple[Array, Shape, Sharding, int]:
+        # Only public types, so that later releases can load it.
+        return self.local, self.shape, self._sharding, self._part.rank
+
+    def __setstate__(self, state: tuple[Array, Shape, Sharding, int]) -> None:
+        local, shape, self._sharding, rank = state
+        self._part = Part(local, shape, layout_of(self._sharding, len(shape)), rank)
 
     def __repr__(self) -> str:
         return (

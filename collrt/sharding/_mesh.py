@@ -71,10 +71,10 @@ class Mesh:
 
     def __getitem__(self, axis_names: str | Sequence[str]) -> Mesh:
         """The calling rank's sub-mesh along the named axis or axes."""
-        names = tuple(axis_names) if isinstance(axis_names, (tuple, list)) else (axis_names,)
+        names = as_names(axis_names)
         axes = [axis_index(self, name) for name in names]
-        shape = [self._shape[axis] for axis in axes]
-        return Mesh(shape, [self._axis_names[axis] for axis in axes], ranks_along(self, calling_rank(), axes))
+        shape = tuple(self._shape[axis] for axis in axes)
+        return Mesh(shape, _checked_names(names, shape), ranks_along(self, calling_rank(), axes))
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._shape, self._axis_names, self._ranks
@@ -96,7 +96,7 @@ class Mesh:
 def _checked_names(given: str | Sequence[str] | None, shape: Shape) -> tuple[str, ...]:
     if given is None:
         return tuple(f"axis{axis}" for axis in range(len(shape)))
-    names = (given,) if isinstance(given, str) or not np.iterable(given) else tuple(given)
+    names = as_names(given)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"axis names must be strings, not {given!r}")
     if len(names) != len(shape):
@@ -120,6 +120,13 @@ def _checked_ranks(given: Iterable[Any] | None, shape: Shape) -> Ranks:
     if count > 1:
         raise ValueError(f"rank {commonest} is in the mesh {count} times")
     return ranks
+
+
+def as_names(given: Any) -> tuple[Any, ...]:
+    """One axis name or several, as a tuple."""
+    if isinstance(given, (set, frozenset)):
+        raise TypeError(f"axis names need an order, and that of the set {given} differs from rank to rank")
+    return (given,) if isinstance(given, str) or not np.iterable(given) else tuple(given)
 
 
 def axis_index(mesh: Mesh, name: object) -> int:

@@ -18,7 +18,6 @@ Ranks = tuple[int, ...]
 # Keyed by world, because under `simulate` one process holds many ranks. A world keeps its open groups alive,
 # and they refer to it, so strong values here would keep every world for good.
 _groups: MutableMapping[ProcessGroup, MutableMapping[Ranks, ProcessGroup]] = weakref.WeakKeyDictionary()
-_SHARED_ERRORS = (OSError, TypeError, ValueError, MemoryError)
 
 
 def calling_rank() -> int:
@@ -42,7 +41,7 @@ def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:
     group = group_of(members)
     try:
         result = step()
-    except _SHARED_ERRORS as error:
+    except Exception as error:
         collrt.all_gather_object((None, _for_peers(error)), group=group)
         raise
     outcomes = collrt.all_gather_object((result, None), group=group)
@@ -57,8 +56,10 @@ def _for_peers(error: Exception) -> Exception:
     where = f"(on rank {collrt.get_rank()})"
     if isinstance(error, OSError) and error.errno is not None:
         return OSError(error.errno, f"{error.strerror} {where}", error.filename)
-    kind = next(kind for kind in _SHARED_ERRORS if isinstance(error, kind))
-    return kind(f"{error} {where}")
+    for kind in (OSError, TypeError, ValueError, MemoryError):
+        if isinstance(error, kind):
+            return kind(f"{error} {where}")
+    return RuntimeError(f"{type(error).__name__}: {error} {where}")
 
 
 def require_same(what: str, members: Ranks, values: Sequence[Any]) -> None:

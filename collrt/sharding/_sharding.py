@@ -12,7 +12,7 @@ import numpy as np
 from ._arguments import Shape, as_integer, as_shape
 from ._boxes import box_shape, slices
 from ._layout import Layout, MeshAxes
-from ._mesh import Mesh, axis_index, everyone, peers
+from ._mesh import Mesh, as_names, axis_index, everyone, peers
 from ._placements import Partial, Placement, Replicate, Shard
 from ._ranks import Ranks, calling_rank
 from ._visualize import draw
@@ -48,7 +48,7 @@ class Sharding:
             raise TypeError(f"a spec is a tuple with one entry for each array axis, not {spec!r}")
         cuts = []
         for entry in spec:
-            names = () if entry is None else entry if isinstance(entry, (tuple, list)) else (entry,)
+            names = () if entry is None else as_names(entry)
             cuts.append(tuple(axis_index(mesh, name) for name in names))
         layout = Layout(mesh, tuple(cuts))
         for axis, name in enumerate(mesh.axis_names):
@@ -173,7 +173,7 @@ def _checked_placements(mesh: Mesh, given: Iterable[Placement]) -> tuple[Placeme
 def _canonical_order(mesh: Mesh, placements: tuple[Placement, ...], names: Sequence[str] | None) -> MeshAxes:
     """Only the order among mesh axes that cut one array axis matters, so the others keep their places."""
     axes = range(len(placements))
-    order = list(axes) if names is None else [axis_index(mesh, name) for name in names]
+    order = list(axes) if names is None else [axis_index(mesh, name) for name in as_names(names)]
     if sorted(order) != list(axes):
         raise ValueError(f"cut_order must name each of {mesh.axis_names} once, not {names!r}")
     dims = {axis: placement.dim for axis, placement in enumerate(placements) if isinstance(placement, Shard)}

@@ -173,6 +173,7 @@ def test_reductions_at_the_edges():
         (lambda a: a.sum(axis=(0, -2)), ValueError, "repeated"),
         (lambda a: a.transpose(0), ValueError, "all the axes"),
         (lambda a: a.astype(object), TypeError, "Python objects"),
+        (lambda a: a.astype(("f4", (2,))), TypeError, "add axes"),
         (lambda a: a.astype(str), TypeError, "size or unit"),
     ],
 )

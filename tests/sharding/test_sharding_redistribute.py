@@ -180,6 +180,10 @@ def test_sub_meshes_work_side_by_side():
 def test_one_ranks_bad_input_raises_on_all_and_spoils_nothing():
     x = distinct((3, 2))
 
+    class Unreadable:
+        def __array__(self, dtype=None, copy=None):
+            raise RuntimeError("requires grad")
+
     @on_ranks(3)
     def _(rank):
         for odd, sharding, error, message in [
@@ -189,6 +193,7 @@ def test_one_ranks_bad_input_raises_on_all_and_spoils_nothing():
             (x, COLUMNS, ValueError, "differ in the sharding"),
             (x.astype(object), ROWS, TypeError, "Python objects"),
             (np.ma.array(x), ROWS, TypeError, "mask"),
+            (Unreadable(), ROWS, RuntimeError, "requires grad"),
             (None, ROWS, TypeError, "not None"),
         ]:
             with pytest.raises(error, match=message):

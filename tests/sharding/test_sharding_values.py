@@ -1,5 +1,6 @@
 """Mesh and Sharding as values."""
 
+import base64
 import copy
 import gc
 import pickle
@@ -14,6 +15,7 @@ from sharding.sharding_cases import (
     LINE,
     ROWS,
     TERMS,
+    check,
     distinct,
     on_ranks,
     quick,
@@ -24,7 +26,7 @@ from sharding.sharding_cases import (
 )
 
 import collrt
-from collrt.sharding import Mesh, Partial, Replicate, Shard, Sharding
+from collrt.sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Sharding
 
 MESH = Mesh((2, 4), ("dp", "tp"))
 
@@ -37,6 +39,12 @@ STORED = (
     b"q\x0fh\x0bK\x01\x85q\x10Rq\x11\x87q\x12h\x06h\x05h\x04\x87q\x13\x87q\x14Rq\x15h\x01h\nccollrt.sh"
     b"arding\nPartial\nq\x16X\x03\x00\x00\x00maxq\x17\x85q\x18Rq\x19h\x0e)Rq\x1ah\x0bJ\xff\xff"
     b"\xff\xff\x85q\x1bRq\x1c\x87q\x1dh\x04h\x05h\x06\x87q\x1e\x87q\x1fRq e."
+)
+STORED_SHARD = base64.b64decode(
+    "gASVCQEAAAAAAACMD2NvbGxydC5zaGFyZGluZ5SMDFNoYXJkZWRBcnJheZSTlCmBlCiMFm51bXB5Ll9jb3JlLm11bHRpYXJyYXmU"
+    "jAxfcmVjb25zdHJ1Y3SUk5SMBW51bXB5lIwHbmRhcnJheZSTlEsAhZRDAWKUh5RSlChLAUsChZRoB4wFZHR5cGWUk5SMAmkylImI"
+    "h5RSlChLA4wBPJROTk5K/////0r/////SwB0lGKJQwQCAAMAlHSUYksFhZRoAIwIU2hhcmRpbmeUk5RoAIwETWVzaJSTlEsDhZSM"
+    "AXiUhZRLAEsBSwKHlIeUUpRoAIwFU2hhcmSUk5RLAIWUUpSFlGgehZSHlFKUSwF0lGIu"
 )
 
 
@@ -52,8 +60,22 @@ def test_stored_pickles_still_load():
     assert pickle.loads(STORED) == stored_values()
 
 
+def test_a_new_pickle_format_needs_stored_bytes_of_its_own():
+    assert pickle.dumps(pickle.loads(STORED), 2) == STORED
+
+
+def test_a_stored_shard_still_loads_on_its_rank():
+    x = np.arange(5, dtype="<i2")
+
+    @on_ranks(3)
+    def _(rank):
+        a = ShardedArray.distribute(x, ROWS)
+        check(pickle.loads(STORED_SHARD if rank == 1 else pickle.dumps(a)), x)
+
+
 def test_pickles_name_only_the_public_module():
-    assert b"sharding._" not in pickle.dumps(stored_values())
+    for value in (stored_values(), pickle.loads(STORED_SHARD)):
+        assert b"sharding._" not in pickle.dumps(value)
 
 
 @quick(60)
@@ -90,6 +112,7 @@ def test_both_notations_make_equal_values():
     assert Sharding.from_spec(MESH, ("tp", "dp")) == Sharding(MESH, [Shard(1), Shard(0)])
     assert Sharding.from_spec(MESH, (("dp", "tp"), None)) == Sharding(MESH, [Shard(0), Shard(0)])
     assert Sharding.from_spec(MESH, (("tp", "dp"),)) != Sharding(MESH, [Shard(0), Shard(0)])
+    assert Sharding(Mesh(2, "tp"), [Shard(0)], "tp").cut_order == ("tp",)
     assert Sharding.from_spec(MESH, ()).is_fully_replicated
     assert not TERMS.is_fully_replicated and not ROWS.is_fully_replicated
     assert Partial("PRODUCT") == Partial(collrt.ReduceOp.PRODUCT) == Partial("prod")
@@ -156,6 +179,9 @@ def test_questions_about_a_layout_join_no_job():
         (lambda: Mesh((2,), "a", [0, -1]), ValueError, "negative"),
         (lambda: MESH.coordinates(8), ValueError, "rank 8"),
         (lambda: MESH["pp"], ValueError, "no axis 'pp'"),
+        (lambda: LINE["x", "x"], ValueError, "repeated"),
+        (lambda: Mesh((2, 2), {"a", "b"}), TypeError, "need an order"),
+        (lambda: Sharding.from_spec(MESH, ({"dp", "tp"},)), TypeError, "need an order"),
         (lambda: Shard("x"), TypeError, "integer"),
         (lambda: Partial("median"), ValueError, "median"),
         (lambda: Sharding(MESH, [Shard(0)]), ValueError, "one placement each"),
