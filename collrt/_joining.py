@@ -61,8 +61,14 @@ def resolve(group: ProcessGroup | None) -> ProcessGroup:
     return group
 
 
+def _integer_or_none(number: int | None, name: str) -> int | None:
+    try:
+        return None if number is None else operator.index(number)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(number).__name__}") from None
+
+
 def _checked_place(rank: int, world_size: int) -> tuple[int, int]:
-    rank, world_size = operator.index(rank), operator.index(world_size)
     if not 0 <= rank < world_size:
         raise ValueError(f"rank must be from 0 to world_size - 1, but they are {rank} and {world_size}")
     return rank, world_size
@@ -109,6 +115,7 @@ def init(
     may set its time-out.
     """
     seconds = timeout_seconds(timeout)
+    rank, world_size = _integer_or_none(rank, "rank"), _integer_or_none(world_size, "world_size")
     if backend not in ("shm", "fake"):
         raise ValueError(f"backend must be 'shm' or 'fake', not {backend!r}")
     if current := _current():
@@ -169,7 +176,10 @@ def new_group(
     rising order, or without `sort_ranks` in the order given. `timeout` defaults to the world's.
     """
     world = resolve(None)._world
-    members = [operator.index(rank) for rank in ranks]
+    try:
+        members = [operator.index(rank) for rank in ranks]
+    except TypeError as error:
+        raise TypeError(f"ranks must be a sequence of integers: {error}") from None
     if not members or len(set(members)) < len(members):
         raise ValueError(f"a group needs at least one rank and none twice, not {members}")
     if not 0 <= min(members) <= max(members) < world.size:

@@ -59,6 +59,8 @@ def test_a_call_before_init_says_so(call):
         ({"name": "job"}, ValueError, "rank="),
         ({"name": 5, "rank": 0, "world_size": 1}, TypeError, "name"),
         ({"name": "job", "rank": 2, "world_size": 2}, ValueError, "rank"),
+        ({"rank": "0"}, TypeError, "rank must be an integer"),
+        ({"name": "job", "rank": 0, "world_size": "1"}, TypeError, "world_size must be an integer"),
         ({"rank": 1, "world_size": 2}, ValueError, "name="),
         ({"backend": "fake", "rank": -1, "world_size": 2}, ValueError, "rank"),
     ],
@@ -175,12 +177,31 @@ def test_only_members_make_a_group():
     assert total(1) == 4
 
 
+def test_a_second_init_sets_the_time_out_of_the_world_and_of_later_groups():
+    timed_out = threading.Event()
+
+    def program():
+        if collrt.get_rank() == 1:
+            return timed_out.wait(20)
+        world = collrt.init(timeout=0.05)
+        assert collrt.init() is world  # which leaves the time-out as it is
+        for group in (collrt.new_group([0, 1]), world):
+            with pytest.raises(collrt.CollectiveTimeoutError, match=r"after 0\.05 s"):
+                collrt.barrier(group)
+        return timed_out.set()
+
+    assert collrt.simulate(program, 2) == [None, True]
+
+
 def test_bad_arguments_of_groups():
     world = collrt.init("fake", rank=0, world_size=3)
     for ranks in ([], [0, 0], [0, 3], [-1, 0]):
         with pytest.raises(ValueError, match="rank"):
             collrt.new_group(ranks)
-    for call in (lambda: collrt.new_group([0.0]), lambda: collrt.barrier([0, 1]), lambda: copy.copy(world)):
+    for ranks in ([0.0], 2, None):
+        with pytest.raises(TypeError, match="ranks must be a sequence of integers"):
+            collrt.new_group(ranks)
+    for call in (lambda: collrt.barrier([0, 1]), lambda: copy.copy(world)):
         with pytest.raises(TypeError):
             call()
 
