@@ -13,8 +13,8 @@ import numpy.typing as npt
 from . import _native
 from ._core import files
 from ._core.group import ProcessGroup
-from ._joining import resolve
-from ._objects import broadcast_object
+from ._objects import broadcast_as
+from ._preflight import membership, position_of, to_ndarray
 
 _EVERY_ARRAY = _native.heap_allocator(0)
 _LARGE_ARRAYS = _native.heap_allocator(64 << 10)  # each takes whole pages and two system calls
@@ -57,11 +57,11 @@ def share(array: npt.ArrayLike | None, src: int = 0, group: ProcessGroup | None 
 
     The other ranks may pass None. The memory goes with the last view of it, in whichever rank that is.
     """
-    group = resolve(group)
-    is_source = group._world.rank == src or (group._fake and array is not None)
+    group, rank = membership(group)
+    is_source = rank == position_of(src, "src", group) or (group._fake and array is not None)
     with contextlib.ExitStack() as stack:
         offer = _make_copy(array, stack) if is_source else None
-        offer = broadcast_object(offer, src, group)
+        offer = broadcast_as("share", offer, src, group)
         if offer is None:
             raise ValueError(
                 "under the fake backend, pass an array on every rank: nothing else tells its shape"
@@ -76,7 +76,7 @@ def share(array: npt.ArrayLike | None, src: int = 0, group: ProcessGroup | None 
     if view is not None and reached:
         return view
     # Some rank cannot map it, as on another host, and gets a copy of its own.
-    private = np.array(array) if is_source else np.empty(shape, dtype)
+    private = to_ndarray(array).copy() if is_source else np.empty(shape, dtype)
     _native.broadcast(private, src, group)
     private.flags.writeable = False
     return private if view is None else view
@@ -87,7 +87,7 @@ def _make_copy(
 ) -> tuple[str, tuple[int, ...], np.dtype[Any]] | Exception:
     """An error is returned, so that it can be raised on every rank."""
     try:
-        array = np.asarray(source)
+        array = to_ndarray(source)
         if array.dtype.hasobject:
             raise TypeError(
                 f"share needs an array without Python objects on its source rank, not {source!r:.80}"

@@ -16,8 +16,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-import collrt
-from collrt._preflight import handshake, membership, position_of
+from . import _native
+from ._core.group import ProcessGroup
+from ._preflight import handshake, membership, position_of
 
 _Bytes = NDArray[np.uint8]
 _Message = list[_Bytes]
@@ -27,38 +28,43 @@ _OUT_OF_BAND_BYTES = 16 * 1024
 _NOTHING: _Bytes = np.empty(0, np.uint8)
 
 
-def broadcast_object(obj: Any, src: int = 0, group: collrt.ProcessGroup | None = None) -> Any:
+def broadcast_object(obj: Any, src: int = 0, group: ProcessGroup | None = None) -> Any:
     """Return the `obj` of world rank `src` on every rank: itself on `src`, a copy elsewhere."""
+    return broadcast_as("broadcast_object", obj, src, group)
+
+
+def broadcast_as(name: str, obj: Any, src: int, group: ProcessGroup | None) -> Any:
+    """`broadcast_object` as the first step of the call `name`, so that it pairs with no other."""
     group, rank = membership(group)
     root = position_of(src, "src", group)
-    sent, head_sizes, _ = _announce(f"broadcast_object(src={src})", [obj] if rank == root else [], group)
+    sent, head_sizes, _ = _announce(f"{name}(src={src})", [obj] if rank == root else [], group)
     if group._fake:
         return obj
     if rank == root:
         for part in sent[0]:
-            collrt.broadcast(part, src, group)
+            _native.broadcast(part, src, group)
         return obj
     head = np.empty(head_sizes[root], np.uint8)
-    collrt.broadcast(head, src, group)
+    _native.broadcast(head, src, group)
     message = _with_room_for_buffers(head)
     for part in message[1:]:
-        collrt.broadcast(part, src, group)
+        _native.broadcast(part, src, group)
     return _decode(message)
 
 
-def all_gather_object(obj: Any, group: collrt.ProcessGroup | None = None) -> list[Any]:
+def all_gather_object(obj: Any, group: ProcessGroup | None = None) -> list[Any]:
     """Return a list with a copy of every rank's `obj`, in the group's rank order."""
     group, _ = membership(group)
     (sent,), head_sizes, rounds = _announce("all_gather_object", [obj], group)
     heads = [np.empty(size, np.uint8) for size in head_sizes]
-    collrt.all_gather(heads, sent[0], group)
+    _native.all_gather(heads, sent[0], group)
     messages = [_with_room_for_buffers(head) for head in heads]
     for index in range(1, rounds):
-        collrt.all_gather([_part(message, index) for message in messages], _part(sent, index), group)
+        _native.all_gather([_part(message, index) for message in messages], _part(sent, index), group)
     return [_decode(message) for message in messages]
 
 
-def gather_object(obj: Any, dst: int = 0, group: collrt.ProcessGroup | None = None) -> list[Any] | None:
+def gather_object(obj: Any, dst: int = 0, group: ProcessGroup | None = None) -> list[Any] | None:
     """Return a list with a copy of every rank's `obj` on world rank `dst`, and None elsewhere."""
     group, rank = membership(group)
     root = position_of(dst, "dst", group)
@@ -71,7 +77,7 @@ def gather_object(obj: Any, dst: int = 0, group: collrt.ProcessGroup | None = No
     return [_decode(message) for message in messages] if rank == root else None
 
 
-def scatter_object(objs: Sequence[Any] | None, src: int = 0, group: collrt.ProcessGroup | None = None) -> Any:
+def scatter_object(objs: Sequence[Any] | None, src: int = 0, group: ProcessGroup | None = None) -> Any:
     """Return a copy of this rank's entry of `objs`, which only world rank `src` has to give."""
     group, rank = membership(group)
     root = position_of(src, "src", group)
@@ -81,7 +87,7 @@ def scatter_object(objs: Sequence[Any] | None, src: int = 0, group: collrt.Proce
         return objs[rank] if objs is not None and len(objs) == group.size else None
     head_size = np.empty(1, np.int64)
     sizes = [np.array([message[0].size], np.int64) for message in sent]
-    collrt.scatter(head_size, sizes or None, src, group)
+    _native.scatter(head_size, sizes or None, src, group)
     head_sizes = [int(head_size[0]) if peer == root else 0 for peer in range(group.size)]
     return _decode(_exchange(sent or [[]] * group.size, head_sizes, rounds, group)[root])
 
@@ -94,9 +100,7 @@ def _one_for_each_rank(objs: Any, size: int) -> list[Any]:
     return list(objs)
 
 
-def _announce(
-    call: str, objs: list[Any], group: collrt.ProcessGroup
-) -> tuple[list[_Message], list[int], int]:
+def _announce(call: str, objs: list[Any], group: ProcessGroup) -> tuple[list[_Message], list[int], int]:
     """Return the messages for `objs`, the size of each rank's first head, and the most parts of any."""
     try:
         messages = [_encode(obj) for obj in objs]
@@ -110,7 +114,7 @@ def _announce(
     return messages, head_sizes.tolist(), int(parts.max())
 
 
-def _unpicklable(call: str, failed: NDArray[np.int64], reason: str, group: collrt.ProcessGroup) -> TypeError:
+def _unpicklable(call: str, failed: NDArray[np.int64], reason: str, group: ProcessGroup) -> TypeError:
     """The same error on every rank, with the reason of the first rank that failed."""
     culprit = group.ranks[int(failed.argmax())]
     reason = broadcast_object(reason, culprit, group)
@@ -118,14 +122,14 @@ def _unpicklable(call: str, failed: NDArray[np.int64], reason: str, group: collr
 
 
 def _exchange(
-    outgoing: list[_Message], head_sizes: list[int], rounds: int, group: collrt.ProcessGroup
+    outgoing: list[_Message], head_sizes: list[int], rounds: int, group: ProcessGroup
 ) -> list[_Message]:
     """Send each peer its message and receive one from each peer whose head is not empty."""
     heads = [np.empty(size, np.uint8) for size in head_sizes]
-    collrt.all_to_all(heads, [_part(message, 0) for message in outgoing], group)
+    _native.all_to_all(heads, [_part(message, 0) for message in outgoing], group)
     incoming = [_with_room_for_buffers(head) if head.size else [] for head in heads]
     for index in range(1, rounds):
-        collrt.all_to_all(
+        _native.all_to_all(
             [_part(message, index) for message in incoming],
             [_part(message, index) for message in outgoing],
             group,

@@ -14,21 +14,19 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-import collrt
-from collrt import _native
+from . import _native
+from ._core.errors import CollectiveError, MismatchError
+from ._core.group import ProcessGroup
+from ._joining import resolve
 
 _HEADER_NUMBERS = 4
 # A dtype of its own, so that the core never pairs a header with a user's plain all_gather.
 _HEADER = np.dtype([("collrt_call", "S32"), ("numbers", np.int64, (_HEADER_NUMBERS,))])
 
 
-def membership(group: collrt.ProcessGroup | None) -> tuple[collrt.ProcessGroup, int]:
+def membership(group: ProcessGroup | None) -> tuple[ProcessGroup, int]:
     """The group that is meant, and the caller's position in it."""
-    if group is None:
-        collrt.get_world_size()  # Raises outside a job, where init() would join one.
-        group = collrt.init()
-    if not isinstance(group, collrt.ProcessGroup):
-        raise TypeError(f"group must be a ProcessGroup or None, not {type(group).__name__}")
+    group = resolve(group)
     if group.rank is None:
         raise ValueError(f"this rank is not a member of the group of ranks {list(group.ranks)}")
     return group, group.rank
@@ -39,7 +37,29 @@ def alone() -> Any:
     return _native.Group((0,), 0)
 
 
-def position_of(root: int, name: str, group: collrt.ProcessGroup) -> int:
+def to_ndarray(x: Any) -> NDArray[Any]:
+    """Whatever the core takes as an array, and whatever NumPy does; without a copy where possible."""
+    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
+        raise TypeError("cannot send a masked array, whose mask would be lost")
+    if isinstance(x, bytes):
+        return np.frombuffer(x, np.uint8)  # NumPy would make one string of it.
+    if not isinstance(x, np.ndarray) and str(getattr(x, "dtype", None)) == "torch.bfloat16":
+        return _copy_of_bfloat16(x)
+    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
+
+
+def _copy_of_bfloat16(tensor: Any) -> NDArray[Any]:
+    """NumPy cannot read such a tensor, but the core can."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError("a bfloat16 result needs the package ml_dtypes") from None
+    copy = np.empty((1, *tensor.shape), ml_dtypes.bfloat16)
+    _native.all_gather(copy, tensor, alone())
+    return copy.reshape(tensor.shape)
+
+
+def position_of(root: int, name: str, group: ProcessGroup) -> int:
     """Where the world rank `root` stands in the group."""
     try:
         return group.ranks.index(operator.index(root))
@@ -74,13 +94,13 @@ def split_sizes(splits: Any, name: str, parts: int, total: int | None, unit: str
     return sizes
 
 
-def handshake(call: str, numbers: Sequence[int], group: collrt.ProcessGroup) -> NDArray[np.int64]:
+def handshake(call: str, numbers: Sequence[int], group: ProcessGroup) -> NDArray[np.int64]:
     """Check that every rank makes `call`. Row k of the result holds each rank's `numbers[k]`."""
     mine = np.zeros(1, _HEADER)
     mine["collrt_call"] = call
     mine["numbers"][0, : len(numbers)] = numbers
     headers = np.empty(group.size, _HEADER)
-    collrt.all_gather(headers, mine, group)
+    _native.all_gather(headers, mine, group)
     calls = headers["collrt_call"].tolist()
     if calls.count(calls[0]) != len(calls):
         odd = next(index for index, other in enumerate(calls) if other != calls[0])
@@ -92,17 +112,8 @@ def handshake(call: str, numbers: Sequence[int], group: collrt.ProcessGroup) -> 
     return headers["numbers"].T[: len(numbers)]
 
 
-def raise_mismatch(message: str, group: collrt.ProcessGroup) -> NoReturn:
+def raise_mismatch(message: str, group: ProcessGroup) -> NoReturn:
     """End the group, as every mismatch does. All ranks call this together."""
-    with contextlib.suppress(collrt.CollectiveError):
-        collrt.barrier(group)  # No rank may end the group while another is still learning why.
-        group._reserve()  # An interruption ends only a group that has a call pending.
-    error = remembered_mismatch(message, group)
-    group._interrupt()
-    raise error
-
-
-def remembered_mismatch(message: str, group: collrt.ProcessGroup) -> collrt.MismatchError:
-    """The error to raise now, which the group's later calls then repeat."""
-    group._explanation = (collrt.MismatchError, message)
-    return collrt.MismatchError(message)
+    with contextlib.suppress(CollectiveError):
+        _native.barrier(group)  # No rank may end the group while another is still learning why.
+    group._fail(MismatchError(message))

@@ -52,6 +52,13 @@ def test_no_python_import_points_upward():
     assert upward(uses, PYTHON_LAYERS) == set()
 
 
+def test_the_core_does_not_use_itself_through_the_package():
+    """`import collrt` reaches every layer, and would hide a use from the test above."""
+    for part in " ".join(PYTHON_LAYERS[: PYTHON_LAYERS.index("functional")]).split():
+        for path in [*ROOT.glob(f"collrt/{part}.py"), *ROOT.glob(f"collrt/{part}/*.py")]:
+            assert not re.search(r"(?m)^ *import collrt$", path.read_text()), path
+
+
 def test_no_c_include_points_upward():
     uses = {
         (path.parent.name, used)

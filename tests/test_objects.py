@@ -174,6 +174,7 @@ def test_a_failure_to_unpickle_leaves_the_group_usable():
         (lambda: collrt.gather_object(1, 0), r"rank 2 called gather_object\(dst=0\)"),
         (lambda: collrt.scatter_object(None, 0), r"rank 2 called scatter_object\(src=0\)"),
         (lambda: collrt.broadcast_object(1, 2), r"rank 2 called broadcast_object\(src=2\)"),
+        (lambda: collrt.share(None, 0), r"rank 2 called share\(src=0\)"),
         (lambda: collrt.all_gather(np.empty(3, "V64"), np.zeros(1, "V64")), "all_gather"),
     ],
 )
@@ -183,6 +184,7 @@ def test_different_calls_are_never_paired(odd_call, message):
             odd_call() if collrt.get_rank() == 2 else collrt.broadcast_object(1, 0)
         with pytest.raises(collrt.CollectiveError):
             collrt.barrier()
+        collrt.wait_all()  # every failure has been seen
 
     collrt.simulate(program, 3)
 

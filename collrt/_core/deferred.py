@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import threading
 import time
@@ -11,6 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from .. import _native
+from .errors import CollectiveError
 from .futures import WorkFuture
 from .work import Work
 
@@ -19,7 +21,11 @@ class DeferredWork(Work):
     def __init__(self, line: DeferredLine, sizes: Work, make_call: Callable[[], Work]) -> None:
         self._line, self._sizes = line, sizes
         self._make_call: Callable[[], Work] | None = make_call
-        self._place = line.group._reserve()
+        try:
+            self._place = line.group._reserve()
+        except CollectiveError:
+            sizes.exception()  # the caller sees the failure now, so wait_all must not repeat it
+            raise
         self._call: Work | None = None
         self._error: BaseException | None = None
 
@@ -40,12 +46,22 @@ class DeferredWork(Work):
             self._make_call = None
 
     def _issued(self, timeout: float | datetime.timedelta | None = None) -> Work:
-        self._sizes.wait(timeout)
+        try:
+            self._sizes.wait(timeout)
+        except CollectiveError:
+            self._mark_failure_seen()
+            raise
         self._line.issue_ready()
         if self._error is not None:
+            self._mark_failure_seen()
             raise self._error
         assert self._call is not None
         return self._call
+
+    def _mark_failure_seen(self) -> None:
+        """A call that fails before it is issued takes its place with it, which wait_all would report."""
+        with contextlib.suppress(CollectiveError):
+            self._place.wait()
 
     def wait(self, timeout: float | datetime.timedelta | None = None) -> bool:
         start = time.monotonic()
@@ -60,6 +76,8 @@ class DeferredWork(Work):
         return self._error is not None or (self._call is not None and self._call.is_completed())
 
     def exception(self) -> BaseException | None:
+        if self._error is not None:
+            self._mark_failure_seen()
         return self._error if self._call is None else self._call.exception()
 
     def result(self) -> list[Any]:
@@ -71,9 +89,9 @@ class DeferredWork(Work):
         def follow(_: object) -> None:
             self._line.issue_ready()
             if self._call is None:
-                future.settle()
+                future._settle()
             else:
-                self._call.get_future().add_done_callback(lambda _: future.settle())
+                self._call.get_future().add_done_callback(lambda _: future._settle())
 
         self._sizes.get_future().add_done_callback(follow)
         return future
@@ -103,6 +121,8 @@ class DeferredLine:
                 self._waiting.popleft()._issue()
 
     def issue_all(self) -> None:
-        """Wait until every deferred call has been issued."""
+        """Wait until every deferred call has been issued, or has failed."""
         for work in self._waiting.copy():
-            work._issued()
+            with contextlib.suppress(CollectiveError):
+                work._sizes.wait()
+            self.issue_ready()

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import threading
+import traceback
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -20,7 +23,7 @@ class WorkFuture(Future[list[Any]]):
         self._settling = threading.Lock()
         self.set_running_or_notify_cancel()  # a call cannot be taken back
 
-    def settle(self) -> None:
+    def _settle(self) -> None:
         """Call it once the work has ended."""
         if not self._settling.acquire(blocking=False):
             return
@@ -29,6 +32,17 @@ class WorkFuture(Future[list[Any]]):
             self.set_result(self._work.result())
         else:
             self.set_exception(error)
+
+    def _settle_unattended(self) -> None:
+        """On the thread that serves all futures, which a callback's sys.exit() must not end."""
+        try:
+            self._settle()
+        except BaseException:
+            traceback.print_exc()
+
+    def add_done_callback(self, fn: Callable[[Future[list[Any]]], object]) -> None:
+        context = contextvars.copy_context()  # it holds the world of a simulated rank
+        super().add_done_callback(lambda done: context.run(fn, done))
 
     def _drive(self, timeout: float | None) -> float | None:
         """Returns how long the base class may still wait."""
@@ -39,7 +53,7 @@ class WorkFuture(Future[list[Any]]):
                 if type(error) is not TimeoutError:
                     raise
                 return 0
-        self.settle()
+        self._settle()
         return None
 
     def result(self, timeout: float | None = None) -> list[Any]:
@@ -64,7 +78,7 @@ class Notifier(threading.Thread):
         self._watched[future] = work
         if work._watch():
             self._watched.pop(future, None)
-            future.settle()
+            future._settle()
         return future
 
     def run(self) -> None:
@@ -79,7 +93,7 @@ class Notifier(threading.Thread):
         for future, work in self._watched.copy().items():
             if work._ended:
                 self._watched.pop(future, None)
-                future.settle()
+                future._settle_unattended()
 
     def finish(self) -> None:
         """After the job has closed: let the last callbacks run."""

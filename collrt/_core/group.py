@@ -9,7 +9,7 @@ import warnings
 from _blake2 import blake2b  # hashlib's, without loading OpenSSL in every rank
 from collections import Counter
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from .. import _native
 from . import faults
@@ -77,6 +77,21 @@ class ProcessGroup(_native.Group):
         error, message = self._explanation
         return error(message)
 
+    def _fail(self, error: CollectiveError) -> NoReturn:
+        """End the group with a fault that only Python has seen. Its later calls repeat the error."""
+        self._explanation = type(error), str(error)
+        self._abandon()
+        raise error
+
+    def _abandon(self) -> None:
+        """`_interrupt` ends only a group that has a call pending; this ends any."""
+        place = None
+        with contextlib.suppress(CollectiveError, ValueError):  # it has ended, or is closing
+            place = self._reserve()
+        self._interrupt()
+        if place is not None:
+            place.exception()  # or wait_all would report it as a call of the program's
+
     def _read_fault(self) -> faults.Fault:
         fields = self._fault()
         assert fields is not None
@@ -107,7 +122,7 @@ class ProcessGroup(_native.Group):
         if self._world.membership and not work._ended:
             return self._world.membership.get_notifier().future_of(work)
         future = WorkFuture(work)
-        future.settle()
+        future._settle()
         return future
 
     def _awaiter_of(self, work: _native.Work) -> Generator[Any, None, list[Any]]:
@@ -193,9 +208,7 @@ class World:
         return self.membership.job.in_flight() if self.membership else []
 
     def wait_all(self) -> None:
-        for group in list(self._groups):
-            if group._deferred:
-                group._deferred.issue_all()
+        _issue_deferred(list(self._groups))
         first_error = None
         for work in self.in_flight():
             _wait_quietly(work)
@@ -221,10 +234,7 @@ class World:
     def _finish_work(self, groups: list[ProcessGroup]) -> None:
         """Peers learn at each stage what this rank will no longer do, so none waits for it in vain."""
         unreported = {group for group in groups if group._explanation is None}
-        for group in groups:
-            if group._deferred:
-                with contextlib.suppress(Exception):
-                    group._deferred.issue_all()
+        _issue_deferred(groups)
         closing = set(groups)
         pending = [work for work in self.in_flight() if work._group in closing]
         sends = [work for work in pending if work._kind == "send"]
@@ -246,6 +256,12 @@ class World:
         finally:
             if self.membership:
                 self.membership.close()
+
+
+def _issue_deferred(groups: list[ProcessGroup]) -> None:
+    for group in groups:
+        if group._deferred:
+            group._deferred.issue_all()
 
 
 def _wait_quietly(work: _native.Work) -> None:

@@ -53,10 +53,15 @@ def last_level_cache_bytes() -> int:
     return max(sizes, default=_USUAL_CACHE_BYTES)
 
 
-def timeout_seconds(timeout: float | datetime.timedelta) -> float:
+def as_seconds(timeout: float | datetime.timedelta) -> float:
     seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
     if not isinstance(seconds, numbers.Real):
         raise TypeError(f"timeout must be seconds or a timedelta, not {type(timeout).__name__}")
-    if not float(seconds) > 0:
-        raise ValueError(f"timeout must be more than zero seconds, not {timeout!r}")
     return float(seconds)
+
+
+def timeout_seconds(timeout: float | datetime.timedelta) -> float:
+    """A group's time-out."""
+    if not (seconds := as_seconds(timeout)) > 0:
+        raise ValueError(f"timeout must be more than zero seconds, not {timeout!r}")
+    return seconds

@@ -72,7 +72,7 @@ class SpanningGroup(ProcessGroup):
         work = SpanningWork(self, Plan(planned))
         is_message = work._kind in ("send", "recv")
         if is_message:
-            work.plan.pack()
+            work._plan.pack()
         try:
             with self._changed:
                 if self._mailbox.broken:
@@ -148,7 +148,7 @@ class SpanningGroup(ProcessGroup):
         return True
 
     def _run(self, work: SpanningWork) -> None:
-        plan, team, succeeded = work.plan, self._team, False
+        plan, team, succeeded = work._plan, self._team, False
         try:
             plan.pack()
             team.begin(plan)
@@ -175,37 +175,37 @@ class SpanningGroup(ProcessGroup):
                     self._mailbox.count_finished()
 
     def _end(self, work: SpanningWork, failed: bool) -> None:
-        work.failed, work._ended = failed, True
-        if failed and work._kind != "reserved":
+        work._failed, work._ended = failed, True
+        if failed:
             self._unseen_failures.append(work)
         self._changed.notify_all()
 
     def _start_message(self, work: SpanningWork) -> None:
-        plan = work.plan
+        plan = work._plan
         ((data, form),) = plan.send
         note = Note(MESSAGE, self._id, plan.tag, nbytes=data.size, form=form, text=plan.text)
         peer = self._ranks[plan.root] if plan.root >= 0 else None
-        work.transfer = Transfer(peer, data, note, functools.partial(self._end_message, work))
-        work.patience = Patience(self._timeout)
+        work._transfer = Transfer(peer, data, note, functools.partial(self._end_message, work))
+        work._patience = Patience(self._timeout)
         self._messages[work] = None
-        (self._mailbox.post.send if plan.kind == "send" else self._mailbox.expect)(work.transfer)
+        (self._mailbox.post.send if plan.kind == "send" else self._mailbox.expect)(work._transfer)
 
     def _end_message(self, work: SpanningWork) -> None:
         if work in self._messages:
             del self._messages[work]
-            work.plan.unpack()
+            work._plan.unpack()
             self._end(work, failed=False)
 
     def _check_message(self, work: SpanningWork) -> None:
         """Whoever waits for a message, or asks about it, looks after it."""
-        transfer, patience, heard_at = work.transfer, work.patience, self._mailbox.post.heard_at
+        transfer, patience, heard_at = work._transfer, work._patience, self._mailbox.post.heard_at
         if work._ended or not (transfer and patience and patience.is_due()):
             return
         self._mailbox.check(transfer)
         peers = self._ranks if transfer.peer is None else [transfer.peer]
         if patience.is_over(max(heard_at[peer] for peer in peers)):
             awaited = "any rank" if transfer.peer is None else f"rank {transfer.peer}"
-            message = f"{work.plan.text} timed out after {self._timeout:g} s waiting for {awaited}"
+            message = f"{work._plan.text} timed out after {self._timeout:g} s waiting for {awaited}"
             self._mailbox.fail(CollectiveTimeoutError, message)
 
     def _break(self) -> None:
@@ -217,10 +217,10 @@ class SpanningGroup(ProcessGroup):
 
     def _give_up(self, work: SpanningWork) -> None:
         with self._changed:
-            work.observed = True
+            work._observed = True
             if self._mailbox.broken:
                 return
-            message = f"rank {self._world.rank} was interrupted in {work.plan.text} and gave it up"
+            message = f"rank {self._world.rank} was interrupted in {work._plan.text} and gave it up"
             self._mailbox.fail(*self._explanation or (PeerLostError, message))
             self._explanation = self._explanation or (CollectiveError, message)
 
@@ -232,7 +232,7 @@ class SpanningGroup(ProcessGroup):
     def _in_flight(self) -> list[SpanningWork]:
         """The calls that have not ended, and failures that nobody has seen."""
         with self._changed:
-            self._unseen_failures = [work for work in self._unseen_failures if not work.observed]
+            self._unseen_failures = [work for work in self._unseen_failures if not work._observed]
             running = [self._running] if self._running else []
             return [*self._unseen_failures, *running, *self._line, *self._messages]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import struct
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -80,9 +79,7 @@ class Team:
     def interrupt(self) -> None:
         """Stop this host's part. A neighbour that is not in this call yet may still be finishing the last."""
         if self._neighbours_in_call:
-            with contextlib.suppress(CollectiveError, ValueError):
-                self.local._reserve()  # an interruption ends only a group that has a call pending
-            self.local._interrupt()
+            self.local._abandon()
 
     def _await_neighbours(self, work: _native.Work) -> None:
         patience = Patience(self.timeout)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import datetime
-import numbers
 import threading
 import time
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from .._core.futures import WorkFuture
+from .._core.settings import as_seconds
 from .._core.work import Work
 from .mailbox import TICK
 from .plan import Plan
@@ -21,22 +21,18 @@ if TYPE_CHECKING:
 
 
 def _deadline(timeout: float | datetime.timedelta | None) -> float:
-    seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
-    if seconds is None:
-        return float("inf")
-    if not isinstance(seconds, numbers.Real):
-        raise TypeError(f"timeout must be seconds or a timedelta, not {type(timeout).__name__}")
-    if not float(seconds) >= 0:
+    seconds = float("inf") if timeout is None else as_seconds(timeout)
+    if not seconds >= 0:
         raise ValueError(f"timeout must be zero or more seconds, not {timeout!r}")
-    return time.monotonic() + float(seconds)
+    return time.monotonic() + seconds
 
 
 class SpanningWork(Work):
     def __init__(self, group: SpanningGroup, plan: Plan) -> None:
-        self._group, self._kind, self.plan = group, plan.kind, plan
-        self._ended = self.failed = self.observed = False
-        self.transfer: Transfer | None = None  # of a message
-        self.patience: Patience | None = None
+        self._group, self._kind, self._plan = group, plan.kind, plan
+        self._ended = self._failed = self._observed = False
+        self._transfer: Transfer | None = None  # of a message
+        self._patience: Patience | None = None
 
     def wait(self, timeout: float | datetime.timedelta | None = None) -> bool:
         deadline, group = _deadline(timeout), self._group
@@ -47,7 +43,7 @@ class SpanningWork(Work):
                     group._changed.wait(min(left, TICK))
                     group._check_message(self)
         if not self._ended:
-            raise TimeoutError(f"{self.plan.text} is still pending after waiting for {timeout}")
+            raise TimeoutError(f"{self._plan.text} is still pending after waiting for {timeout}")
         if error := self.exception():
             raise error
         return True
@@ -60,32 +56,33 @@ class SpanningWork(Work):
         return self._ended
 
     def exception(self) -> BaseException | None:
-        if not self.failed:
+        if not self._failed:
             return None
-        self.observed = True
+        self._observed = True
         return self._group._error()
 
     def result(self) -> list[Any]:
         self.wait()
-        return self.plan.work.result()
+        return self._plan.work.result()
 
     def source_rank(self) -> int:
         if self._kind != "recv":
             return super().source_rank()
         self.wait()
-        assert self.transfer is not None and self.transfer.peer is not None
-        return self.transfer.peer
+        assert self._transfer is not None and self._transfer.peer is not None
+        return self._transfer.peer
 
     def get_future(self) -> Future[list[Any]]:
         future = WorkFuture(self)
         if self.is_completed():
-            future.settle()
+            future._settle()
         else:
             self._group._settler.watch(future, self)
         return future
 
     def __repr__(self) -> str:
-        return f"<Work {self.plan.text}: {'failed' if self.failed else 'done' if self._ended else 'pending'}>"
+        state = "failed" if self._failed else "done" if self._ended else "pending"
+        return f"<Work {self._plan.text}: {state}>"
 
 
 class Settler:
@@ -118,7 +115,7 @@ class Settler:
             for future in ended:
                 del self._watched[future]
         for future in ended:
-            future.settle()
+            future._settle_unattended()
         return True
 
     def close(self) -> None:

@@ -153,6 +153,18 @@ def mismatches_reach_every_pending_work(t):
 
 
 @check(ranks=2)
+def mismatches_in_discovering_sizes_are_reported_once(t):
+    for waited_for in (True, False):
+        with t.subgroup() as part:
+            if t.rank == 0:
+                gathered = c.functional.all_gather(_ones(2), group=part.group)
+            t.assert_usable()  # so the call is pending when the others make theirs
+            with raises(c.MismatchError):
+                c.barrier(part.group) if t.rank else gathered.wait() if waited_for else c.wait_all()
+            c.wait_all()
+
+
+@check(ranks=2)
 def mismatches_of_a_message_raise_in_the_receiver(t):
     for sent, words in [(_ones(5), ["5", "4"]), (_ones(3), ["3", "4"]), (_ones(4, dtype="i4"), ["int32"])]:
         with t.subgroup() as part:

@@ -118,6 +118,8 @@ def work_stays_pending_after_its_own_time_out(t):
             work.wait(0.01)
         except TimeoutError as error:
             assert type(error) is TimeoutError
+        else:
+            raise AssertionError("the wait did not time out")
         assert not work.is_completed() and work.exception() is None and collrt.outstanding() == 1
         collrt.send(go, t.ranks[1], t.group)
         work.wait()

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 from conformance import oracle
-from conformance.layouts import NUMPY_LAYOUTS, Placed
+from conformance.layouts import NUMPY_LAYOUTS, DLPackOnly, Placed
 
 import collrt
 from collrt import _memory
@@ -197,6 +197,13 @@ def test_share_takes_any_array():
             oracle.assert_same(collrt.share(None if collrt.get_rank() else source), values)
 
 
+@pytest.mark.collrt(2)
+def test_share_reads_foreign_objects_as_the_collectives_do():
+    values = np.array([7, 1, 0], np.uint8)
+    for source in (values.tobytes(), bytearray(values), DLPackOnly(values)):
+        oracle.assert_same(collrt.share(None if collrt.get_rank() else source), values)
+
+
 class Unconvertible:
     def __array__(self, *args, **options):
         raise RuntimeError("detach it first")
@@ -208,6 +215,7 @@ def test_share_fails_on_every_rank_and_the_group_goes_on():
     failures = [
         (None, TypeError),
         ([{}], TypeError),
+        (np.ma.masked_less([1, 2], 2), TypeError),
         (too_large, MemoryError),
         (Unconvertible(), RuntimeError),
     ]

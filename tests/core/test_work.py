@@ -5,6 +5,7 @@ import concurrent.futures
 import datetime
 import gc
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -122,6 +123,23 @@ def test_a_future_settles_by_itself_and_its_callback_may_make_a_call():
     futures = [start(length).get_future() for length in range(20)]
     lengths = [len(done.result()[0]) for done in concurrent.futures.as_completed(futures, 20)]
     assert sorted(lengths) == list(range(20))
+
+
+@pytest.mark.collrt(2, runner="simulate")
+def test_a_callback_belongs_to_its_simulated_rank():
+    early, ranks = hold_back(), queue.Queue()
+    start().get_future().add_done_callback(lambda _: ranks.put(collrt.get_rank()))
+    if early:
+        let_go()
+    assert ranks.get(timeout=20) == collrt.get_rank()
+
+
+def test_futures_still_settle_after_a_callback_has_tried_to_exit():
+    early, futures = hold_back(), [start().get_future() for _ in range(2)]
+    if early:
+        futures[0].add_done_callback(lambda _: sys.exit())
+        let_go()
+    assert not concurrent.futures.wait(futures, 20).not_done
 
 
 async def test_awaiting_leaves_the_event_loop_free_and_survives_cancellation():

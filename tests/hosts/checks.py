@@ -86,6 +86,16 @@ def a_late_rank_finds_a_mismatch_in_its_handle(host_of):
     group.close()
 
 
+def different_object_calls_end_the_group(host_of):
+    group = collrt.new_group(range(len(host_of)))
+    with raises(collrt.MismatchError, "rank 1 called all_gather_object"):
+        collrt.all_gather_object(1, group) if collrt.get_rank() else collrt.broadcast_object(1, 0, group)
+    with raises(collrt.MismatchError, "rank 1 called all_gather_object"):
+        collrt.barrier(group)
+    collrt.wait_all()
+    group.close()
+
+
 def a_time_out_names_the_absent_rank(host_of):
     last = len(host_of) - 1
     group = collrt.new_group(range(len(host_of)), timeout=0.2)
@@ -142,14 +152,20 @@ def a_send_that_is_given_up_spoils_no_other_group(host_of):
     group.close()
 
 
+def handles_have_the_public_names_of_one_host(host_of):
+    work = collrt.barrier(async_op=True)
+    for made, kind in [(work, collrt.Work), (collrt.init(), collrt.ProcessGroup)]:
+        assert {name for name in dir(made) if not name.startswith("_")} <= set(dir(kind))
+    work.wait()
+
+
 def a_callback_may_make_calls(host_of):
     array, seen = np.ones(1), []
 
     def again(_):
-        collrt.all_reduce(array, group=world)
+        collrt.all_reduce(array)
         seen.append(array[0])
 
-    world = collrt.init()
     collrt.all_reduce(array, async_op=True).get_future().add_done_callback(again)
     while not seen:
         time.sleep(0.001)
@@ -177,9 +193,11 @@ ALL = [
     a_group_within_a_host_speaks_of_world_ranks,
     a_mismatch_between_hosts_leaves_the_arrays_alone,
     a_late_rank_finds_a_mismatch_in_its_handle,
+    different_object_calls_end_the_group,
     a_time_out_names_the_absent_rank,
     a_rank_that_has_closed_the_group_is_missed,
     a_send_that_is_given_up_spoils_no_other_group,
+    handles_have_the_public_names_of_one_host,
     a_callback_may_make_calls,
     the_layers_above_work,
 ]
