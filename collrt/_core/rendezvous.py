@@ -95,7 +95,7 @@ class Meeting:
         """Wait for all ranks. Returns an open of the arena that holds this rank's lock, and the terms."""
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
             on_failure.callback(names.sweep)
-            segment = self._open_segment()
+            segment = self.open_segment()
             always.callback(files.close, segment)
             with self._explaining_full_folder():
                 arena = self._sign_in(segment, settings, always)
@@ -116,8 +116,8 @@ class Meeting:
             kib = 2 * os.sysconf("SC_PAGE_SIZE") >> 10
             raise MemoryError(f"{names.SHM_FOLDER} is full, and ranks need {kib} KiB there to meet") from None
 
-    def _open_segment(self) -> int:
-        """Returns the segment with its table locked."""
+    def open_segment(self) -> int:
+        """Returns the segment with its table locked. Close it with `files.close`."""
         while True:
             refusal = f"{self._path} is not this user's alone; remove it or join under another name"
             with contextlib.suppress(FileNotFoundError):

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable
 
-from .._core import locks, names
+from .._core import files, locks, names
 from .._core.environment import Seat, fresh_job_name
 from .._core.group import World
 from .._core.membership import Membership
@@ -20,8 +19,8 @@ def _find_hosts(job: str, rank: int, size: int, timeout: float, swap: Swap) -> l
     """For each rank, the lowest rank on its host."""
     with contextlib.ExitStack() as stack:
         stack.callback(names.sweep)
-        segment = Meeting(f"{job}/roll", rank, size, timeout, None)._open_segment()
-        stack.callback(os.close, segment)
+        segment = Meeting(f"{job}/roll", rank, size, timeout, None).open_segment()
+        stack.callback(files.close, segment)
         locks.claim_rank(segment, rank)
         locks.unlock(segment, locks.TABLE)
         swap("")

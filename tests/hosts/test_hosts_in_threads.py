@@ -1,5 +1,6 @@
 """The algorithms across hosts, with threads for ranks and queues for the link, on layouts of any shape."""
 
+import os
 import queue
 import threading
 from collections import defaultdict, deque
@@ -13,7 +14,7 @@ import collrt
 from collrt import _joining
 from collrt._core.environment import Seat, fresh_job_name
 from collrt._core.membership import Membership
-from collrt._hosts import post, reductions
+from collrt._hosts import discovery, post, reductions
 from collrt._hosts.world import SpanningWorld
 
 
@@ -86,6 +87,19 @@ def test_every_call_on_two_hosts():
     on_hosts(
         [0, 1, 1], lambda: run_checks(["calls_blocking", "out_of_tag_order", "in_their_group"], hosts=True)
     )
+
+
+def test_failures_of_calls_that_discover_sizes():
+    on_hosts([0, 1, 1], lambda: run_checks(["in_discovering_sizes"], hosts=True))
+
+
+@pytest.mark.collrt(1)
+def test_a_forked_child_keeps_a_file_that_has_the_number_of_the_roll_call():
+    assert discovery._find_hosts(fresh_job_name(), 0, 1, 20, lambda word: [word]) == [0]
+    with open(__file__) as file:
+        if (child := os.fork()) == 0:
+            os._exit(0 if os.path.exists(f"/proc/self/fd/{file.fileno()}") else 1)
+        assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.slow
