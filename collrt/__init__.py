@@ -116,6 +116,7 @@ def __getattr__(name: str) -> object:
         return import_module(f".{name}", __name__)
     home = next((home for home, names in _HOMES.items() if name in names.split()), "_native")
     value = globals()[name] = getattr(import_module(f".{home}", __name__), name)
+    value.__module__ = __name__  # a pickle names it, and only the public path is kept
     return value
 
 
