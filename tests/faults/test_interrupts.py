@@ -11,23 +11,36 @@ from faults.waits import BLOCKING, LARGE, WAITS, pending, small
 
 import collrt
 
-# The promise is 0.1 s. The rest allows for a machine that is busy with other tests.
-PROMPT = 0.1 + 0.15
+PROMPT = 0.1
+TRIES = 5
 
 
 def interrupt(job, rank):
+    """Returns the seconds until the rank's KeyboardInterrupt."""
     since = job.signal(rank, signal.SIGINT)
     job.error(rank, KeyboardInterrupt)
-    assert job.outcome(rank).at - since < PROMPT
+    return job.outcome(rank).at - since
+
+
+def assert_prompt(trial):
+    """A busy machine may keep a rank off its CPU in one try, but a slow wait is slow in all."""
+    delays = [trial()]
+    while delays[-1] >= PROMPT and len(delays) < TRIES:
+        delays.append(trial())
+    assert min(delays) < PROMPT and max(delays) < 1, delays
 
 
 def test_ctrl_c_in_init(fork_job):
-    job = fork_job(None, ranks=[0, 1])
-    job.await_joined(0)
-    job.await_joined(1)
-    interrupt(job, 1)
-    assert job.error(0, collrt.PeerLostError) == "init needs rank 1, which died or gave up"
-    assert not os.path.exists(job.segment_path)
+    def trial():
+        job = fork_job(None, ranks=[0, 1])
+        job.await_joined(0)
+        job.await_joined(1)
+        delay = interrupt(job, 1)
+        assert job.error(0, collrt.PeerLostError) == "init needs rank 1, which died or gave up"
+        assert not os.path.exists(job.segment_path)
+        return delay
+
+    assert_prompt(trial)
 
 
 @pytest.mark.parametrize("wait", WAITS)
@@ -36,9 +49,12 @@ def test_ctrl_c_in_every_wait(fork_job, wait):
         job.mark()
         job.await_test() if job.rank else WAITS[wait](collrt.init(), 1)
 
-    job = fork_job(program, 2)
-    job.await_sleep(range(2))
-    interrupt(job, 0)
+    def trial():
+        job = fork_job(program, 2)
+        job.await_sleep(range(2))
+        return interrupt(job, 0)
+
+    assert_prompt(trial)
 
 
 def test_ctrl_c_in_shutdown(fork_job):
@@ -52,9 +68,12 @@ def test_ctrl_c_in_shutdown(fork_job):
         finally:
             assert not collrt.is_initialized()
 
-    job = fork_job(program, 2)
-    job.await_sleep([0])
-    interrupt(job, 0)
+    def trial():
+        job = fork_job(program, 2)
+        job.await_sleep([0])
+        return interrupt(job, 0)
+
+    assert_prompt(trial)
 
 
 def test_an_interrupted_program_exits_by_sigint_despite_pending_work(launch):
