@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
-from .. import _joining
+from .. import _joining, _native
 from .._core.errors import CollectiveError, PeerLostError
 
 Result = TypeVar("Result")
@@ -15,9 +16,12 @@ Result = TypeVar("Result")
 def check_arguments(fn: object, n: int) -> int:
     if not callable(fn):
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-    if operator.index(n) < 1:
-        raise ValueError(f"n must be at least 1, not {n}")
-    return operator.index(n)
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError("fn is async, and nothing would await it; pass lambda: asyncio.run(fn())")
+    size = operator.index(n)
+    if not 1 <= size <= _native.MAX_RANKS:
+        raise ValueError(f"n must be from 1 to {_native.MAX_RANKS}, not {size}")
+    return size
 
 
 def live_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
@@ -46,6 +50,6 @@ def first_cause(errors: Mapping[int, BaseException]) -> int:
 
 
 def note_rank(error: BaseException, rank: int, size: int) -> BaseException:
-    if hasattr(error, "add_note"):  # from Python 3.11
-        error.add_note(f"raised on rank {rank} of {size}")
+    # Not add_note, which a frozen dataclass refuses and Python 3.10 lacks.
+    vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), f"raised on rank {rank} of {size}"]
     return error

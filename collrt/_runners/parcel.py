@@ -123,7 +123,8 @@ def pack_error(error: BaseException) -> bytes:
     for form in (error, _WithoutInit(error, vars(error)), _WithoutInit(error, {})):
         with contextlib.suppress(Exception):
             data = _dumps((form, text))
-            if str(unpack(data)[0]) == str(error) or form is not error:
+            copy = unpack(data)[0]
+            if form is not error or str(copy) == str(error):
                 return data
     return _dumps((RuntimeError(f"{type(error).__name__}: {error}"), text))
 

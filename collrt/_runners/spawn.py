@@ -33,6 +33,7 @@ def _run_rank(seat: Seat, parent: int, pipe: Any, fn: Callable[..., Any], args: 
     # This follows the spawning thread, which stays in `spawn` for as long as the ranks live.
     prctl.die_with_parent(parent)
     os.environ.update(seat.as_environment())
+    os.environ.pop("COLLRT_TRACE", None)  # that of a job around this one
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
     try:
@@ -96,7 +97,8 @@ class _Ranks:
         if failure is None:
             self.results[rank] = value
         else:
-            value.__cause__ = RankTraceback(f"on rank {rank}\n{failure.rstrip()}")
+            cause = RankTraceback(f"on rank {rank}\n{failure.rstrip()}")
+            BaseException.__setattr__(value, "__cause__", cause)  # also in a frozen dataclass
             self.errors[rank] = value
         self.board.record_exit(rank, int(failure is not None))
 
@@ -127,6 +129,8 @@ def spawn(
     size, arguments, job = check_arguments(fn, n), tuple(args), fresh_job_name()
     if start_method not in ("fork", "spawn"):
         raise ValueError(f"start_method must be 'fork' or 'spawn', not {start_method!r}")
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        raise RuntimeError("spawn cannot learn how its ranks end while SIGCHLD is ignored; set it to SIG_DFL")
     if start_method == "spawn":
         fn, arguments = parcel.call_packed, (parcel.pack_call(fn, arguments),)
     context = multiprocess.get_context(start_method)

@@ -2,10 +2,12 @@
 
 import dataclasses
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -60,6 +62,27 @@ def test_the_error_of_the_rank_at_fault_is_raised_with_its_own_class(run, baggag
         assert caught.traceback[-1].name == "program"
 
 
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise ValueError
+
+
+@both
+@pytest.mark.parametrize("kind", [Frozen, Unprintable])
+def test_an_awkward_error_is_not_replaced_by_another(run, kind):
+    def program():
+        raise kind(7)
+
+    with pytest.raises(kind) as caught:
+        run(program, 1)
+    assert (caught.value.args, caught.value.__notes__) == ((7,), ["raised on rank 0 of 1"])
+
+
 @both
 def test_a_successful_exit_ends_only_its_rank(run):
     assert run(lambda: collrt.get_rank() or sys.exit(), 3) == [None, 1, 2]
@@ -83,12 +106,45 @@ def test_spawn_reports_a_result_that_cannot_travel():
         collrt.spawn(collrt.init, 2)
 
 
+def test_spawn_from_a_short_lived_thread():
+    def program():
+        time.sleep(0.1)
+        return collrt.all_gather_object(collrt.get_rank())
+
+    with ThreadPoolExecutor(2) as threads:
+        slow, fast = (
+            threads.submit(collrt.spawn, program, 3),
+            threads.submit(collrt.spawn, collrt.get_rank, 2),
+        )
+    assert (slow.result(), fast.result()) == ([[0, 1, 2]] * 3, [0, 1])
+
+
+def test_spawn_refuses_to_run_blind():
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with pytest.raises(RuntimeError, match="SIGCHLD is ignored"):
+            collrt.spawn(int, 2)
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
+async def asynchronous():
+    pass
+
+
 @both
 @pytest.mark.parametrize(
-    ("fn", "n", "error"), [(int, 0, ValueError), (int, 1.5, TypeError), (3, 2, TypeError)]
+    ("fn", "n", "error", "message"),
+    [
+        (int, 0, ValueError, "n must be from 1 to 4096, not 0"),
+        (int, 4097, ValueError, "n must be from 1 to 4096, not 4097"),
+        (int, 1.5, TypeError, "integer"),
+        (3, 2, TypeError, "fn must be callable"),
+        (asynchronous, 2, TypeError, "fn is async"),
+    ],
 )
-def test_bad_arguments(run, fn, n, error):
-    with pytest.raises(error):
+def test_bad_arguments(run, fn, n, error, message):
+    with pytest.raises(error, match=message):
         run(fn, n)
 
 

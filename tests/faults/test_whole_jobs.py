@@ -6,10 +6,11 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
-from faults.forked_job import eventually
+from faults.forked_job import eventually, process_state, shared_numbers
 
 import collrt
 from collrt import _status
@@ -42,6 +43,45 @@ def test_the_first_failure_is_named_through_a_chain_of_groups(launch, tmp_path, 
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     statuses = [event["args"]["status"] for event in events if event["name"] == "all_reduce"]
     assert len(statuses) == 2 and "ok" not in statuses
+
+
+def test_a_job_that_a_rank_spawns_stays_out_of_the_trace(launch, tmp_path):
+    result = launch(
+        "-n 1 --trace trace.json", "collrt.init(); collrt.spawn(collrt.barrier, 2); collrt.barrier()"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == ["barrier"]
+
+
+def has_ended(pid):
+    try:
+        return process_state(pid) == "Z"
+    except OSError:
+        return True
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_spawned_ranks_end_with_their_caller(fork_job, number):
+    pids = shared_numbers(3)
+
+    def program():
+        pids[collrt.get_rank()] = os.getpid()
+        collrt.barrier() if collrt.get_rank() else time.sleep(60)
+
+    def caller(job):
+        try:
+            collrt.spawn(program, 3)
+        except KeyboardInterrupt:
+            job.mark()
+            job.await_test()  # it lives on, as a notebook does
+
+    job = fork_job(caller, 1, join=False)
+    eventually(pids.all)
+    job.signal(0, number)
+    if number == signal.SIGINT:
+        job.await_marks([0])
+    eventually(lambda: all(has_ended(int(pid)) for pid in pids), "the end of the ranks")
 
 
 def users_of(inodes):
