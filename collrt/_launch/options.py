@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 
 from .errors import BAD_USAGE, CANNOT_RUN, NOT_FOUND, LaunchError
 
-MAX_RANKS = 65536
+MAX_RANKS = 4096  # that of the extension, which the launcher does not load
 USAGE = "usage: collrt-launch -n N [options] (script.py | -m module | -c code | --no-python program) [args]"
 HELP = f"""{USAGE}
 
@@ -151,6 +152,7 @@ def _take_option(options: Options, words: list[str]) -> None:
     if word.startswith("-n") and (word[2:].isdecimal() or word == "-nauto"):
         name, attached, value = "-n", "=", word[2:]
     if word in ("-h", "--help", "--version"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # no traceback if the reader has left
         print(_version() if word == "--version" else HELP)
         sys.exit(0)
     if name in _FLAGS:

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from collrt import _native
 from collrt._launch.errors import LaunchError
 from collrt._launch.options import HELP, parse
 
@@ -36,7 +37,7 @@ def test_spellings():
         ("-n 0 -m x", 2, "not '0'"),
         ("-n -1 -m x", 2, "not '-1'"),
         ("-n 2.5 -m x", 2, "not '2.5'"),
-        ("-n 99999999 -m x", 2, "from 1 to 65536"),
+        (f"-n {_native.MAX_RANKS + 1} -m x", 2, f"from 1 to {_native.MAX_RANKS},"),
         ("-n 2 -m", 2, "-m needs a module"),
         ("-n 2 --no-python -m x", 2, "exclude each other"),
         ("-n 2 --timeout nan -m x", 2, "--timeout needs"),
@@ -68,6 +69,13 @@ def test_help_and_misuse_from_outside(launcher):
     assert launcher.run("--help").stdout.decode() == HELP + "\n"
     result = launcher.run("-n 2 missing.py")
     assert (result.returncode, result.errors) == (2, ["collrt-launch: cannot find the script 'missing.py'"])
+
+
+def test_help_for_a_reader_that_has_left(launcher):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as output:
+        assert launcher.run("--help", stdout=output).stderr == b""
 
 
 @pytest.mark.parametrize("option", ["--log-dir", "--trace"])
