@@ -222,6 +222,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="collrt-status",
         description="Show this user's live collrt jobs: each rank's call, and whom it waits for.",
+        allow_abbrev=False,
     )
     parser.add_argument(
         "-a",

@@ -158,8 +158,9 @@ def test_the_command_from_inside_a_launched_job(launch):
 def test_no_jobs_and_bad_options(monkeypatch, capsys):
     monkeypatch.setattr(_status, "find_jobs", list)
     assert _status.main([]) == 0 and capsys.readouterr().out == "no live jobs\n"
-    with pytest.raises(SystemExit, match="2"):
-        _status.main(["--nonsense"])
+    for option in ("--nonsense", "--all"):
+        with pytest.raises(SystemExit, match="2"):
+            _status.main([option])
 
 
 def test_a_reader_that_has_left_causes_no_traceback():
