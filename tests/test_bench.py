@@ -90,6 +90,8 @@ def test_sizes(text, expected):
         ("--ops send_recv -n 1", "at least 2 ranks"),
         ("--subject gloo --shared", "as the subject"),
         ("--need 2", "--against"),
+        ("--peers openmpi", "name the peers with --against"),
+        ("--install", "name the peers with --against"),
         ("--json missing/out.json", "cannot write"),
         ("--plot out.txt", ".png"),
     ],
@@ -192,6 +194,28 @@ def test_a_failing_peer_loses_no_figures(tmp_path):
     assert "[1/3] collrt, 1 rank: all_reduce float32 64 B" in done.stderr
     assert "its figures are incomplete" in done.stdout
     assert list(json.loads((tmp_path / "out.json").read_text())["cases"][0]["microseconds"]) == ["collrt"]
+
+
+def test_a_full_stdout_does_not_cost_the_file(tmp_path):
+    command = [*BENCH, "-q", *ONE_CASE, "--timeout", "1e300", "--json", tmp_path / "out.json"]
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "collrt-bench: cannot write to stdout: No space left on device\n",
+    )
+    assert len(json.loads((tmp_path / "out.json").read_text())["cases"]) == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs PYTHONSAFEPATH")
+def test_modules_in_the_working_folder_do_not_reach_the_ranks(tmp_path, monkeypatch):
+    for name in ("collrt", "numpy", "statistics"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
+    monkeypatch.chdir(tmp_path)
+    lines = []
+    plan = {"ops": ["barrier"], "dtypes": ["float32"], "reduction": "sum", "batch_seconds": 1e-5}
+    job.run(*job.worker_command(libraries.Library("collrt"), 2, plan), 20, lines.append)
+    assert [line["op"] for line in lines] == ["barrier"]
 
 
 def test_a_signal_ends_the_job_and_keeps_the_figures(tmp_path):

@@ -8,7 +8,7 @@ import json
 import shutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -123,18 +123,32 @@ def _measure(args: argparse.Namespace, subject: Library, peers: list[Library], f
     return complete
 
 
-def _deliver(args: argparse.Namespace, report: Report) -> None:
-    text = json.dumps(report, indent=1)
-    if str(args.json) == "-":
-        print(text, flush=True)
-    else:
-        print(table(report), flush=True)
-        if args.json:
-            args.json.write_text(text + "\n")
+def _show(text: str) -> None:
+    # Not through sys.stdout, which after an error would try again at the exit and change the status.
+    with open(1, "w", closefd=False) as stdout:
+        print(text, file=stdout)
+
+
+def _deliver(args: argparse.Namespace, report: Report) -> bool:
+    """True if all was written. One destination that fails does not cost the others their figures."""
+    text, json_to_stdout = json.dumps(report, indent=1), str(args.json) == "-"
+    writers: dict[object, Callable[[], object]] = {
+        "stdout": lambda: _show(text if json_to_stdout else table(report))
+    }
+    if args.json and not json_to_stdout:
+        writers[args.json] = lambda: args.json.write_text(text + "\n")
     if args.plot:
         from .plot import draw
 
-        draw(report, args.plot)
+        writers[args.plot] = lambda: draw(report, args.plot)
+    complete = True
+    for place, write in writers.items():
+        try:
+            write()
+        except OSError as error:
+            _complain(f"cannot write to {place}: {error.strerror}")
+            complete = False
+    return complete
 
 
 def shortfalls(report: Report, need: float | None, floor: float | None) -> list[str]:
@@ -175,12 +189,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         found.note("interrupted; the figures are incomplete")
         status = 130
     report = found.report()
-    if report["cases"]:
-        try:
-            _deliver(args, report)
-        except OSError as error:
-            _complain(f"could not write the report: {error}")
-            return status or 1
+    if report["cases"] and not _deliver(args, report):
+        status = status or 1
     for problem in shortfalls(report, args.need, args.floor):
         _complain(problem)
         status = status or 1

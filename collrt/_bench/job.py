@@ -18,6 +18,7 @@ from .libraries import Library
 
 GRACE_SECONDS = 5
 KEPT_LINES = 40
+LONGEST_TIMEOUT = 1e9  # select refuses much more
 
 
 class JobFailed(Exception):
@@ -41,6 +42,7 @@ def run(
 ) -> None:
     """Run a job to its end. `timeout` bounds the wait for each result."""
     output: deque[str] = deque(maxlen=KEPT_LINES)
+    timeout = min(timeout, LONGEST_TIMEOUT)
     try:
         job = subprocess.Popen(
             command,
@@ -86,4 +88,8 @@ def worker_command(library: Library, ranks: int, plan: dict[str, Any]) -> tuple[
         ranks, ["-m", "bench_worker", json.dumps(plan, separators=(",", ":"))]
     )
     folders = [str(Path(__file__).parent), environment.get("PYTHONPATH", "")]
-    return command, environment | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    # The working folder may be a clone, whose `collrt` has no extension. Python heeds this from 3.11.
+    return command, environment | {
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
+        "PYTHONSAFEPATH": "1",
+    }

@@ -101,8 +101,8 @@ def _parser() -> argparse.ArgumentParser:
     peers = _names((*libraries.NAMES, "installed"), {"all": list(libraries.PACKAGES)})
     add("--against", type=peers, default=[], metavar="PEERS",
         help=f"{', '.join(libraries.NAMES)}, installed or all (default: none)")  # fmt: skip
-    add("--peers", type=Path, default=libraries.default_folder(), metavar="FOLDER",
-        help="holds one environment per peer (default: %(default)s)")  # fmt: skip
+    add("--peers", type=Path, metavar="FOLDER",
+        help="holds one environment per peer (default: ~/.cache/collrt/peers)")  # fmt: skip
     add("--install", action="store_true", help="install missing peers there from PyPI")
 
     add = parser.add_argument_group("method").add_argument
@@ -148,6 +148,8 @@ def _conflict(args: argparse.Namespace) -> str | None:
         return "--shared and --async need collrt or torch-collrt as the subject"
     if (args.need or args.floor) and not args.against:
         return "--need and --floor judge the lead over peers; name some with --against"
+    if (args.peers or args.install) and not args.against and args.subject in libraries.OURS:
+        return "--peers is a folder and --install fills it; name the peers with --against"
     if args.plot and args.plot.suffix.lower() not in PLOT_FORMATS:
         return f"the name of a plot ends in one of {', '.join(PLOT_FORMATS)}"
     if args.plot and not importlib.util.find_spec("matplotlib"):
@@ -160,5 +162,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if conflict := _conflict(args):
         parser.error(conflict)
+    args.peers = args.peers or libraries.default_folder()
     args.rounds = args.rounds or (3 if args.against else 1)
     return args
