@@ -1,0 +1,189 @@
+/* An offered message, of which the sender copies a part (transport/lane.h, collectives/send.c and recv.c).
+ *
+ * Any copy may be denied, and either side may give up between two of its steps. A receive that succeeds must
+ * hold its own message. The sender may write only into a receive that is still open, except to finish the
+ * part that it had begun when the receiver gave up. The chunks that follow a refusal are left out. */
+#define ROUNDS 3 /* one offer in each, numbered from 1 */
+#define PARTS 4  /* two stretches of two halves */
+#define CHANGED 255
+#define TARGET(message, part) targets[(message - 1) * PARTS + part]
+
+mtype = { NONE, ASKED, BEGUN, DONE, FAILED };
+
+/* The lane. */
+byte posted, released = 1, refused, withdrawn;
+mtype help_state = NONE;
+byte help_target, help_part;
+
+byte sources[ROUNDS + 1], targets[ROUNDS * PARTS];
+
+/* No part of the protocol: what the assertions go by. */
+byte open;      /* the receive that has not ended */
+byte overtaken; /* the one that was given up while the sender was copying */
+bool needs_chunks[ROUNDS + 1];
+
+inline begin_help() {
+#ifdef MUTANT_BEGIN_IN_TWO_STEPS
+    begun = (help_state == ASKED);
+    help_state = (begun -> BEGUN : help_state);
+#else
+#ifdef MUTANT_READ_REQUEST_BEFORE_BEGINNING
+    d_step { target = help_target; part = help_part }
+#endif
+    d_step { begun = (help_state == ASKED); help_state = (begun -> BEGUN : help_state) }
+#endif
+}
+
+inline help() {
+#ifndef MUTANT_READ_REQUEST_BEFORE_BEGINNING
+    d_step { target = help_target; part = help_part }
+#endif
+#ifdef MUTANT_END_BEFORE_COPY
+    help_state = DONE;
+#endif
+    if
+    :: d_step {
+            assert(target == round); /* another message's part may lie outside this one's array */
+            assert(target == open || target == overtaken);
+            TARGET(target, part) = sources[round]
+        }
+#ifndef MUTANT_END_BEFORE_COPY
+        help_state = DONE
+#endif
+    :: true -> /* denied */
+#if defined(MUTANT_DENIED_WRITE_IS_DONE)
+        help_state = DONE
+#elif defined(MUTANT_NO_END_AFTER_DENIED_WRITE)
+        skip
+#else
+        help_state = FAILED
+#endif
+    fi
+}
+
+active proctype sender() {
+    byte round, known, target, part;
+    bool may_give_up, begun;
+    for (round : 1 .. ROUNDS) {
+        /* Drawn beforehand, since a way out that is always open would hide a hang. */
+        atomic { if :: may_give_up = true :: may_give_up = false fi; sources[round] = round; posted = round }
+        do
+        :: atomic { released > round || help_state == ASKED -> known = released }
+            if
+            :: known > round -> assert((refused == round) == needs_chunks[round]); break
+#ifdef MUTANT_HELP_WITH_WITHDRAWN_OFFER
+            :: else ->
+#else
+            :: known < round
+            :: else ->
+#endif
+                begin_help();
+                if :: begun -> help() :: else fi
+            fi;
+            d_step { known = 0; target = 0; part = 0; begun = false }
+        :: may_give_up ->
+#ifndef MUTANT_NO_WITHDRAWAL
+            withdrawn = round;
+#endif
+            break
+        od;
+        atomic { sources[round] = CHANGED; known = 0 }
+    }
+}
+
+inline settle() {
+    d_step { state = help_state; help_state = (state == ASKED -> NONE : state) }
+}
+
+inline give_up() {
+#ifdef MUTANT_NO_TAKING_BACK_ON_GIVING_UP
+    state = help_state;
+#else
+    if :: asked -> settle() :: else fi;
+#endif
+    d_step { overtaken = (state == BEGUN -> round : 0); open = 0; state = 0 }
+}
+
+inline between_steps() {
+    if
+    :: may_give_up && open -> give_up()
+    :: true
+    fi
+}
+
+inline ask() {
+#ifdef MUTANT_ASK_BEFORE_FILL
+    help_state = ASKED; d_step { help_target = round; help_part = position + 1 }
+#else
+    d_step { help_target = round; help_part = position + 1 } help_state = ASKED;
+#endif
+    asked = true
+}
+
+inline read(part) {
+    if
+    :: atomic { open && !denied -> if :: TARGET(round, part) = sources[round] :: denied = true fi }
+    :: else
+    fi
+}
+
+inline await_help() {
+    do
+#if defined(MUTANT_NO_TAKING_BACK)
+    :: state = help_state;
+#elif defined(MUTANT_WAIT_FOR_BUSY_SENDER)
+    :: atomic { help_state != ASKED -> state = help_state }
+#else
+    :: settle();
+#endif
+        if
+#if defined(MUTANT_NO_WAIT_AFTER_DENIED_READ)
+        :: state == BEGUN && !denied ->
+#elif defined(MUTANT_NO_WAIT_FOR_BEGUN_PART)
+        :: false ->
+#else
+        :: state == BEGUN ->
+#endif
+            if
+            :: help_state != BEGUN
+            :: may_give_up && open -> give_up()
+            fi
+        :: else -> break
+        fi
+    od
+}
+
+active proctype receiver() {
+    byte round, position;
+    mtype state;
+    bool may_give_up, asked, denied, stood;
+    for (round : 1 .. ROUNDS) {
+        atomic { posted >= round -> if :: may_give_up = true :: may_give_up = false fi; open = round }
+        do
+        :: position == PARTS || denied -> break
+        :: else ->
+            between_steps();
+            if :: open -> ask() :: true fi;
+            between_steps();
+            read(position);
+            between_steps();
+            if :: asked -> await_help() :: else fi;
+            if :: state != DONE -> read(position + 1) :: else fi;
+            d_step { position = position + 2; asked = false; state = 0; overtaken = 0 }
+        od;
+        stood = (withdrawn < round);
+        d_step {
+            for (position : 0 .. PARTS - 1) {
+                assert(!open || denied || !stood || TARGET(round, position) == round);
+                TARGET(round, position) = 0
+            }
+            needs_chunks[round] = denied; open = 0; position = 0; stood = false
+        }
+#ifdef MUTANT_RELEASE_BEFORE_REFUSAL
+        released = round + 1; refused = (denied -> round : refused);
+#else
+        refused = (denied -> round : refused); released = round + 1;
+#endif
+        denied = false
+    }
+}
