@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define UNWRITTEN (-1.0f)
+#define SCRIBBLE 0x55
 
 /* What member `from` has for member `to` in one of the call's arrays. */
 typedef struct {
@@ -234,7 +235,15 @@ bool succeeds(test_call *call) {
 
 void scribble(test_call *call) {
     for (const array *each = call->arrays; each < call->arrays + call->array_count; each++)
-        memset(each->values, 0x55, (size_t)(each->count * each->stride));
+        memset(each->values, SCRIBBLE, (size_t)(each->count * each->stride));
+}
+
+bool still_scribbled(const test_call *call) {
+    for (const array *each = call->arrays; each < call->arrays + call->array_count; each++)
+        for (int64_t at = 0; at < each->count * each->stride; at++)
+            if (((const char *)each->values)[at] != SCRIBBLE)
+                return false;
+    return true;
 }
 
 void discard(test_call *call) {

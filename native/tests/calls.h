@@ -33,6 +33,8 @@ test_call *start(test_group *group, call_plan plan);
 bool succeeds(test_call *call);
 /* Overwrites the call's arrays, as a program may once it has them back. */
 void scribble(test_call *call);
+/* Whether they still hold nothing else. */
+bool still_scribbled(const test_call *call);
 void discard(test_call *call);
 /* Requires success and discards the call. Returns the world rank of a received message's sender. */
 int finish(test_call *call);

@@ -4,7 +4,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "engine/queue.h"
 #include "tests/harness.h"
@@ -21,6 +23,7 @@ void __real_cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanose
 bool __real_cr_reserve(int fd, uint64_t offset, size_t bytes);
 
 _Atomic int process_reads, long_sleeps, failing_reservations;
+_Atomic bool writes_denied;
 
 static bool ticks;
 static int first_denied_read;
@@ -40,6 +43,7 @@ void interpose_begin(bool ticking, int read_limit) {
     ticks = ticking;
     first_denied_read = read_limit;
     process_reads = long_sleeps = failing_reservations = 0;
+    writes_denied = false;
 }
 
 void interpose_end(void) {
@@ -78,6 +82,17 @@ int __wrap_munmap(void *address, size_t bytes) {
     return WATCHING_RACES ? 0 : __real_munmap(address, bytes);
 }
 
+static ssize_t watched_copy(const struct iovec *to, unsigned long to_count, const struct iovec *from,
+                            unsigned long from_count) {
+    size_t bytes = 0;
+    for (unsigned long index = 0; index < to_count; bytes += to[index++].iov_len) {
+        REQUIRE(to_count == from_count && to[index].iov_len == from[index].iov_len);
+        if (to[index].iov_len) /* an empty one may have no address */
+            memcpy(to[index].iov_base, from[index].iov_base, to[index].iov_len);
+    }
+    return (ssize_t)bytes;
+}
+
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
                                 const struct iovec *remote, unsigned long remote_count, unsigned long flags) {
     if (count(&process_reads) >= first_denied_read && first_denied_read) {
@@ -86,12 +101,19 @@ ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned l
     }
     if (!WATCHING_RACES)
         return __real_process_vm_readv(pid, local, local_count, remote, remote_count, flags);
-    size_t bytes = 0;
-    for (unsigned long index = 0; index < local_count; bytes += local[index++].iov_len) {
-        REQUIRE(local_count == remote_count && local[index].iov_len == remote[index].iov_len);
-        memcpy(local[index].iov_base, remote[index].iov_base, local[index].iov_len);
+    return watched_copy(local, local_count, remote, remote_count);
+}
+
+/* Takes the place of the C library's. */
+ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long local_count,
+                          const struct iovec *remote, unsigned long remote_count, unsigned long flags) {
+    if (atomic_load_explicit(&writes_denied, memory_order_relaxed)) {
+        errno = EPERM;
+        return -1;
     }
-    return (ssize_t)bytes;
+    if (!WATCHING_RACES)
+        return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
+    return watched_copy(remote, remote_count, local, local_count);
 }
 
 void __wrap_cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds) {
