@@ -1,9 +1,12 @@
 /* The receiving side of the mailbox: matching messages with receives, and copying them out. */
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "collectives/mailbox.h"
 #include "collectives/round.h"
+
+#define HELP_PATIENCE (250 * CR_MILLISECOND)
 
 static void count_wish(cr_mailbox *mailbox, const cr_op *op, int change) {
     const cr_channel *channel = &op->group->channel;
@@ -69,14 +72,24 @@ void cr_mailbox_post_receive(cr_mailbox *mailbox, cr_op *op) {
     count_wish(mailbox, op, 1);
 }
 
+/* Whether the sender will write no more. One that has begun is soon done, unless it is stopped or dead. */
+static bool call_off_help(cr_correspondent *peer) {
+    uint64_t deadline = cr_now() + HELP_PATIENCE;
+    while (peer->help_to && cr_lane_settle_help(peer->in) == CR_HELP_BEGUN) {
+        if (cr_now() >= deadline)
+            return false;
+        sched_yield();
+    }
+    return true;
+}
+
 void cr_mailbox_drop_receive(cr_mailbox *mailbox, cr_op *op) {
     if (op->run.at.phase == CR_MESSAGE_WAITING) {
         cr_line_remove(&mailbox->receives, op);
         count_wish(mailbox, op, -1);
     } else if (mailbox->peers[op->run.sender].op == op) {
         cr_correspondent *peer = &mailbox->peers[op->run.sender];
-        if (peer->help_to)
-            cr_lane_settle_help(peer->in);
+        op->run.exposed = !call_off_help(peer);
         peer->op = NULL;
     }
 }
@@ -150,10 +163,10 @@ static bool ask_help(cr_mailbox *mailbox, cr_correspondent *peer) {
 static bool pull(cr_mailbox *mailbox, cr_offer offer, char *array) {
     cr_correspondent *peer = &mailbox->peers[offer.world_rank];
     peer->pulling = true;
-    if (!peer->help_to && !peer->denied && ask_help(mailbox, peer))
+    if (!peer->help_to && ask_help(mailbox, peer))
         return true;
     size_t end = cr_min(peer->bytes, peer->position + mailbox->tuning.step_bytes);
-    if (peer->help_to && (peer->position == peer->help_from || peer->denied)) {
+    if (peer->help_to && peer->position == peer->help_from) {
         uint32_t state = cr_lane_settle_help(peer->in);
         if (state == CR_HELP_BEGUN)
             return false;

@@ -1,4 +1,6 @@
 /* Copies that a sender makes for its receiver, taken step by step (see model/help.pml). Rank 0 sends. */
+#include <string.h>
+
 #include "engine/queue.h"
 #include "tests/calls.h"
 #include "tests/interpose.h"
@@ -87,6 +89,31 @@ static void receiver_gives_up(test_rank *self) {
     close_group(doomed);
 }
 
+static void slow_copy(char *target, const char *source, size_t bytes) {
+    meet();
+    nap(20 * CR_MILLISECOND);
+    memcpy(target, source, bytes);
+}
+
+/* The receive does not end while its sender is writing. */
+static void receiver_gives_up_midway(test_rank *self) {
+    test_call *call = ask_for_help(self, self->world);
+    cr_kernels slow = *self->engine.kernels;
+    slow.copy = slow_copy;
+    if (self->rank == SENDER) {
+        self->engine.mailbox.kernels = &slow;
+    } else {
+        meet();
+        cr_engine_break_group(&self->world->queue, CR_FAULT_INTERRUPTED);
+        scribble(call);
+    }
+    REQUIRE(step(self, SENDER) == CR_HELP_DONE);
+    self->engine.mailbox.kernels = self->engine.kernels;
+    REQUIRE(!succeeds(call));
+    REQUIRE(self->rank == SENDER || still_scribbled(call));
+    discard(call);
+}
+
 /* The request outlives its offer, and must not be served from the next one. */
 static void sender_gives_up(test_rank *self) {
     test_group *doomed = open_group(self, 1, (int[]){0, 1}, 2);
@@ -118,6 +145,7 @@ int main(void) {
         run_job("a receiver that gives up", setup, receiver_gives_up);
         run_job("a sender that gives up", setup, sender_gives_up);
     }
+    run_job("a receiver that gives up midway", (job_setup){2, .variant = SHARED}, receiver_gives_up_midway);
     run_job("a denied write", (job_setup){2, .variant = PRIVATE}, denied_write);
     /* The first read is the sender's check of the receiver's token. */
     run_job("a denied read", (job_setup){2, .read_limit = 2, .variant = PRIVATE}, denied_read);

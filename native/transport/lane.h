@@ -48,6 +48,7 @@ static inline bool cr_lane_refused(const cr_lane *lane) {
 /* Tells the reader that the memory of the last post's offer may change from now on. */
 static inline void cr_lane_withdraw(cr_lane *lane) {
     atomic_store(&lane->header->withdrawn, lane->round - 1);
+    atomic_thread_fence(memory_order_release); /* before those changes; pairs with cr_lane_offer_stood */
 }
 
 static inline const cr_cell *cr_lane_peek(const cr_lane *lane) {
