@@ -24,6 +24,10 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # A fused multiply-add would round differently on CPUs that have one.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-plt $<$<BOOL:${COLLRT_WERROR}>:-Werror>)
+# gcc clears a call's record with x86's string instruction, whose start alone is a tenth of a small call.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mstringop-strategy=libcall HAS_STRINGOP_STRATEGY)
+add_compile_options($<$<BOOL:${HAS_STRINGOP_STRATEGY}>:-mstringop-strategy=libcall>)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(.)
 find_package(Threads REQUIRED)
