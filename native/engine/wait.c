@@ -6,6 +6,7 @@
 #define SPINS 200
 #define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
 #define SPIN_TIME (50 * CR_MICROSECOND)              /* while yielding is suspended */
+#define CROWDED_SPIN_TIME (10 * CR_MICROSECOND)
 #define LOST_SLICE CR_MILLISECOND
 #define SHORTEST_PAUSE (2 * CR_MILLISECOND)
 #define LONGEST_PAUSE (40 * CR_MILLISECOND)
@@ -79,7 +80,26 @@ static bool sleep_on(cr_queue *queue, uint64_t deadline) {
     return changed;
 }
 
-typedef enum { MOVED, BLOCKED, SLEPT, RESERVED } turn_result;
+/* If all the ranks on this CPU have posted, a yield could only hand it to another that waits. The last of
+ * them does better to stay, and go straight on to its next call. */
+static bool last_on_its_cpu(const cr_queue *queue) {
+    cr_engine *engine = queue->engine;
+    if (!cr_crowded(&engine->machine) || !queue->group || queue->group->channel.size < engine->job.size)
+        return false;
+    int cpu = sched_getcpu();
+    cr_job_show_cpu(&engine->job, cpu);
+    return !cr_channel_awaits_cpu(&queue->group->channel, cpu);
+}
+
+static bool spin_briefly(cr_backoff *backoff) {
+    uint64_t now = cr_now();
+    if (!backoff->since)
+        backoff->since = now;
+    cr_relax();
+    return now - backoff->since < CROWDED_SPIN_TIME;
+}
+
+typedef enum { MOVED, BLOCKED, BLOCKED_ELSEWHERE, SLEPT, RESERVED } turn_result;
 
 static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_t deadline) {
     /* A mutex is not fair, so let a thread that wants to issue a call have it. */
@@ -94,6 +114,8 @@ static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_
         result = RESERVED;
     else if (may_sleep)
         result = sleep_on(queue, deadline) ? MOVED : SLEPT;
+    else if (last_on_its_cpu(queue))
+        result = BLOCKED_ELSEWHERE;
     cr_queue_unlock(queue);
     return result;
 }
@@ -107,8 +129,10 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
             return CR_WAIT_OVER;
         if (result == RESERVED || result == SLEPT)
             return result == RESERVED ? CR_WAIT_RESERVED : CR_WAIT_PAUSED;
-        may_sleep = result == BLOCKED && !cr_back_off(queue->engine, backoff, false);
-        if (result == BLOCKED)
+        if (result == BLOCKED_ELSEWHERE && spin_briefly(backoff))
+            continue;
+        may_sleep = result != MOVED && !cr_back_off(queue->engine, backoff, false);
+        if (result != MOVED)
             continue;
         *backoff = (cr_backoff){0};
         if (++moves < 3) /* a short call never reads the clock */

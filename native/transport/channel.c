@@ -7,8 +7,10 @@ static size_t cells_offset(int size) {
     return cr_round_up(sizeof(cr_group_header) + (size_t)size * sizeof(cr_member), 4096);
 }
 
+/* Large arrays start just after a page does, and a copy is up to twice as slow if its target's place in a
+ * page is just after its source's. So the buffers start in mid-page. */
 static size_t rings_offset(int size) {
-    return cr_round_up(cells_offset(size) + CR_CELLS * (size_t)size * sizeof(cr_cell), 4096);
+    return cr_round_up(cells_offset(size) + CR_CELLS * (size_t)size * sizeof(cr_cell), 4096) + 2048;
 }
 
 size_t cr_channel_bytes(int size, size_t ring_bytes, size_t pair_bytes) {
@@ -87,6 +89,14 @@ void cr_channel_wake(cr_channel *channel, uint64_t events) {
     for (int member = 0; member < channel->size; member++)
         if (member != channel->rank)
             cr_bell_notify(channel->job, channel->world_ranks[member], events);
+}
+
+bool cr_channel_awaits_cpu(const cr_channel *channel, int cpu) {
+    for (int member = 0; member < channel->size; member++)
+        if (cr_job_cpu_of(channel->job, channel->world_ranks[member]) == cpu &&
+            !cr_cell_holds(cr_channel_cell(channel, member), channel->round))
+            return true;
+    return false;
 }
 
 bool cr_channel_start_call(cr_channel *channel, uint64_t number, const cr_call *call) {

@@ -69,6 +69,8 @@ static inline const cr_cell *cr_channel_peek(cr_channel *channel, int member) {
     const cr_cell *cell = cr_channel_cell(channel, member);
     if (cr_cell_holds(cell, channel->round))
         return cell;
+    __builtin_prefetch((const char *)cell +
+                       64); /* or the payload's second line would cost a trip of its own */
     channel->awaited = member;
     return NULL;
 }
@@ -114,6 +116,9 @@ static inline void cr_channel_announce(cr_channel *channel) {
         cr_channel_wake(channel, cr_event(channel->id, channel->rank));
     channel->unannounced = false;
 }
+
+/* Whether a member whose post for this round is missing last waited on that CPU. */
+bool cr_channel_awaits_cpu(const cr_channel *channel, int cpu);
 
 /* Returns whether the call repeats the one before it. */
 bool cr_channel_start_call(cr_channel *channel, uint64_t number, const cr_call *call);

@@ -34,6 +34,15 @@ static inline bool cr_job_whole(const cr_job *job) {
     return !atomic_load_explicit(&job->header->departures, memory_order_acquire);
 }
 
+static inline int cr_job_cpu_of(const cr_job *job, int rank) {
+    return atomic_load_explicit(&job->header->ranks[rank].cpu, memory_order_relaxed);
+}
+
+static inline void cr_job_show_cpu(cr_job *job, int cpu) {
+    if (cr_job_cpu_of(job, job->rank) != cpu) /* its readers keep their copies of the line */
+        atomic_store_explicit(&job->self->cpu, cpu, memory_order_relaxed);
+}
+
 void cr_job_show_call(cr_job *job, uint64_t group_id, uint64_t number, const cr_call *call);
 /* `since` is 0 when the wait is over. */
 void cr_job_show_wait(cr_job *job, int peer, uint64_t since);

@@ -76,6 +76,8 @@ typedef struct {
     uint64_t heap_inode;
     uint64_t token, token_address; /* proves that `pid` is still this rank */
 
+    CR_APART _Atomic int32_t cpu; /* where it last waited; only a hint */
+
     /* Only ever shown to people, so a reader may see a mix of two calls. */
     CR_APART _Atomic uint64_t group_id, number, waiting_since;
     _Atomic int32_t waiting_for;
