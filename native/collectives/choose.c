@@ -25,14 +25,14 @@ static cr_algorithm *choose_fold(cr_op *op, int streams) {
     return cr_choose_buffered_fold(op);
 }
 
-/* The kernel clears a new page through the cache, so a fresh output is best written there too. */
-static bool should_stream(const cr_op *op, int streams) {
-    if (op->bytes < op->group->tuning.streaming_bytes)
+bool cr_should_stream(const cr_op *op, int streams, size_t bytes) {
+    if (bytes < op->group->tuning.streaming_bytes)
         return false;
     const cr_span *longest = op->recv;
     for (const cr_span *span = op->recv; span < cr_stream(op, op->recv, streams); span++)
         if (span->bytes > longest->bytes)
             longest = span;
+    /* The kernel clears a new page through the cache, so a fresh output is best written there too. */
     return longest->bytes && cr_resident(longest->data + longest->bytes / 2);
 }
 
@@ -50,18 +50,18 @@ cr_algorithm *cr_choose(cr_op *op) {
     case CR_REDUCE:
         return choose_fold(op, 1);
     case CR_REDUCE_SCATTER:
+        op->run.streaming = cr_should_stream(op, 1, 2 * cr_stream_bytes(op, op->recv));
         return choose_fold(op, size);
     case CR_ALL_GATHER:
     case CR_BROADCAST:
         op->run.longest = longest_stream(op, op->recv, op->call.kind == CR_ALL_GATHER ? size : 1);
-        op->run.streaming = should_stream(op, op->call.kind == CR_ALL_GATHER ? size : 1);
-        bool together =
-            size == 2 && op->call.kind == CR_BROADCAST && op->run.longest >= op->group->tuning.together_bytes;
+        op->run.streaming = cr_should_stream(op, op->call.kind == CR_ALL_GATHER ? size : 1, op->bytes);
+        bool together = op->call.kind == CR_BROADCAST && op->run.longest >= op->group->tuning.broadcast_bytes;
         return together ? cr_copy_together : cr_spread;
     case CR_BARRIER:
         return cr_barrier;
     default:
-        op->run.streaming = should_stream(op, size);
+        op->run.streaming = cr_should_stream(op, size, op->bytes);
         return cr_exchange;
     }
 }

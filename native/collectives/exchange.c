@@ -2,7 +2,7 @@
  *
  * The first post is a table of the pieces. Small ones follow it in the same post; larger ones go through the
  * pair buffers, a chunk for every peer in each round. A member copies what it sends in and what it receives
- * out, and waits once for each pair_bytes of the longest piece.
+ * out, in one pass, and waits once for each pair_bytes of the longest piece.
  *
  * No member knows all the sizes, so each posts the hashes of what it sends less those of what it expects.
  * The sum is zero only if every pair agrees, and so all members notice a bad pair, not just its receiver. */
@@ -21,7 +21,7 @@ static uint64_t pair_hash(int sender, int receiver, const cr_span *span) {
     return cr_mix(cr_mix(cr_mix(1, (uint64_t)sender << 32 | (uint64_t)receiver), span->bytes), span->form);
 }
 
-/* Returns the flags for the post. */
+/* Returns the flags for the post. After the first round, `relay` has done the filling. */
 static uint32_t fill_outboxes(cr_op *op, size_t chunk_bytes) {
     const cr_channel *channel = &op->group->channel;
     uint32_t flags = CR_POST_PAIRS;
@@ -29,7 +29,8 @@ static uint32_t fill_outboxes(cr_op *op, size_t chunk_bytes) {
         int peer = cr_nth_peer(channel, index);
         const cr_span *span = &op->send[peer];
         cr_range range = cr_stream_chunk(op, span, chunk_bytes);
-        cr_stream_read(op, span, range, cr_channel_outbox(channel, peer));
+        if (!op->run.at.chunk)
+            cr_stream_read(op, span, range, cr_channel_outbox(channel, peer));
         if (cr_ends_before(range, span->bytes))
             flags |= CR_POST_MORE;
     }
@@ -47,7 +48,10 @@ static bool post_table(cr_op *op, size_t chunk_bytes) {
         bytes += member == rank ? 0 : op->send[member].bytes;
         pieces += member != rank && op->send[member].bytes;
     }
-    size_t process_bytes = op->root == CR_ANY_RANK ? tuning->exchange_bytes : tuning->one_way_bytes;
+    /* The kernel's copy is slower than ours and pins pages, so one of them beats two of ours only where one
+     * member would do all the filling, or where a round would move little. */
+    bool sparse = op->root == CR_ANY_RANK && pieces * chunk_bytes < tuning->piece_bytes / 4;
+    size_t process_bytes = sparse || op->call.kind == CR_SCATTER ? tuning->piece_bytes : SIZE_MAX;
     bool packed = !bytes || table_bytes + bytes <= tuning->packed_bytes;
     uint32_t offer =
         packed || strided ? 0 : cr_offer_kind(op, op->send, (size_t)peers + 1, bytes / pieces, process_bytes);
@@ -119,6 +123,12 @@ static const char *locate(const cr_op *op, int peer, uint32_t flags) {
                                  : cr_channel_payload(channel, peer) + found->where;
 }
 
+static void relay(cr_op *op, int peer, cr_range got) {
+    const cr_channel *channel = &op->group->channel;
+    cr_stream_relay(op, cr_channel_inbox(channel, peer), &op->recv[peer], got, &op->send[peer],
+                    cr_next_chunk(op, &op->send[peer], channel->pair_bytes), NULL);
+}
+
 /* A pair that is done keeps its buffers as they are, so that its next use finds them in the right caches. */
 static void trade(cr_op *op) {
     cr_channel *channel = &op->group->channel;
@@ -141,6 +151,7 @@ cr_step cr_exchange(cr_op *op) {
         .await = await,
         .stream_from = stream_from,
         .locate = locate,
+        .relay = relay,
         .trade = trade,
     };
     return cr_move(op, &route);

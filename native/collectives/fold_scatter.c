@@ -5,6 +5,19 @@
 
 enum { POST, AWAIT };
 
+/* Folds have no streaming form, so a result that is to go past the cache leaves through an inbox. */
+static void fold_and_refill(cr_op *op, const cr_span *own, cr_range range) {
+    const cr_channel *channel = &op->group->channel;
+    cr_stream_fold(op, own, range, op->run.streaming ? CR_TO_NEXT : CR_TO_SELF);
+    for (int index = 0; index < channel->size - 1; index++) {
+        int peer = cr_nth_peer(channel, index);
+        const cr_span *stream = cr_stream(op, op->send, peer);
+        cr_range got = op->run.streaming && index == 0 ? range : CR_NO_RANGE;
+        cr_stream_relay(op, cr_channel_inbox(channel, peer), op->recv, got, stream,
+                        cr_next_chunk(op, stream, channel->pair_bytes), NULL);
+    }
+}
+
 cr_step cr_fold_scatter(cr_op *op) {
     cr_group *group = op->group;
     cr_channel *channel = &group->channel;
@@ -18,7 +31,7 @@ cr_step cr_fold_scatter(cr_op *op) {
             packed ? cr_channel_claim(channel, stride * (size_t)peers) : cr_channel_claim_pairs(channel, 0);
         if (!room)
             return CR_BLOCKED;
-        for (int index = 0; index < peers; index++) {
+        for (int index = 0; index < peers && !at->chunk; index++) {
             int peer = cr_nth_peer(channel, index);
             const cr_span *stream = cr_stream(op, op->send, peer);
             cr_stream_read(op, stream, cr_stream_chunk(op, stream, chunk_bytes),
@@ -36,7 +49,11 @@ cr_step cr_fold_scatter(cr_op *op) {
                    : cr_channel_inbox(channel, peer);
     }
     const cr_span *own = cr_stream(op, op->send, channel->rank);
-    cr_stream_fold(op, own, cr_stream_chunk(op, own, chunk_bytes), CR_TO_SELF);
+    cr_range range = cr_stream_chunk(op, own, chunk_bytes);
+    if (op->run.longest > chunk_bytes)
+        fold_and_refill(op, own, range);
+    else
+        cr_stream_fold(op, own, range, CR_TO_SELF);
     if (!packed)
         cr_channel_trade_all(channel);
     cr_channel_next_round(channel);

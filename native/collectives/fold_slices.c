@@ -14,23 +14,27 @@ static void hand_out(cr_op *op, cr_range tile) {
     }
 }
 
-static void collect(cr_op *op, cr_range tile) {
+/* The buffers that bring this tile's results take the next tile's operands back. */
+static void collect(cr_op *op, cr_range tile, cr_range next) {
     const cr_channel *channel = &op->group->channel;
     for (int index = 0; index < channel->size - 1; index++) {
         int peer = cr_nth_peer(channel, index);
-        cr_stream_write(op, op->recv, cr_slice(tile, channel->size, peer), cr_channel_inbox(channel, peer));
+        cr_range got = cr_wants_result(op) ? cr_slice(tile, channel->size, peer) : CR_NO_RANGE;
+        cr_stream_relay(op, cr_channel_inbox(channel, peer), op->recv, got, op->send,
+                        cr_slice(next, channel->size, peer), NULL);
     }
 }
 
 cr_step cr_fold_slices(cr_op *op) {
     cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
-    cr_range tile =
-        cr_chunk(op->run.longest, at->chunk, (size_t)channel->size * op->group->tuning.slice_bytes);
+    size_t tile_bytes = (size_t)channel->size * op->group->tuning.slice_bytes;
+    cr_range tile = cr_chunk(op->run.longest, at->chunk, tile_bytes);
     if (at->phase == POST_OPERANDS) {
         if (!cr_channel_claim_pairs(channel, 0))
             return CR_BLOCKED;
-        hand_out(op, tile);
+        if (!at->chunk)
+            hand_out(op, tile);
         cr_post(op, 0, 0, AWAIT_OPERANDS);
     }
     if (at->phase == AWAIT_OPERANDS) {
@@ -54,8 +58,7 @@ cr_step cr_fold_slices(cr_op *op) {
     cr_step step = cr_await_all(op);
     if (step != CR_FINISHED)
         return step;
-    if (cr_wants_result(op))
-        collect(op, tile);
+    collect(op, tile, cr_chunk(op->run.longest, at->chunk + 1, tile_bytes));
     cr_channel_trade_all(channel);
     cr_channel_next_round(channel);
     at->chunk++;

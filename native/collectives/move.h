@@ -19,6 +19,8 @@ typedef struct {
     const cr_span *(*stream_from)(const cr_op *op, int peer); /* NULL if nothing comes from that peer */
     /* The peer's data for this round if it is in the post, or its offer: an address for each span. */
     const char *(*locate)(const cr_op *op, int peer, uint32_t flags);
+    /* Takes `got` out of the peer's inbox, which is the next round's outbox, and fills it for that round. */
+    void (*relay)(cr_op *op, int peer, cr_range got);
     void (*trade)(cr_op *op); /* after a round in which some member used pair buffers */
 } cr_route;
 
@@ -41,24 +43,27 @@ static inline bool cr_move_own_piece(cr_op *op, const cr_route *route) {
 bool cr_move_pull(cr_op *op, int peer, uint32_t kind, const cr_span *stream, const char *addresses);
 cr_step cr_move_close(cr_op *op);
 
-static inline bool cr_move_collect(cr_op *op, const cr_route *route) {
+__attribute__((always_inline)) static inline bool cr_move_collect(cr_op *op, const cr_route *route) {
     const cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
     while (at->peer < channel->size - 1) {
         int peer = cr_nth_peer(channel, at->peer);
         const cr_span *stream = route->stream_from(op, peer);
         uint32_t flags = stream ? cr_channel_cell(channel, peer)->flags : 0;
-        if (flags & CR_POST_OFFER) {
-            at->peer += cr_move_pull(op, peer, flags & CR_POST_OFFER, stream, route->locate(op, peer, flags));
+        if ((flags & CR_POST_OFFER) &&
+            !cr_move_pull(op, peer, flags & CR_POST_OFFER, stream, route->locate(op, peer, flags)))
             return false;
-        }
-        if (flags & CR_POST_PAIRS)
-            cr_stream_write(op, stream, cr_stream_chunk(op, stream, route->chunk_bytes),
-                            cr_channel_inbox(channel, peer));
-        else if (flags & CR_POST_DATA)
+        if (flags & CR_POST_DATA)
             cr_stream_write(op, stream, cr_stream_chunk(op, stream, op->group->tuning.post_bytes),
                             route->locate(op, peer, flags));
+        cr_range got = flags & CR_POST_PAIRS ? cr_stream_chunk(op, stream, route->chunk_bytes) : CR_NO_RANGE;
+        if ((at->posted & CR_POST_PAIRS) && (at->posted & CR_POST_MORE))
+            route->relay(op, peer, got);
+        else if (got.bytes)
+            cr_stream_write(op, stream, got, cr_channel_inbox(channel, peer));
         at->peer++;
+        if (flags & CR_POST_OFFER) /* that was enough for one step */
+            return false;
     }
     return true;
 }

@@ -72,8 +72,9 @@ struct cr_op {
         size_t longest; /* stream, where all members know it */
         bool repeats;   /* the previous call had this signature */
         bool streaming;
-        bool exposed; /* peers may hold addresses of its arrays */
-        int sender;   /* of a received message, as a world rank */
+        bool attended; /* its caller waits for it at once */
+        bool exposed;  /* peers may hold addresses of its arrays */
+        int sender;    /* of a received message, as a world rank */
 
         /* The engine's. */
         struct cr_queue *queue;
@@ -101,6 +102,8 @@ cr_algorithm cr_barrier, cr_spread, cr_copy_together, cr_exchange, cr_fold_all, 
 cr_algorithm *cr_choose(cr_op *op);
 /* The same for a reduction, given that it goes through the buffers. */
 cr_algorithm *cr_choose_buffered_fold(const cr_op *op);
+/* Whether to write the call's `streams` outputs past the cache, given that `bytes` would compete for it. */
+bool cr_should_stream(const cr_op *op, int streams, size_t bytes);
 /* Carries out a call at once and without peers, for a group of one or a fake one. */
 void cr_play_alone(cr_op *op, int rank, int size);
 

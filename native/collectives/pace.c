@@ -18,5 +18,5 @@ void cr_paced_copy_large(cr_pace *pace, const cr_kernels *kernels, char *ring, c
     uint64_t cost = 1000 * (cr_now() - start) / bytes, *kept = &pace->cost[streaming];
     *kept = *kept ? cr_min(cost, 2 * *kept) : cost; /* one interruption must not decide */
     /* Readers then have to fetch from memory, so streaming must win clearly. */
-    pace->streaming = pace->cost[true] && pace->cost[false] > 2 * pace->cost[true];
+    pace->streaming = pace->cost[true] && 2 * pace->cost[false] > 3 * pace->cost[true];
 }

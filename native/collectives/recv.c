@@ -31,6 +31,7 @@ static bool matches(const cr_op *op, int sender, uint64_t group_id, int64_t tag)
 static bool accept(cr_mailbox *mailbox, cr_op *op, int sender, cr_piece piece) {
     op->run.sender = sender;
     op->run.at.phase = CR_MESSAGE_MOVING;
+    op->run.streaming = cr_should_stream(op, 1, op->recv->bytes);
     if (piece.bytes == op->recv->bytes && piece.form == op->recv->form)
         return true;
     cr_fault fault = cr_fault_in(op, CR_FAULT_PIECE);
@@ -215,9 +216,10 @@ bool cr_mailbox_receive(cr_mailbox *mailbox, int sender) {
     if (cell->flags & CR_POST_OFFER)
         return pull(mailbox, (cr_offer){sender, cell->flags & CR_POST_OFFER, *(const uint64_t *)payload},
                     array);
-    size_t bytes = cr_min(peer->bytes - peer->position, mailbox->tuning.chunk_bytes);
+    size_t bytes =
+        cr_min(peer->bytes - peer->position, cr_message_chunk_bytes(&mailbox->tuning, peer->bytes));
     if (array)
-        mailbox->kernels->copy(array + peer->position, payload, bytes);
+        (peer->op ? cr_delivery(peer->op) : mailbox->kernels->copy)(array + peer->position, payload, bytes);
     cr_lane_next_round(peer->in, false);
     if ((peer->position += bytes) == peer->bytes)
         end_message(mailbox, peer, true);

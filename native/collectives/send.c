@@ -10,7 +10,8 @@ static uint32_t offer_kind(const cr_mailbox *mailbox, const cr_op *op, int rank)
     if (bytes <= 4 * mailbox->tuning.chunk_bytes || rank == mailbox->job->rank ||
         mailbox->peers[rank].refuses)
         return 0;
-    return cr_offer_kind(op, op->send, 1, bytes, mailbox->tuning.message_bytes);
+    size_t process_bytes = op->run.attended ? mailbox->tuning.attended_bytes : mailbox->tuning.message_bytes;
+    return cr_offer_kind(op, op->send, 1, bytes, process_bytes);
 }
 
 static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {
@@ -20,7 +21,9 @@ static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {
     bool first = at->phase == CR_MESSAGE_WAITING;
     uint32_t offer = first ? offer_kind(mailbox, op, rank) : 0;
     size_t envelope = first ? sizeof(cr_piece) : 0;
-    size_t bytes = offer ? sizeof(uint64_t) : cr_min(span->bytes - at->copied, mailbox->tuning.chunk_bytes);
+    size_t bytes =
+        offer ? sizeof(uint64_t)
+              : cr_min(span->bytes - at->copied, cr_message_chunk_bytes(&mailbox->tuning, span->bytes));
     char *room = cr_lane_claim(lane, envelope + bytes);
     if (!room)
         return false;

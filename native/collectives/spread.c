@@ -38,18 +38,17 @@ static bool post_offer(cr_op *op, uint32_t kind) {
 }
 
 /* The input is read once for the peer and for the member's own piece of the output. */
-static void fill_outbox(cr_op *op, cr_range range) {
+static void refill(cr_op *op, char *buffer, cr_range got, cr_range next) {
+    int rank = op->group->channel.rank;
+    const cr_span *own = cr_stream(op, op->recv, rank);
+    bool in_place = op->width == 1 && own->data == op->send->data;
+    cr_stream_relay(op, buffer, cr_stream(op, op->recv, !rank), got, op->send, next, in_place ? NULL : own);
+    op->run.at.copied += next.bytes;
+}
+
+static void relay(cr_op *op, int peer, cr_range got) {
     const cr_channel *channel = &op->group->channel;
-    const cr_span *own = cr_stream(op, op->recv, channel->rank);
-    char *outbox = cr_channel_outbox(channel, !channel->rank);
-    if (own->data == op->send->data) {
-        cr_stream_read(op, op->send, range, outbox);
-        return;
-    }
-    for (cr_part part = cr_parts(op, op->send, range); cr_next_part(&part);)
-        op->group->kernels->copy_twice(outbox + part.in_range, cr_part_in(&part, own),
-                                       cr_part_in(&part, op->send), part.bytes, op->run.streaming);
-    op->run.at.copied += range.bytes;
+    refill(op, cr_channel_inbox(channel, peer), got, cr_next_chunk(op, op->send, channel->pair_bytes));
 }
 
 static bool post(cr_op *op, size_t chunk_bytes) {
@@ -66,9 +65,9 @@ static bool post(cr_op *op, size_t chunk_bytes) {
     char *room = pairs ? cr_channel_claim_pairs(channel, 0) : cr_channel_claim(channel, range.bytes);
     if (!room)
         return false;
-    if (pairs)
-        fill_outbox(op, range);
-    else
+    if (pairs && !at->chunk)
+        refill(op, cr_channel_outbox(channel, !channel->rank), CR_NO_RANGE, range);
+    else if (!pairs)
         cr_stream_post(op, op->send, range, room);
     uint32_t flags = !range.bytes ? 0 : pairs ? CR_POST_PAIRS : CR_POST_DATA;
     cr_post(op, flags | (cr_ends_before(range, bytes) ? CR_POST_MORE : 0), 0, CR_MOVE_OWN);
@@ -104,6 +103,7 @@ cr_step cr_spread(cr_op *op) {
         .await = await,
         .stream_from = stream_from,
         .locate = locate,
+        .relay = relay,
         .trade = trade,
     };
     return cr_move(op, &route);

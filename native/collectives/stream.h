@@ -9,6 +9,8 @@ typedef struct {
     size_t start, bytes;
 } cr_range;
 
+#define CR_NO_RANGE ((cr_range){0, 0})
+
 /* The part of a range that lies in one span. */
 typedef struct {
     const cr_span *stream;
@@ -41,6 +43,10 @@ static inline cr_range cr_chunk(size_t total, size_t index, size_t limit) {
 
 static inline cr_range cr_stream_chunk(const cr_op *op, const cr_span *stream, size_t limit) {
     return cr_chunk(cr_stream_bytes(op, stream), op->run.at.chunk, limit);
+}
+
+static inline cr_range cr_next_chunk(const cr_op *op, const cr_span *stream, size_t limit) {
+    return cr_chunk(cr_stream_bytes(op, stream), op->run.at.chunk + 1, limit);
 }
 
 static inline bool cr_ends_before(cr_range range, size_t total) {
@@ -114,6 +120,27 @@ static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_ra
         cr_delivery(op)(cr_part_in(&part, stream), buffer + part.in_range, part.bytes);
 }
 
+/* Empties a pair's buffer into the range `got` of `to`, and refills it with the range `next` of `from`. That
+ * range also goes to `twin`, unless it is NULL. */
+static inline void cr_stream_relay(const cr_op *op, char *buffer, const cr_span *to, cr_range got,
+                                   const cr_span *from, cr_range next, const cr_span *twin) {
+    const cr_kernels *kernels = op->group->kernels;
+    size_t both = op->width == 1 && !from->strided ? cr_min(got.bytes, next.bytes) : 0;
+    if (both)
+        kernels->relay(to->data + got.start, buffer, from->data + next.start,
+                       twin ? twin->data + next.start : NULL, both, op->run.streaming);
+    if (got.bytes > both)
+        cr_stream_write(op, to, (cr_range){got.start + both, got.bytes - both}, buffer + both);
+    if (next.bytes == both)
+        return;
+    cr_range rest = {next.start + both, next.bytes - both};
+    if (!twin)
+        cr_stream_read(op, from, rest, buffer + both);
+    for (cr_part part = cr_parts(op, from, rest); twin && cr_next_part(&part);)
+        kernels->copy_twice(buffer + both + part.in_range, cr_part_in(&part, twin), cr_part_in(&part, from),
+                            part.bytes);
+}
+
 /* Folds the group's `sources` into its first `targets`. */
 static inline void cr_fold(const cr_group *group, cr_fold_fn *fold, int targets, size_t bytes) {
     uint64_t mode = cr_float_mode();
@@ -124,10 +151,10 @@ static inline void cr_fold(const cr_group *group, cr_fold_fn *fold, int targets,
         cr_set_float_mode(mode);
 }
 
-enum { CR_TO_SELF = 1, CR_TO_ROOT = 2, CR_TO_PEERS = 4 };
+enum { CR_TO_SELF = 1, CR_TO_ROOT = 2, CR_TO_PEERS = 4, CR_TO_NEXT = 8 };
 
 /* Folds a range of `own` with the peers' copies of it, which start at the group's `bases`. The result goes
- * to the call's output, and over the root's or every peer's copy, as `to` says. */
+ * to the call's output, and over the root's, every peer's or the next member's copy, as `to` says. */
 static inline void cr_stream_fold(const cr_op *op, const cr_span *own, cr_range range, int to) {
     cr_group *group = op->group;
     int rank = group->channel.rank, size = group->channel.size;
@@ -141,6 +168,8 @@ static inline void cr_stream_fold(const cr_op *op, const cr_span *own, cr_range 
             if (member != rank && ((to & CR_TO_PEERS) || ((to & CR_TO_ROOT) && member == op->root)))
                 group->targets[targets++] = (char *)group->sources[member];
         }
+        if (to & CR_TO_NEXT)
+            group->targets[targets++] = (char *)group->sources[(rank + 1) % size];
         cr_fold(group, own[part.index].fold, targets, part.bytes);
     }
 }

@@ -12,19 +12,19 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     /* A post must hold an exchange's table, 24 bytes for each peer. */
     tuning.post_bytes = cr_max(ring / 4, cr_round_up(32 * size, 128));
     tuning.ring_bytes = 4 * tuning.post_bytes;
-    tuning.pair_bytes = cr_round_up(2 * ring / cr_max(4, cr_min(size, 256)), 128);
+    tuning.pair_bytes = cr_round_up(2 * ring / (size == 2 ? 8 : cr_max(16, cr_min(size, 256))), 128);
     tuning.slice_bytes = cr_round_up(ring / cr_min(size, 128) / (cr_crowded(machine) ? 2 : 1), 128);
     tuning.slice_bytes = cr_min(tuning.slice_bytes, tuning.pair_bytes);
     tuning.packed_bytes = size == 2 ? CR_INLINE_BYTES : cr_min(KIB, tuning.post_bytes);
-    tuning.fold_all_bytes = size == 2 ? tuning.pair_bytes : cr_min(64 * KIB / size, tuning.post_bytes);
+    tuning.fold_all_bytes = cr_min(64 * KIB / size, tuning.post_bytes);
     tuning.heap_bytes = cr_min(16 * KIB, ring);
-    /* The kernel's copy is slower than ours and pins pages, so one of them beats two of ours only where
-     * pair buffers do badly: with traffic in one direction, or a piece of very many rounds. */
-    tuning.exchange_bytes = !machine->single_copy ? never : size == 2 ? ring / 4 : 32 * tuning.pair_bytes;
-    tuning.one_way_bytes = machine->single_copy ? ring / 8 : never;
+    tuning.piece_bytes = machine->single_copy ? ring / 2 : never;
     tuning.message_bytes = machine->single_copy ? 2 * ring : never;
+    /* Two cores that each copy once through a lane outrun the kernel. */
+    tuning.attended_bytes = cr_crowded(machine) ? tuning.message_bytes : never;
     tuning.together_bytes = machine->single_copy && !cr_crowded(machine) ? ring / 8 : never;
-    tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 8 * ring);
+    tuning.broadcast_bytes = machine->single_copy && !cr_crowded(machine) && size == 2 ? 4 * ring : never;
+    tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
     tuning.step_bytes = 2 * ring;
     tuning.lane_bytes = cr_min(2 * ring, cr_round_up(cr_max(8 * MIB / ranks, 32 * KIB), 4 * KIB));
     tuning.chunk_bytes = cr_min(tuning.lane_bytes / 4, (cr_crowded(machine) ? 64 : 32) * KIB);

@@ -2,8 +2,7 @@
 #ifndef COLLRT_TUNING_H
 #define COLLRT_TUNING_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "transport/system.h"
 
 /* All ranks of a job must pass the same values. */
 typedef struct {
@@ -22,18 +21,25 @@ typedef struct {
     size_t packed_bytes;   /* up to here, the pieces for all peers travel in one post */
     size_t fold_all_bytes; /* up to here, every member folds the whole array */
     size_t heap_bytes;     /* from here, peers use a shared array in place */
-    size_t exchange_bytes; /* from here, peers read their piece of an ordinary array through the kernel */
-    size_t one_way_bytes;  /* the same for gather and scatter */
-    size_t message_bytes;  /* and for a message */
-    size_t together_bytes; /* from here, a lone reader and its sender each copy half */
+    size_t piece_bytes;    /* from here, peers may read their piece of an ordinary array through the kernel */
+    size_t message_bytes;  /* the same for a message */
+    size_t attended_bytes; /* and for one whose sender has nothing else to do */
+    size_t together_bytes; /* from here, the reader of an offered message and its sender each copy half */
+    size_t broadcast_bytes; /* the same for a broadcast to one peer */
     size_t streaming_bytes; /* from here, output is written past the cache */
     size_t step_bytes;      /* the most that is copied before a step returns to its driver */
     size_t lane_bytes;      /* a lane's ring */
-    size_t chunk_bytes;     /* the most that one round puts into it */
+    size_t chunk_bytes;     /* what one round puts into it, but for long messages */
 } cr_tuning;
 
 static inline bool cr_crowded(const cr_machine *machine) {
     return machine->ranks > machine->cpus;
+}
+
+/* Short chunks let the reader start early, and long ones copy faster. */
+static inline size_t cr_message_chunk_bytes(const cr_tuning *tuning, size_t message_bytes) {
+    size_t longest = cr_min(4 * tuning->chunk_bytes, tuning->lane_bytes / 4);
+    return cr_max(tuning->chunk_bytes, cr_min(message_bytes / 16 / 128 * 128, longest));
 }
 
 cr_tuning cr_tune(const cr_machine *machine, int group_size);

@@ -82,9 +82,9 @@ void cr_engine_abandon(cr_engine *engine, cr_fault_kind kind);
 bool cr_engine_probe(cr_engine *engine, uint64_t *moves);
 
 /* Issues a call, in place of the CR_RESERVED op `place` if there is one. A light call takes its first steps
- * here, and with `linger` spins for a moment too. Afterwards wait for it or hand it over. The caller packs
- * a message's stages. Only a message can fail to be issued. */
-bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool linger);
+ * here, and if `attended` spins for a moment too. Afterwards wait for it, or if not attended hand it over.
+ * The caller packs a message's stages. Only a message can fail to be issued. */
+bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool attended);
 /* Leaves the op's queue to the progress thread, which must have been started. Unless it is urgent, that
  * thread is left to notice by itself within a millisecond, which saves a system call. */
 void cr_hand_over(const cr_op *op, bool urgent);

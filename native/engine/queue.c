@@ -3,9 +3,8 @@
 
 #include "collectives/round.h"
 
-#define LIGHT_BYTES                                                                                          \
-    ((size_t)128 << 10) /* takes a few microseconds, so it may run under the caller's locks                  \
-                         */
+/* So much takes a few microseconds, and may run under the caller's locks. */
+#define LIGHT_BYTES ((size_t)128 << 10)
 #define LINGER_SPINS 100
 
 enum { PACK, RUN, UNPACK };
@@ -186,11 +185,12 @@ static bool may_step_now(const cr_queue *queue, const cr_op *op) {
     return true;
 }
 
-bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool linger) {
+bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool attended) {
     cr_engine *engine = group_queue->engine;
     bool message = op->call.kind == CR_SEND || op->call.kind == CR_RECV;
     cr_queue *queue = op->run.queue = message ? &engine->messages : group_queue;
     op->group = group_queue->group;
+    op->run.attended = attended;
     cr_queue_lock(queue);
     if (message && !take_message(queue, op)) {
         cr_queue_unlock(queue);
@@ -210,7 +210,7 @@ bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool linger) {
     else if (message)
         collect_messages(queue);
     if (!cr_op_ended(op) && may_step_now(queue, op))
-        take_first_steps(queue, op, linger && !cr_crowded(&engine->machine) ? LINGER_SPINS : 0);
+        take_first_steps(queue, op, attended && !cr_crowded(&engine->machine) ? LINGER_SPINS : 0);
     wake_sleepers(queue); /* they would not look for what this call waits on */
     cr_queue_unlock(queue);
     return true;

@@ -6,7 +6,7 @@
 
 #include "kernels/fold_loops.h"
 
-enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES };
+enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, STRANDED_BYTES = 8192, RELAY_LAG = 1024 };
 
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 typedef uint8_t bytes32 __attribute__((vector_size(32)));
@@ -75,42 +75,115 @@ INLINE void copy_cached(char *first, char *second, const char *source, size_t by
         copy_vectors(first, second, source, bytes - VECTOR_BYTES, 1, twice);
 }
 
-/* Only whole lines go past the cache: memory would have to merge a partly written one. */
-INLINE void copy_past_cache(char *streamed, char *cached, const char *source, size_t bytes, bool twice) {
-    size_t at = -(uintptr_t)streamed % LINE_BYTES;
-    if (bytes < at + LINE_BYTES) {
-        copy_cached(streamed, cached, source, bytes, twice);
-        return;
+INLINE void copy_line(char *target, const char *source, bool streaming) {
+    vector values[LINE_VECTORS];
+    load_vectors(values, source, LINE_VECTORS);
+    FOR_EACH_VECTOR(v, LINE_VECTORS) {
+        if (streaming)
+            store_streaming(target + v * VECTOR_BYTES, values[v]);
+        else
+            store(target + v * VECTOR_BYTES, values[v]);
     }
-    copy_cached(streamed, cached, source, at, twice);
-    for (; bytes - at >= LINE_BYTES; at += LINE_BYTES) {
-        vector values[LINE_VECTORS];
-        if (twice) /* the CPU's own prefetcher stops at each page */
-            __builtin_prefetch((const char *)((uintptr_t)source + at + 4096), 0, 2);
-        load_vectors(values, source + at, LINE_VECTORS);
-        FOR_EACH_VECTOR(v, LINE_VECTORS) {
-            store_streaming(streamed + at + v * VECTOR_BYTES, values[v]);
+}
+
+/* The ends of a long copy; not inlined, since there are many. */
+static TARGET __attribute__((noinline)) void copy_range(char *target, const char *source, size_t from,
+                                                        size_t to) {
+    copy_cached(target + from, NULL, source + from, to - from, false);
+}
+
+/* One run of loads keeps too few misses in flight, so a long copy goes as several strands side by side.
+ * Their distance is whole lines and no multiple of 512, or they would compete for the same cache sets. */
+INLINE size_t strand_bytes(size_t bytes, size_t strands) {
+    size_t even = bytes / strands, skew = 5 * LINE_BYTES;
+    return strands == 1 ? even / LINE_BYTES * LINE_BYTES : even < skew ? 0 : (even - skew) / 512 * 512 + skew;
+}
+
+/* Only whole lines go past the cache, since memory would have to merge a partly written one, and only in
+ * one strand, since several can be much slower there. */
+INLINE void copy_lines(char *target, const char *source, size_t bytes, bool streaming) {
+    size_t head = -(uintptr_t)target % LINE_BYTES, strands = streaming ? 1 : 4;
+    if (head > bytes)
+        head = bytes;
+    size_t length = strand_bytes(bytes - head, strands);
+    copy_range(target, source, 0, head);
+    /* A load stalls on a streamed store to the same place in a page, so never run into those. */
+    bool backwards = streaming && ((uintptr_t)target - (uintptr_t)source - 1) % 4096 < 512;
+    size_t at = backwards ? head + length - LINE_BYTES : head,
+           step = backwards ? -(size_t)LINE_BYTES : LINE_BYTES;
+    for (size_t done = 0; done < length; done += LINE_BYTES, at += step) {
+        FOR_EACH_VECTOR(strand, strands) {
+            copy_line(target + at + strand * length, source + at + strand * length, streaming);
         }
-        if (twice)
-            store_vectors(cached + at, values, LINE_VECTORS);
     }
-    copy_cached(streamed + at, twice ? cached + at : NULL, source + at, bytes - at, twice);
-    fence_streaming();
+    copy_range(target, source, head + strands * length, bytes);
+    if (streaming)
+        fence_streaming();
+}
+
+/* Each of the three copies stores whole lines of its own target. The refill stays well behind the emptying,
+ * since some CPUs stall when a line is stored to just after it was streamed from. */
+INLINE void relay_lines(char *target, char *buffer, const char *source, char *twin, size_t bytes,
+                        bool streaming, bool twice) {
+    size_t out = -(uintptr_t)target % LINE_BYTES + RELAY_LAG, in = -(uintptr_t)buffer % LINE_BYTES;
+    size_t aside = -(uintptr_t)twin % LINE_BYTES;
+    size_t strands = streaming ? 1 : 2, length = strand_bytes(bytes, strands);
+    if (length < out)
+        out = in = aside = length = 0;
+    for (size_t strand = 0, start = 0; strand < strands; strand++, start += length) {
+        copy_range(target, buffer, start, start + out);
+        copy_range(buffer, source, start, start + in);
+        if (twice)
+            copy_range(twin, source, start, start + aside);
+    }
+    size_t body = (length - out) / LINE_BYTES * LINE_BYTES;
+    for (size_t line = 0; line < body; line += LINE_BYTES) {
+        FOR_EACH_VECTOR(strand, strands) {
+            size_t at = line + strand * length;
+            if (streaming) /* the CPU's own prefetcher stops at each page */
+                __builtin_prefetch((const char *)((uintptr_t)source + at + 2048), 0, 2);
+            copy_line(target + at + out, buffer + at + out, streaming);
+            copy_line(buffer + at + in, source + at + in, false);
+            if (twice)
+                copy_line(twin + at + aside, source + at + aside, streaming);
+        }
+    }
+    for (size_t strand = 0, start = 0; strand < strands; strand++, start += length) {
+        size_t end = strand == strands - 1 ? bytes : start + length;
+        copy_range(target, buffer, start + body + out, end);
+        copy_range(buffer, source, start + body + in, end);
+        if (twice)
+            copy_range(twin, source, start + body + aside, end);
+    }
+    if (streaming)
+        fence_streaming();
 }
 
 static TARGET void copy(char *target, const char *source, size_t bytes) {
-    copy_cached(target, NULL, source, bytes, false);
+    if (bytes < STRANDED_BYTES)
+        copy_cached(target, NULL, source, bytes, false);
+    else
+        copy_lines(target, source, bytes, false);
 }
 
 static TARGET void copy_streaming(char *target, const char *source, size_t bytes) {
-    copy_past_cache(target, NULL, source, bytes, false);
+    copy_lines(target, source, bytes, true);
 }
 
-static TARGET void copy_twice(char *first, char *second, const char *source, size_t bytes, bool streaming) {
-    if (streaming)
-        copy_past_cache(second, first, source, bytes, true);
+static TARGET void copy_twice(char *first, char *second, const char *source, size_t bytes) {
+    copy_cached(first, second, source, bytes, true);
+}
+
+static TARGET void relay(char *target, char *buffer, const char *source, char *twin, size_t bytes,
+                         bool streaming) {
+    if (streaming && twin)
+        relay_lines(target, buffer, source, twin, bytes, true, true);
+    else if (streaming)
+        relay_lines(target, buffer, source, NULL, bytes, true, false);
+    else if (twin)
+        relay_lines(target, buffer, source, twin, bytes, false, true);
     else
-        copy_cached(first, second, source, bytes, true);
+        relay_lines(target, buffer, source, NULL, bytes, false, false);
 }
 
 #endif

@@ -50,8 +50,12 @@ typedef struct {
     void (*copy)(char *target, const char *source, size_t bytes);
     /* The same past the cache where the CPU can; the stores are ordered when it returns. */
     void (*copy_streaming)(char *target, const char *source, size_t bytes);
-    /* Reads the source once and writes both targets; `streaming` sends the second past the cache. */
-    void (*copy_twice)(char *first, char *second, const char *source, size_t bytes, bool streaming);
+    /* Reads the source once and writes both targets. */
+    void (*copy_twice)(char *first, char *second, const char *source, size_t bytes);
+    /* Empties `buffer` into `target` and refills it from `source` in one pass, so that the waits for all
+     * three overlap. `twin`, unless NULL, gets the source too. `streaming` sends it and the target past the
+     * cache. */
+    void (*relay)(char *target, char *buffer, const char *source, char *twin, size_t bytes, bool streaming);
 } cr_kernels;
 
 /* The index-th table that this CPU can run, fastest first; NULL past the last. */

@@ -75,7 +75,7 @@ DEFINE_PLAIN_FOLD(prod_c128)
         [CR_FLOAT32] = FLOAT_ROW(f32),          [CR_FLOAT64] = FLOAT_ROW(f64),                               \
         [CR_COMPLEX64] = COMPLEX_ROW(c64, f32), [CR_COMPLEX128] = COMPLEX_ROW(c128, f64),                    \
     },                                                                                                       \
-    .copy = copy, .copy_streaming = copy_streaming, .copy_twice = copy_twice}
+    .copy = copy, .copy_streaming = copy_streaming, .copy_twice = copy_twice, .relay = relay}
 /* clang-format on */
 
 #endif

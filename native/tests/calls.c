@@ -180,10 +180,10 @@ cr_op *op_of(test_call *call) {
     return &call->op;
 }
 
-static test_call *issue(test_call *call, bool linger) {
+static test_call *issue(test_call *call, bool attended) {
     if (is_message(call->plan.kind))
         cr_stage_step(&call->op, false, SIZE_MAX);
-    REQUIRE(cr_submit(&call->group->queue, &call->op, NULL, linger));
+    REQUIRE(cr_submit(&call->group->queue, &call->op, NULL, attended));
     return call;
 }
 

@@ -301,17 +301,36 @@ static void check_copies(const cr_kernels *table, size_t bytes) {
     char *source = place(2, bytes);
     for (size_t i = 0; i < bytes; i++)
         source[i] = (char)random_bits();
-    for (int variant = 0; variant < 4; variant++) {
+    for (int variant = 0; variant < 3; variant++) {
         snprintf(context, sizeof context, "%s copy variant %d, %zu bytes", table->name, variant, bytes);
         char *first = place(0, bytes), *second = place(1, bytes);
         if (variant < 2)
             (variant ? table->copy_streaming : table->copy)(first, source, bytes);
         else
-            table->copy_twice(first, second, source, bytes, variant == 3);
+            table->copy_twice(first, second, source, bytes);
         CHECK(memcmp(first, source, bytes) == 0);
         CHECK(variant < 2 || memcmp(second, source, bytes) == 0);
         check_guards(0, first, bytes);
         check_guards(1, second, bytes);
+    }
+}
+
+static void check_relays(const cr_kernels *table, size_t bytes) {
+    for (int variant = 0; variant < 4; variant++) {
+        snprintf(context, sizeof context, "%s relay variant %d, %zu bytes", table->name, variant, bytes);
+        char *areas[5];
+        for (int index = 0; index < 5; index++)
+            areas[index] = place(index, bytes);
+        char *target = areas[0], *buffer = areas[1], *source = areas[2], *twin = areas[3], *held = areas[4];
+        for (size_t i = 0; i < bytes; i++) {
+            source[i] = (char)random_bits();
+            buffer[i] = held[i] = (char)random_bits();
+        }
+        table->relay(target, buffer, source, variant & 1 ? twin : NULL, bytes, variant & 2);
+        CHECK(memcmp(target, held, bytes) == 0 && memcmp(buffer, source, bytes) == 0);
+        CHECK(!(variant & 1) || memcmp(twin, source, bytes) == 0);
+        for (int index = 0; index < 4; index++)
+            check_guards(index, areas[index], bytes);
     }
 }
 
@@ -331,8 +350,10 @@ int main(void) {
             check_reduction(type, reduction);
     for (int i = 0; i < table_count; i++) {
         check_wide_accumulation(tables[i]);
-        for (size_t bytes = 0; bytes <= MAX_BYTES; bytes += bytes < 800 ? 1 : bytes / 2)
+        for (size_t bytes = 0; bytes <= MAX_BYTES; bytes += bytes < 3500 ? 1 : bytes / 8) {
             check_copies(tables[i], bytes);
+            check_relays(tables[i], bytes);
+        }
         printf("kernels: the %s table matches the reference\n", tables[i]->name);
     }
     return 0;
