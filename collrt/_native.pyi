@@ -1,6 +1,6 @@
 import contextvars
 import datetime
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, SupportsIndex, TypeAlias, final, overload
 
@@ -91,7 +91,23 @@ class Pointer:
         /,
     ) -> Pointer: ...
 
-def pointer_by_exchange(api: object, tensor: object, floor: int, /) -> Pointer | None: ...
+def usual_pointer(tensor_type: type, exchange_api: object, tensor: object, /) -> Pointer | None: ...
+
+class AllReduceShortcut:
+    def __new__(
+        cls,
+        general: Callable[..., object],
+        all_reduce: Callable[..., object],
+        options_type: type,
+        reductions: dict[int, str],
+        to_pointer: Callable[[Any], Pointer | None],
+        profiler: object,
+        finished: object,
+        reword: Callable[[TimeoutError], BaseException],
+        /,
+    ) -> AllReduceShortcut: ...
+    def __call__(self, *arguments: Any, **named: Any) -> Any: ...
+
 def element_type(name: str, nbytes: int, /) -> int: ...
 def read_plan(
     plan: Work, /

@@ -29,7 +29,6 @@ from torch._C._distributed_c10d import (
 from torch.autograd import profiler
 
 from .. import _native
-from .._core.errors import CollectiveTimeoutError
 from . import _sparse
 from ._base import FINISHED, GroupBase
 from ._options import REDUCTIONS, gather_options, listed, nested, only, reduction_of
@@ -54,25 +53,27 @@ def _scale_in_place(options: Any, tensors: Tensors) -> str:
 
 
 class TorchGroup(GroupBase):
-    def allreduce(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
-        if type(opts) is not AllreduceOptions:
-            tensors, opts = listed(tensors), _options(AllreduceOptions, opts, more, named)
-        tensor = tensors[0] if len(tensors) == 1 else only(tensors)
+    def _allreduce(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
+        tensors, opts = listed(tensors), _options(AllreduceOptions, opts, more, named)
+        tensor = only(tensors)
         memory = usual_pointer(tensor)
         if memory is None:
             if tensor.is_sparse:
                 return self._allreduce_sparse(tensor, opts)
             memory = pointer(tensor)
-        reduction = REDUCTIONS.get(hash(opts.reduceOp)) or _scale_in_place(opts, tensors)
-        if opts.asyncOp or self._line.busy or profiler._is_profiler_enabled:
-            return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)
-        # The commonest call skips _issue, which would add a quarter to its cost. dist.all_reduce has no
-        # time-out of its own to look for.
-        try:
-            _native.all_reduce(memory, reduction, self._group)
-        except CollectiveTimeoutError as error:
-            raise reworded(error) from None
-        return FINISHED
+        return self._issue(_native.all_reduce, (memory, _scale_in_place(opts, tensors)), tensors, opts)
+
+    # The commonest call, a blocking one on a usual tensor, stays in C.
+    allreduce = _native.AllReduceShortcut(
+        _allreduce,
+        _native.all_reduce,
+        AllreduceOptions,
+        REDUCTIONS,
+        usual_pointer,
+        profiler,
+        FINISHED,
+        reworded,
+    )
 
     def _allreduce_sparse(self, tensor: Tensor, opts: Any) -> dist.Work:
         reduction = REDUCTIONS.get(hash(opts.reduceOp), "premul_sum")

@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from .._native import Pointer, element_type, pointer_by_exchange
+from .. import _native
+from .._native import Pointer, element_type
 
 _SCALAR = (1,)  # programs mix 0-d tensors with those of one element
-_WIDEST_BYTES = 16
-_BEYOND_ANY_OFFSET = 1 << 44
-_EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-
-
-def usual_pointer(tensor: Tensor) -> Pointer | None:
-    """The quick way, for a dense tensor of real numbers."""
-    try:
-        if type(tensor) is Tensor and _EXCHANGE and not tensor.is_neg():
-            # In a freed storage, the address is only the offset in bytes.
-            return pointer_by_exchange(_EXCHANGE, tensor, _BEYOND_ANY_OFFSET) or pointer_by_exchange(
-                _EXCHANGE, tensor, _WIDEST_BYTES * int(tensor.storage_offset())
-            )
-    except (BufferError, RuntimeError):  # a tensor that DLPack cannot describe
-        pass
-    return None
+# The quick way, for a dense tensor of real numbers; None for any other.
+usual_pointer = partial(_native.usual_pointer, Tensor, getattr(Tensor, "__dlpack_c_exchange_api__", None))
 
 
 def pointer(tensor: Tensor, written: bool = True) -> Pointer:

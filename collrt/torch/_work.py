@@ -92,8 +92,10 @@ class Handle(dist.Work):
         return future
 
 
-def reworded(error: CollectiveTimeoutError) -> CollectiveTimeoutError:
+def reworded(error: TimeoutError) -> TimeoutError:
     """Programs written for Gloo tell a time-out by the word " timeout "."""
+    if not isinstance(error, CollectiveTimeoutError):  # a signal handler's
+        return error
     return CollectiveTimeoutError(f"the group's timeout has passed: {error}")
 
 

@@ -32,13 +32,13 @@ def slowest_rank_seconds(call, repeats):
     return elapsed.item() / repeats
 
 
-def median_seconds(calls, seconds):
+def median_seconds(calls, seconds, turns=ROUNDS):
     """The calls take turns, so that a change in the machine's load falls on all of them."""
     repeats = []
     for call in calls:
         slowest_rank_seconds(call, 2)  # DDP rebuilds its buckets in the second step
         repeats.append(max(1, int(seconds / slowest_rank_seconds(call, 2))))
-    rounds = [list(map(slowest_rank_seconds, calls, repeats)) for _ in range(ROUNDS)]
+    rounds = [list(map(slowest_rank_seconds, calls, repeats)) for _ in range(turns)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
@@ -93,7 +93,7 @@ class Idle(dist.ProcessGroup):
 def overhead(seconds):
     groups = [dist.group.WORLD, Idle(dist.get_rank(), dist.get_world_size())]
     calls = [partial(dist.all_reduce, torch.zeros(16), group=group) for group in groups]
-    ours, idle = (1e6 * each for each in median_seconds(calls, seconds))
+    ours, idle = (1e6 * each for each in median_seconds(calls, seconds / 50, 50 * ROUNDS))
     yield f"{'microseconds':18}{'collrt':>9}{'nothing':>9}{'more':>8}"
     yield f"{'all_reduce, 64 B':18}{ours:9.2f}{idle:9.2f}{ours - idle:8.2f}"
 

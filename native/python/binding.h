@@ -75,8 +75,14 @@ typedef struct {
 
 extern PyTypeObject PointerType;
 PyObject *pointer_from_dlpack(PyObject *source);
-PyObject *pointer_by_exchange(PyObject *module, PyObject *const *args, Py_ssize_t count);
+/* NULL, without an error, unless the tensor holds real numbers on the CPU. */
+Pointer *pointer_by_exchange(PyObject *exchange_api, PyObject *source);
 PyObject *element_type(PyObject *module, PyObject *args);
+
+/* torch.c */
+extern PyTypeObject AllReduceShortcutType;
+bool torch_names_intern(void);
+PyObject *usual_pointer(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 typedef struct Work Work;
 

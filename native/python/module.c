@@ -29,7 +29,7 @@ static void in_child(void) {
 static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
-    {"pointer_by_exchange", METHOD(pointer_by_exchange), METH_FASTCALL, NULL},
+    {"usual_pointer", METHOD(usual_pointer), METH_FASTCALL, NULL},
     {"inspect_job", inspect_job, METH_O, NULL},
     {"get_world", get_world, METH_NOARGS, NULL},
     {"set_world", set_world, METH_O, NULL},
@@ -48,6 +48,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!world_variable || PyModule_AddObjectRef(module, "world_variable", world_variable) ||
         PyModule_AddType(module, &JobType) || PyModule_AddType(module, &GroupType) ||
         PyModule_AddType(module, &WorkType) || PyModule_AddType(module, &PointerType) ||
+        PyModule_AddType(module, &AllReduceShortcutType) || !torch_names_intern() ||
         PyModule_AddFunctions(module, whole_array_calls) || PyModule_AddFunctions(module, piece_calls) ||
         PyModule_AddFunctions(module, exchange_calls) || PyModule_AddFunctions(module, memory_functions) ||
         PyModule_AddFunctions(module, handover_functions) ||

@@ -122,30 +122,22 @@ PyObject *pointer_from_dlpack(PyObject *source) {
 }
 
 /* Asking a PyTorch tensor for its address, shape, strides and type one by one costs more than a small call
- * does; DLPack's C interface tells all at once. None unless the tensor holds real numbers on the CPU, at an
- * address above `floor`. A 0-d one gets an axis. */
-PyObject *pointer_by_exchange(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 3)
-        return PyErr_Format(PyExc_TypeError, "expected pointer_by_exchange(api, tensor, floor)");
-    const dl_exchange_api *api = PyCapsule_GetPointer(args[0], "dlpack_exchange_api");
-    size_t floor = api ? PyLong_AsSize_t(args[2]) : 0;
-    if (PyErr_Occurred())
-        return NULL;
+ * does; DLPack's C interface tells all at once. A 0-d tensor gets an axis. */
+Pointer *pointer_by_exchange(PyObject *exchange_api, PyObject *source) {
+    const dl_exchange_api *api = PyCapsule_GetPointer(exchange_api, "dlpack_exchange_api");
     dl_tensor tensor;
-    if (api->major != 1 || !api->describe)
-        Py_RETURN_NONE;
-    if (api->describe(args[1], &tensor))
+    if (!api || api->major != 1 || !api->describe || api->describe(source, &tensor))
         return NULL;
     const element *type = real_element(&tensor);
+    if (!type || tensor.device_type != DL_CPU)
+        return NULL;
     uintptr_t address = (uintptr_t)tensor.data + tensor.byte_offset;
-    if (!type || tensor.device_type != DL_CPU || address <= floor)
-        Py_RETURN_NONE;
-    Pointer *self = pointer_allocate(args[1], (void *)address, type, tensor.axes ? tensor.axes : 1);
+    Pointer *self = pointer_allocate(source, (void *)address, type, tensor.axes ? tensor.axes : 1);
     for (int axis = 0; self && axis < self->layout.axes; axis++)
         self->numbers[axis] = tensor.axes ? tensor.shape[axis] : 1;
     if (self)
         set_strides(self, tensor.axes ? tensor.strides : NULL);
-    return (PyObject *)self;
+    return self;
 }
 
 PyObject *element_type(PyObject *Py_UNUSED(module), PyObject *args) {

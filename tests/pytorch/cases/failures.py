@@ -111,6 +111,23 @@ def a_death_reaches_ddp(rank, size):
 
 
 @ranks(2)
+def a_signal_handlers_error_passes_unchanged(rank, size):
+    error = TimeoutError("the program's own")
+
+    def ring(*_):
+        raise error
+
+    if rank == 1:
+        return wait_for("interrupted")
+    signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, BRIEFLY.total_seconds())
+    with pytest.raises(TimeoutError) as caught:
+        dist.all_reduce(torch.ones(1))
+    announce("interrupted")
+    assert caught.value is error
+
+
+@ranks(2)
 def time_outs(rank, size):
     brief = [dist.new_group(timeout=BRIEFLY) for _ in range(4)]
     patient = [dist.new_group() for _ in range(3)]
