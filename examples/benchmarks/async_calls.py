@@ -13,7 +13,7 @@ import collrt
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--mib", type=int, default=64, help="size of the large call")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=21)
 args = parser.parse_args()
 world = collrt.init()
 

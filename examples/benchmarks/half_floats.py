@@ -16,7 +16,7 @@ DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bf
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--kib", type=int, nargs="+", default=[4, 64, 1024, 16384])
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=41)
 args = parser.parse_args()
 world = collrt.init()
 

@@ -18,9 +18,9 @@ def medians(measure, rivals, rounds):
 
 
 def call_microseconds(calls, rounds):
-    """All ranks call this together, with the same named calls."""
+    """All ranks call this together, with the same named calls. Short turns see the machine in one state."""
     adapter = join("collrt")
-    return medians(lambda call: microseconds(adapter, call), calls, rounds)
+    return medians(lambda call: microseconds(adapter, call, batch_seconds=0.002), calls, rounds)
 
 
 def job_seconds(job):

@@ -151,6 +151,13 @@ static inline void cr_fold(const cr_group *group, cr_fold_fn *fold, int targets,
         cr_set_float_mode(mode);
 }
 
+/* A fold with much arithmetic would reach its first misses one by one, before the CPU has seen the pattern.
+ */
+static inline void cr_fetch_start(const char *source, size_t bytes, int peers) {
+    for (size_t at = 0; at < bytes && at * (size_t)peers < 4096; at += 64)
+        __builtin_prefetch(source + at);
+}
+
 enum { CR_TO_SELF = 1, CR_TO_ROOT = 2, CR_TO_PEERS = 4, CR_TO_NEXT = 8 };
 
 /* Folds a range of `own` with the peers' copies of it, which start at the group's `bases`. The result goes
@@ -165,6 +172,8 @@ static inline void cr_stream_fold(const cr_op *op, const cr_span *own, cr_range 
         for (int member = 0; member < size; member++) {
             group->sources[member] =
                 member == rank ? cr_part_in(&part, own) : group->bases[member] + part.in_range;
+            if (member != rank)
+                cr_fetch_start(group->sources[member], part.bytes, size - 1);
             if (member != rank && ((to & CR_TO_PEERS) || ((to & CR_TO_ROOT) && member == op->root)))
                 group->targets[targets++] = (char *)group->sources[member];
         }

@@ -112,19 +112,26 @@ DEFINE_COMPLEX_PROD(prod_c128, 64)
 
 /* Finishing */
 
-/* Leaves the nearest bfloat16, ties to even, in the top half of each lane. */
-INLINE vector round_to_bf16(vector floats) {
-    vector rounded = floats + 0x7fff + ((floats >> 16) & 1);
+/* The low half of each lane of `low`, and the high half of each lane of `high`. */
+#ifndef JOIN_HALVES
+#define JOIN_HALVES(low, high) choose((vector){0} + 0xffffu, low, high)
+#endif
+
+/* Keeps rounding from carrying a NaN's low half into its exponent. */
+INLINE vector guard_nan(vector floats) {
 #if defined(__x86_64__) || defined(__aarch64__)
-    /* Here a NaN is an operand's or the default one. The low half of both is zero, so nothing carries. */
-    return rounded;
+    return floats; /* here a NaN is an operand's or the default one, and the low half of both is zero */
 #else
-    return choose((vector)((f32v)floats != (f32v)floats), floats | 0x00400000, rounded);
+    return choose((vector)((f32v)floats != (f32v)floats), (floats & 0xffff0000u) | 0x00400000, floats);
 #endif
 }
 
+/* Rounds to nearest, ties to even, after packing, which takes one set of steps for both vectors. */
 INLINE vector narrow_bf16(accumulator floats) {
-    return (round_to_bf16(floats.first) >> 16) | (round_to_bf16(floats.second) & 0xffff0000u);
+    vector even = guard_nan(floats.first), odd = guard_nan(floats.second);
+    u16v kept = (u16v)JOIN_HALVES(even >> 16, odd), dropped = (u16v)JOIN_HALVES(even, odd << 16);
+    i16v goes_up = (i16v)((dropped | (kept & 1)) ^ 0x8000) > 0;
+    return (vector)(kept - (u16v)goes_up);
 }
 
 INLINE accumulator divide_f32(accumulator sum, int count) {

@@ -59,6 +59,8 @@ INLINE void fence_streaming(void) {
     _mm_sfence();
 }
 
+#define JOIN_HALVES(low, high) ((vector)_mm256_blend_epi16((__m256i)(low), (__m256i)(high), 0xaa))
+
 #include "kernels/table_template.h"
 
 const cr_kernels cr_kernels_avx2 = KERNEL_TABLE("avx2");

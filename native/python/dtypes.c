@@ -92,10 +92,24 @@ static const element *element_of_other(PyArray_Descr *descr) {
     return found;
 }
 
+/* A program on bfloat16 passes the same dtype every time. */
+static const element *element_of_repeated(PyArray_Descr *descr) {
+    static PyObject *last_descr;
+    static const element *last;
+    if ((PyObject *)descr == last_descr)
+        return last;
+    const element *found = element_of_other(descr);
+    if (found && !PyDataType_HASFIELDS(descr)) { /* a record's fields can be renamed in place */
+        last = found;
+        Py_XSETREF(last_descr, Py_NewRef((PyObject *)descr));
+    }
+    return found;
+}
+
 const element *element_of(PyArray_Descr *descr, size_t *swap_bytes) {
     int number = descr->type_num;
     const element *found = number >= 0 && number < NPY_NTYPES_LEGACY ? by_type_number[number] : NULL;
-    if (!found && !(found = element_of_other(descr)))
+    if (!found && !(found = element_of_repeated(descr)))
         return NULL;
     *swap_bytes = PyArray_ISNBO(descr->byteorder) ? 0
                   : number == NPY_UNICODE         ? 4
