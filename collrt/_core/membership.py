@@ -73,7 +73,7 @@ class Membership:
             arena, terms = Meeting(seat.job, seat.rank, seat.size, timeout, self.board).attend(settings)
         on_failure.callback(files.close, arena)
         trace = -1
-        if settings.trace_folder:
+        if settings.trace_folder and not seat.is_thread:  # its number would mean a rank of the traced job
             path = f"{settings.trace_folder}/{seat.rank}.{os.urandom(4).hex()}"
             trace = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             on_failure.callback(os.close, trace)

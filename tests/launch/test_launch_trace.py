@@ -134,3 +134,17 @@ def test_a_failed_and_restarted_job_is_traced(launcher):
             (1, "unfinished")
         ] * 2
     assert not list(scratch.iterdir())
+
+
+def test_jobs_inside_a_rank_stay_out_of_its_trace(launcher):
+    body = """
+        import collrt, numpy
+        collrt.init()
+        collrt.barrier()
+        for run in collrt.simulate, collrt.spawn:
+            run(lambda: collrt.all_reduce(numpy.ones(3)), 2)
+    """
+    assert launcher.run("-n 2 --trace out.json", body).returncode == 0
+    slices = read_slices(launcher.folder / "out.json")
+    calls = {rank: [each["name"] for each in slices[rank] if each["cat"] == "collective"] for rank in slices}
+    assert calls == {0: ["barrier"], 1: ["barrier"]}
