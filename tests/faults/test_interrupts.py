@@ -27,7 +27,7 @@ def assert_prompt(trial):
     delays = [trial()]
     while delays[-1] >= PROMPT and len(delays) < TRIES:
         delays.append(trial())
-    assert min(delays) < PROMPT and max(delays) < 1, delays
+    assert min(delays) < PROMPT and max(delays) < PROMPT + 0.15, delays
 
 
 def test_ctrl_c_in_init(fork_job):
