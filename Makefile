@@ -60,5 +60,5 @@ $(VENV)/built: $(VENV)/tools pyproject.toml native/CMakeLists.txt $(C_FILES)
 	touch $@
 
 $(VENV)/extras: pyproject.toml | $(VENV)/built
-	$(BIN)/pip install -q $(LINTERS) $(PEERS) matplotlib scikit-learn huggingface_hub safetensors tokenizers
+	$(BIN)/pip install -q $(LINTERS) $(PEERS) matplotlib scikit-learn huggingface_hub safetensors 'tokenizers>=1'
 	touch $@

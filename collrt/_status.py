@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from ._core import activity, locks, names, rendezvous
 from ._core.errors import CollectiveError
+from ._core.wording import name_ranks
 
 _SHOWN_ROWS = 16
 _RANKS_WIDTH = 32
@@ -173,7 +174,7 @@ def _duration(seconds: float) -> str:
 def _listed(numbers: frozenset[int] | set[int]) -> str:
     if _ANY in numbers:
         return "any"
-    text = activity.name_ranks(numbers).partition(" ")[2]
+    text = name_ranks(numbers).partition(" ")[2]
     if len(text) <= _RANKS_WIDTH:
         return text
     return f"{text[: _RANKS_WIDTH // 2].rpartition(',')[0]}, ... ({len(numbers)} ranks)"

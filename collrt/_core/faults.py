@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .activity import Activity, is_stopped, name_ranks
+from .activity import Activity, is_stopped
 from .board import describe_exit
 from .errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from .names import SHM_FOLDER
+from .wording import name_ranks
 
 _SHOWN_STATES = 8
 _PROBED_RANKS = 64  # every rank writes the message, so each may look at only a few processes

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from .. import _native
 from . import faults
-from .activity import WORLD_ID, Activity, name_ranks
+from .activity import WORLD_ID, Activity
 from .errors import CollectiveError
 from .membership import Membership
+from .wording import name_ranks
 from .work import Work
 
 if TYPE_CHECKING:

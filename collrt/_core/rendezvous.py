@@ -21,10 +21,10 @@ import posix_ipc
 
 from .. import _native
 from . import cpus, files, locks, names
-from .activity import name_ranks
 from .board import Board, describe_exit
 from .errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from .settings import Settings, last_level_cache_bytes
+from .wording import name_ranks
 
 ARENA_LABEL = "collrt-job"
 _MAGIC = b"collrt layout %d\n" % _native.LAYOUT_VERSION

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._core.activity import name_ranks
 from .._core.environment import fresh_job_name
 from .._core.errors import CollectiveTimeoutError, PeerLostError
 from .._core.group import World
+from .._core.wording import name_ranks
 from . import discovery
 from .link import Link
 

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import _native
-from .._core.activity import name_ranks
 from .._core.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from .._core.group import ProcessGroup
+from .._core.wording import name_ranks
 from .link import Bytes
 from .mailbox import GRACE, TICK, Mailbox, disagreement, subject
 from .notes import PIECE, Note

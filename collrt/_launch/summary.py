@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterable
 
+from .._core import wording
 from .._core.board import describe_exit
 from .rank import Rank
 
@@ -16,16 +17,7 @@ _LINE_WIDTH = 400
 
 
 def name_ranks(ranks: Iterable[Rank]) -> str:
-    """Such as "rank 2" or "ranks 0-3, 7"."""
-    numbers = sorted(rank.number for rank in ranks)
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-    return f"rank {listed}" if len(numbers) == 1 else f"ranks {listed}"
+    return wording.name_ranks(rank.number for rank in ranks)
 
 
 def last_words(stderr: bytes) -> tuple[list[str], str]:

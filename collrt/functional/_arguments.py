@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import collrt
-from collrt._preflight import alone, integers, membership
+from collrt._preflight import integers, membership, to_ndarray
 
 GroupLike: TypeAlias = "collrt.ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | None"
 
@@ -31,34 +31,13 @@ def group_and_rank(group: GroupLike) -> tuple[collrt.ProcessGroup, int]:
 
 def as_array(x: Any) -> NDArray[Any]:
     """`x` as an ndarray that can travel, without a copy where possible."""
-    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
-        raise TypeError("cannot send a masked array, whose mask would be lost")
-    array = np.asarray(x if isinstance(x, np.ndarray) else _readable(x))
+    array = to_ndarray(x)
     if array.dtype.hasobject:
         raise TypeError(
             f"cannot send a {type(x).__name__} of dtype {array.dtype}, which holds Python objects; "
             "use the object collectives, such as collrt.all_gather_object"
         )
     return array
-
-
-def _readable(x: Any) -> Any:
-    if isinstance(x, bytes):
-        return memoryview(x)  # NumPy would make one string of it.
-    if str(getattr(x, "dtype", None)) == "torch.bfloat16":
-        return _copy_of_bfloat16(x)
-    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else x
-
-
-def _copy_of_bfloat16(tensor: Any) -> NDArray[Any]:
-    """NumPy cannot read such a tensor, but the core can."""
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise TypeError("a bfloat16 result needs the package ml_dtypes") from None
-    copy = np.empty((1, *tensor.shape), ml_dtypes.bfloat16)
-    collrt.all_gather(copy, tensor, alone())
-    return copy.reshape(tensor.shape)
 
 
 def as_arrays(xs: Any) -> list[NDArray[Any]]:

@@ -143,12 +143,7 @@ static inline void cr_stream_relay(const cr_op *op, char *buffer, const cr_span 
 
 /* Folds the group's `sources` into its first `targets`. */
 static inline void cr_fold(const cr_group *group, cr_fold_fn *fold, int targets, size_t bytes) {
-    uint64_t mode = cr_float_mode();
-    if (mode & CR_FLOAT_MODE_BITS)
-        cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);
-    fold(group->targets, targets, group->sources, group->channel.size, bytes);
-    if (mode & CR_FLOAT_MODE_BITS)
-        cr_set_float_mode(mode);
+    cr_fold_in_default_mode(fold, group->targets, targets, group->sources, group->channel.size, bytes);
 }
 
 /* A fold with much arithmetic would reach its first misses one by one, before the CPU has seen the pattern.

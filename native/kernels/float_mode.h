@@ -3,7 +3,7 @@
 #ifndef COLLRT_FLOAT_MODE_H
 #define COLLRT_FLOAT_MODE_H
 
-#include <stdint.h>
+#include "kernels/kernels.h"
 
 #if defined(__x86_64__)
 #define CR_FLOAT_MODE_BITS 0xe040u /* MXCSR: flush to zero, rounding, denormals are zero */
@@ -38,5 +38,15 @@ static inline void cr_set_float_mode(uint64_t mode) {
     (void)mode;
 }
 #endif
+
+static inline void cr_fold_in_default_mode(cr_fold_fn *fold, char *const *targets, int target_count,
+                                           const char *const *sources, int source_count, size_t bytes) {
+    uint64_t mode = cr_float_mode();
+    if (mode & CR_FLOAT_MODE_BITS)
+        cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);
+    fold(targets, target_count, sources, source_count, bytes);
+    if (mode & CR_FLOAT_MODE_BITS)
+        cr_set_float_mode(mode);
+}
 
 #endif

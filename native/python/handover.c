@@ -129,11 +129,8 @@ static PyObject *fold_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
     char *data = PyArray_BYTES(target);
 
     PyThreadState *thread = PyEval_SaveThread();
-    uint64_t mode = cr_float_mode();
-    cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);
     if (bytes)
-        fold(&data, 1, sources, (int)count, (size_t)bytes);
-    cr_set_float_mode(mode);
+        cr_fold_in_default_mode(fold, &data, 1, sources, (int)count, (size_t)bytes);
     PyEval_RestoreThread(thread);
     PyMem_Free(sources);
     Py_RETURN_NONE;

@@ -65,7 +65,7 @@ def _multiply_unfused(x, y):
     return product
 
 
-_STEPS = {
+STEPS = {
     "sum": np.add,
     "avg": np.add,
     "prod": np.multiply,
@@ -80,7 +80,7 @@ _STEPS = {
 def fold(arrays, op="sum"):
     dtype, shape = arrays[0].dtype, arrays[0].shape
     wide = np.float32 if dtype.itemsize == 2 and dtype in FLOATS else dtype
-    step = _multiply_unfused if op == "prod" and dtype.kind == "c" else _STEPS[op]
+    step = _multiply_unfused if op == "prod" and dtype.kind == "c" else STEPS[op]
     with np.errstate(all="ignore"):
         total = functools.reduce(step, [array.reshape(-1).astype(wide) for array in arrays])
         if op == "avg":

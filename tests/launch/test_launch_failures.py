@@ -46,7 +46,7 @@ def test_blame_leads_to_a_rank_that_is_slow_to_exit(launcher):
     result = launcher.run("-n 3", chain("time.sleep(0.7); sys.exit(7)"))
     assert result.returncode == 7
     assert result.errors == [
-        "collrt-launch: ranks 0-1 failed after losing a peer",
+        "collrt-launch: ranks 0, 1 failed after losing a peer",
         "collrt-launch: first failure: rank 2 exited with status 7",
     ]
 
@@ -96,7 +96,7 @@ def test_the_time_limit_names_who_still_ran_and_is_not_retried(launcher):
     program = "test $RANK = 1 || exec sleep 60"
     result = launcher.run("-n 4 --timeout 0.5 --max-restarts 3 --no-python sh -c", None, program)
     assert result.returncode == 124
-    assert result.errors == ["collrt-launch: timed out after 0.5 s with ranks 0, 2-3 still running"]
+    assert result.errors == ["collrt-launch: timed out after 0.5 s with ranks 0, 2, 3 still running"]
 
 
 def test_a_failure_outranks_the_time_limit_that_follows_it(launcher):

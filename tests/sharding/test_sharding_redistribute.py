@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+from conformance.oracle import STEPS
 from hypothesis import given
 from hypothesis import strategies as st
 from sharding.sharding_cases import (
@@ -29,15 +30,7 @@ import collrt
 from collrt.sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Sharding, _exchange, _partials
 
 GRID = Mesh((2, 3), ("x", "y"))
-COMBINE = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "band": np.bitwise_and,
-    "bor": np.bitwise_or,
-    "bxor": np.bitwise_xor,
-}
+COMBINE = {op: step for op, step in STEPS.items() if op != "avg"}
 
 
 @pytest.fixture
