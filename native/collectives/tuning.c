@@ -23,7 +23,7 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     /* Two cores that each copy once through a lane outrun the kernel. */
     tuning.attended_bytes = cr_crowded(machine) ? tuning.message_bytes : never;
     tuning.together_bytes = machine->single_copy && !cr_crowded(machine) ? ring / 8 : never;
-    tuning.broadcast_bytes = machine->single_copy && !cr_crowded(machine) && size == 2 ? 4 * ring : never;
+    tuning.broadcast_bytes = machine->single_copy && !cr_crowded(machine) && size == 2 ? 6 * ring : never;
     tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
     tuning.step_bytes = 2 * ring;
     tuning.lane_bytes = cr_min(2 * ring, cr_round_up(cr_max(8 * MIB / ranks, 32 * KIB), 4 * KIB));
