@@ -20,8 +20,6 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     tuning.heap_bytes = cr_min(16 * KIB, ring);
     tuning.piece_bytes = machine->single_copy ? ring / 2 : never;
     tuning.message_bytes = machine->single_copy ? 2 * ring : never;
-    /* Two cores that each copy once through a lane outrun the kernel. */
-    tuning.attended_bytes = cr_crowded(machine) ? tuning.message_bytes : never;
     tuning.together_bytes = machine->single_copy && !cr_crowded(machine) ? ring / 8 : never;
     tuning.broadcast_bytes = machine->single_copy && !cr_crowded(machine) && size == 2 ? 6 * ring : never;
     tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
