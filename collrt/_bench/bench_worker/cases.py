@@ -29,6 +29,7 @@ OPS = (
     "send_recv",
 )
 COALESCED_ARRAYS = 8
+PAGE_BYTES = 4096
 
 
 class Case(NamedTuple):
@@ -173,6 +174,10 @@ class Cases:
     def copy(self, count: int) -> Case:
         """A memcpy within each rank. A memoryview adds less to it than NumPy would."""
         x = self._input(count)
-        out = self._output(x)
+        # Half a page apart: some CPUs copy many times slower to just past the source's place in a page.
+        room = np.empty(x.nbytes + PAGE_BYTES, np.uint8)
+        start = (x.ctypes.data - room.ctypes.data + PAGE_BYTES // 2) % PAGE_BYTES
+        out = room[start : start + x.nbytes].view(x.dtype)
+        out[:] = x == 0
         target, source = out.view(np.uint8).data, x.view(np.uint8).data
         return Case(partial(target.__setitem__, slice(None), source), [(out, x)], count)
