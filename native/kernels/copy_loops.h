@@ -86,6 +86,13 @@ INLINE void copy_line(char *target, const char *source, bool streaming) {
     }
 }
 
+/* For a target that is not in the core's cache. Stores retire in order, so few of their misses overlap. */
+INLINE void copy_line_out(char *target, const char *source, bool streaming) {
+    if (!streaming)
+        __builtin_prefetch((const char *)((uintptr_t)target + 8 * LINE_BYTES), 1);
+    copy_line(target, source, streaming);
+}
+
 /* The ends of a long copy; not inlined, since there are many. */
 static TARGET __attribute__((noinline)) void copy_range(char *target, const char *source, size_t from,
                                                         size_t to) {
@@ -113,7 +120,7 @@ INLINE void copy_lines(char *target, const char *source, size_t bytes, bool stre
            step = backwards ? -(size_t)LINE_BYTES : LINE_BYTES;
     for (size_t done = 0; done < length; done += LINE_BYTES, at += step) {
         FOR_EACH_VECTOR(strand, strands) {
-            copy_line(target + at + strand * length, source + at + strand * length, streaming);
+            copy_line_out(target + at + strand * length, source + at + strand * length, streaming);
         }
     }
     copy_range(target, source, head + strands * length, bytes);
@@ -142,10 +149,10 @@ INLINE void relay_lines(char *target, char *buffer, const char *source, char *tw
             size_t at = line + strand * length;
             if (streaming) /* the CPU's own prefetcher stops at each page */
                 __builtin_prefetch((const char *)((uintptr_t)source + at + 2048), 0, 2);
-            copy_line(target + at + out, buffer + at + out, streaming);
+            copy_line_out(target + at + out, buffer + at + out, streaming);
             copy_line(buffer + at + in, source + at + in, false);
             if (twice)
-                copy_line(twin + at + aside, source + at + aside, streaming);
+                copy_line_out(twin + at + aside, source + at + aside, streaming);
         }
     }
     for (size_t strand = 0, start = 0; strand < strands; strand++, start += length) {
