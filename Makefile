@@ -55,8 +55,10 @@ $(VENV)/tools:
 	$(BIN)/pip install -q $(BUILD_TOOLS) "$(NUMPY)"
 	touch $@
 
+# Bytecode as an ordinary install has it, or under PYTHONDONTWRITEBYTECODE every rank would compile anew.
 $(VENV)/built: $(VENV)/tools pyproject.toml native/CMakeLists.txt $(C_FILES)
 	$(BIN)/pip install -q --no-build-isolation --config-settings=build-dir=$(VENV)/build -e ".[test]" "$(NUMPY)"
+	$(BIN)/python -m compileall -q collrt
 	touch $@
 
 $(VENV)/extras: pyproject.toml | $(VENV)/built
