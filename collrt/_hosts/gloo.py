@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import os
 import queue
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,21 @@ _FOR_EVER = datetime.timedelta(days=3650)  # Gloo drops every connection when on
 _PATIENCE = 2.0
 
 
+@contextlib.contextmanager
+def _threads_that_do_not_preempt() -> Iterator[None]:
+    """Gloo's socket thread spins for a whole time slice if it wakes in place of one that holds its lock."""
+    changed = False
+    with contextlib.suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # of this thread and its new ones
+            changed = True
+    try:
+        yield
+    finally:
+        if changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 class GlooLink:
     def __init__(self, store: Any, prefix: str, rank: int, size: int, timeout: float) -> None:
         self._peers = [peer for peer in range(size) if peer != rank]
@@ -29,7 +46,8 @@ class GlooLink:
         self._lock = threading.Lock()
         limit = datetime.timedelta(seconds=min(timeout, _FOR_EVER.total_seconds()))
         try:
-            self._gloo: Any = ProcessGroupGloo(PrefixStore(prefix, store), rank, size, limit)
+            with _threads_that_do_not_preempt():
+                self._gloo: Any = ProcessGroupGloo(PrefixStore(prefix, store), rank, size, limit)
         except RuntimeError as error:
             raise CollectiveError(
                 "Gloo could not connect the hosts. If a host's name does not resolve to an address that the "
