@@ -19,7 +19,7 @@ from .plan import Plan
 from .streams import Joined, cut, cut_evenly, total_size
 from .team import NOTHING, Team
 
-_TILE_BYTES_PER_HOST = 4 << 20  # bounds a leader's scratch memory
+_TILE_BYTES_PER_HOST = 8 << 20  # bounds a leader's scratch memory; each tile costs a handshake on the link
 _MAX_TILE_BYTES = 64 << 20
 
 
