@@ -79,7 +79,7 @@ class Membership:
             on_failure.callback(os.close, trace)
         self.arena_in_shm = not terms.arena_reachable
         cpus = 1 if seat.is_thread else terms.cpus
-        machine = (seat.size, cpus, terms.ring_bytes, terms.cache_bytes, terms.single_copy)
+        machine = (seat.size, cpus, terms.ring_bytes, terms.cache_bytes, terms.single_copy, terms.quick_copy)
         job = _native.Job(arena, seat.rank, *machine, settings.kernels, trace)
         files.release(arena)  # the job sees to forks from here on
         return job

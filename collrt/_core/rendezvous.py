@@ -31,7 +31,7 @@ _MAGIC = b"collrt layout %d\n" % _native.LAYOUT_VERSION
 # Past the directory of groups and before the job's header, in case the segment becomes the arena.
 _COMPLETE_AT = 1 << 20
 _TERMS_AT = _COMPLETE_AT + 8
-_TERMS = struct.Struct("=32s96sIQQ??d1024s")
+_TERMS = struct.Struct("=32s96sIQQ???d1024s")
 _JOINED_AT = _TERMS_AT + _TERMS.size
 # A rank's byte there. One that gives up says why, so that the others name the first cause and not that rank.
 _JOINED, _LOST_A_PEER, _TIMED_OUT = 1, 2, 3
@@ -47,6 +47,7 @@ class Terms:
     ring_bytes: int
     cache_bytes: int
     single_copy: bool = True
+    quick_copy: bool = True
     arena_reachable: bool = True
     quota: float = float("inf")
     cpu_mask: int = 0
@@ -170,6 +171,7 @@ class Meeting:
             raise ValueError(f"another process has joined {self._job!r} as rank {self._rank}")
         terms.arena_reachable &= arena is not None and locks.claim_rank(arena, self._rank)
         terms.single_copy &= settings.single_copy
+        terms.quick_copy &= _native.kernel_copy_is_quick()
         terms.quota = min(terms.quota, cpus.quota())
         terms.cpu_mask |= sum(1 << cpu for cpu in os.sched_getaffinity(0))
         terms.write(segment)

@@ -10,8 +10,8 @@ static uint32_t offer_kind(const cr_mailbox *mailbox, const cr_op *op, int rank)
     if (bytes <= 4 * mailbox->tuning.chunk_bytes || rank == mailbox->job->rank ||
         mailbox->peers[rank].refuses)
         return 0;
-    /* A sender that has nothing else to do fills the lane, which outruns a copy through the kernel. */
-    return cr_offer_kind(op, op->send, 1, bytes, op->run.attended ? SIZE_MAX : mailbox->tuning.message_bytes);
+    size_t process_bytes = op->run.attended ? mailbox->tuning.attended_bytes : mailbox->tuning.message_bytes;
+    return cr_offer_kind(op, op->send, 1, bytes, process_bytes);
 }
 
 static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {

@@ -11,6 +11,7 @@ typedef struct {
     size_t ring_bytes;  /* a power of two, from 1 KiB */
     size_t cache_bytes; /* of the last level */
     bool single_copy;   /* whether to try process_vm_readv */
+    bool quick_copy;    /* whether that copies as fast as we do */
 } cr_machine;
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     size_t heap_bytes;     /* from here, peers use a shared array in place */
     size_t piece_bytes;    /* from here, peers may read their piece of an ordinary array through the kernel */
     size_t message_bytes;  /* the same for an async message */
+    size_t attended_bytes; /* and for one whose sender has nothing else to do */
     size_t together_bytes; /* from here, the reader of an offered message and its sender each copy half */
     size_t broadcast_bytes; /* the same for a broadcast to one peer */
     size_t streaming_bytes; /* from here, output is written past the cache */

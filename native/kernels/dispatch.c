@@ -28,6 +28,17 @@ static int list_vector_tables(const cr_kernels **tables) {
 }
 #endif
 
+/* That is `rep movsb` on x86. Intel's does, with the ERMS feature; AMD's is slower between cores. */
+bool cr_kernel_copy_is_quick(void) {
+#ifdef CR_HAS_X86_TABLES
+    unsigned eax, ebx, ecx, edx, erms = 1 << 9;
+    return __get_cpuid(0, &eax, &ebx, &ecx, &edx) && ebx == signature_INTEL_ebx &&
+           __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ebx, erms);
+#else
+    return false;
+#endif
+}
+
 const cr_kernels *cr_kernels_supported(int index) {
     const cr_kernels *tables[3];
     int count = 0;

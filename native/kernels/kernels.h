@@ -60,5 +60,7 @@ typedef struct {
 
 /* The index-th table that this CPU can run, fastest first; NULL past the last. */
 const cr_kernels *cr_kernels_supported(int index);
+/* Whether the instruction that Linux copies with keeps up with these loops. */
+bool cr_kernel_copy_is_quick(void);
 
 #endif

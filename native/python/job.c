@@ -39,12 +39,13 @@ void jobs_after_fork(void) {
 }
 
 static PyObject *job_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    int fd, rank, single_copy, kernels, trace_fd;
+    int fd, rank, single_copy, quick_copy, kernels, trace_fd;
     cr_machine machine;
-    if (!PyArg_ParseTuple(args, "iiiinnpii", &fd, &rank, &machine.ranks, &machine.cpus, &machine.ring_bytes,
-                          &machine.cache_bytes, &single_copy, &kernels, &trace_fd))
+    if (!PyArg_ParseTuple(args, "iiiinnppii", &fd, &rank, &machine.ranks, &machine.cpus, &machine.ring_bytes,
+                          &machine.cache_bytes, &single_copy, &quick_copy, &kernels, &trace_fd))
         return NULL;
     machine.single_copy = single_copy;
+    machine.quick_copy = quick_copy;
     if (rank < 0 || rank >= machine.ranks || machine.ranks > CR_MAX_RANKS || !kernels_at(kernels))
         return PyErr_Format(PyExc_ValueError, "no such rank or kernels");
     cr_heap *heap = process_heap();

@@ -17,6 +17,10 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
     return names;
 }
 
+static PyObject *kernel_copy_is_quick(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(cr_kernel_copy_is_quick());
+}
+
 static void in_parent(void) {
     heap_after_fork(false);
 }
@@ -28,6 +32,7 @@ static void in_child(void) {
 
 static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
+    {"kernel_copy_is_quick", kernel_copy_is_quick, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
     {"usual_pointer", METHOD(usual_pointer), METH_FASTCALL, NULL},
     {"inspect_job", inspect_job, METH_O, NULL},

@@ -98,7 +98,8 @@ static void join(test_rank *self, int fd) {
                           .cpus = setup->pace == SPINNING ? self->size : 1,
                           .ring_bytes = setup->ring_bytes,
                           .cache_bytes = (size_t)8 << 20,
-                          .single_copy = !setup->buffers_only};
+                          .single_copy = !setup->buffers_only,
+                          .quick_copy = (setup->seed + (uint64_t)self->size) % 2};
     REQUIRE(cr_heap_open(&self->heap));
     REQUIRE(
         cr_engine_open(&self->engine, fd, self->rank, &machine, pick_kernels(setup->seed), &self->heap, -1));
