@@ -86,10 +86,19 @@ INLINE void copy_line(char *target, const char *source, bool streaming) {
     }
 }
 
+/* On x86 the builtin only reads, after which a line that a peer holds would have to be asked for again. */
+INLINE void prefetch_to_write(uintptr_t address) {
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch((const char *)address, 1);
+#endif
+}
+
 /* For a target that is not in the core's cache. Stores retire in order, so few of their misses overlap. */
 INLINE void copy_line_out(char *target, const char *source, bool streaming) {
     if (!streaming)
-        __builtin_prefetch((const char *)((uintptr_t)target + 8 * LINE_BYTES), 1);
+        prefetch_to_write((uintptr_t)target + 8 * LINE_BYTES);
     copy_line(target, source, streaming);
 }
 
