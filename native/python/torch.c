@@ -35,7 +35,7 @@ static bool has_storage(PyObject *tensor, const Pointer *memory) {
     return !PyErr_Occurred() && address > WIDEST_BYTES * items;
 }
 
-/* None for all but a dense tensor of real numbers, of exactly that type, whose memory holds its values. */
+/* None for all but a dense tensor of wide real numbers, of just that type, whose memory holds its values. */
 PyObject *usual_pointer(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     if (count != 3)
         return PyErr_Format(PyExc_TypeError, "expected usual_pointer(type, exchange_api, tensor)");
@@ -43,7 +43,8 @@ PyObject *usual_pointer(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
     bool plain = (PyObject *)Py_TYPE(tensor) == args[0] && args[1] != Py_None &&
                  is_false(PyObject_CallMethodNoArgs(tensor, names[IS_NEG]));
     Pointer *memory = plain ? pointer_by_exchange(args[1], tensor) : NULL;
-    if (memory && has_storage(tensor, memory))
+    /* PyTorch describes int4 and its kin as bytes. */
+    if (memory && memory->element->bytes > 1 && has_storage(tensor, memory))
         return (PyObject *)memory;
     Py_XDECREF(memory);
     /* PyTorch raises these for a tensor that DLPack cannot describe. */

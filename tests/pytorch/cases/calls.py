@@ -168,6 +168,11 @@ def unusual_tensors(rank, size):
     assert out.tolist() == [1, 1, 1, 2, 2, 2]
     dist.broadcast(tiny := torch.full((3,), rank + 1.0).to(torch.float8_e4m3fn), 1)
     assert tiny.float().tolist() == [2] * 3
+    nibbles = torch.full((4,), 14 + rank, dtype=torch.uint8)
+    with pytest.raises(TypeError, match="cannot reduce dtype uint4"):
+        dist.all_reduce(nibbles.view(torch.uint4))
+    dist.broadcast(nibbles.view(torch.uint4), 1)
+    assert nibbles.tolist() == [15] * 4
 
 
 @ranks(1, 3)
