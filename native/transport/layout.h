@@ -13,7 +13,7 @@
 #include "transport/call.h"
 #include "transport/system.h"
 
-#define CR_LAYOUT_VERSION 1
+#define CR_LAYOUT_VERSION 2
 #define CR_MAX_RANKS 4096
 #define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
