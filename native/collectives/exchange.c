@@ -48,8 +48,8 @@ static bool post_table(cr_op *op, size_t chunk_bytes) {
         bytes += member == rank ? 0 : op->send[member].bytes;
         pieces += member != rank && op->send[member].bytes;
     }
-    /* The kernel's copy is slower than ours and pins pages, so one of them beats two of ours only where one
-     * member would do all the filling, or where a round would move little. */
+    /* The kernel's copy pins pages and is no faster than ours, so one of them beats two of ours only where
+     * one member would do all the filling, or where a round would move little. */
     bool sparse = op->root == CR_ANY_RANK && pieces * chunk_bytes < tuning->piece_bytes / 4;
     size_t process_bytes = sparse || op->call.kind == CR_SCATTER ? tuning->piece_bytes : SIZE_MAX;
     bool packed = !bytes || table_bytes + bytes <= tuning->packed_bytes;

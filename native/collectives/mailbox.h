@@ -1,7 +1,7 @@
 /* send and recv: all of a rank's messages, for all its groups.
  *
  * Messages to one rank pass through one lane in order, in chunks; the first chunk carries the group, tag,
- * size and dtype. A large message that is shared, async or among crowded ranks is an offer instead, which the
+ * size and dtype. A large message may be an offer instead, as tuning.c decides, which the
  * receiver copies from the sender's array, with the sender's help if that is idle. A lane is read only while
  * some receive could be waiting for it, so a slow receiver holds its sender back. A message that stands in
  * the way of such a receive is set aside as a letter. */
