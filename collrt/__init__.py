@@ -4,11 +4,8 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import functional, jagged, sharding
-    from ._core.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
-    from ._core.group import ProcessGroup
-    from ._core.reduce_op import ReduceOp
-    from ._core.work import Work
-    from ._joining import (
+    from ._api.group import ProcessGroup
+    from ._api.init import (
         get_rank,
         get_world_size,
         init,
@@ -18,7 +15,11 @@ if TYPE_CHECKING:
         shutdown,
         wait_all,
     )
-    from ._memory import empty, share, shared_allocations, zeros
+    from ._api.objects import all_gather_object, broadcast_object, gather_object, scatter_object
+    from ._api.reduce_op import ReduceOp
+    from ._api.shared_arrays import empty, share, shared_allocations, zeros
+    from ._api.work import Work
+    from ._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
     from ._native import (
         all_gather,
         all_gather_coalesced,
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
         scatter,
         send,
     )
-    from ._objects import all_gather_object, broadcast_object, gather_object, scatter_object
     from ._runners.simulate import simulate
     from ._runners.spawn import spawn
 del TYPE_CHECKING
@@ -93,13 +93,13 @@ __all__ = [
 
 # Where each name lives; the rest are the extension's.
 _HOMES = {
-    "_core.errors": "CollectiveError CollectiveTimeoutError MismatchError PeerLostError",
-    "_core.group": "ProcessGroup",
-    "_joining": "get_rank get_world_size init is_initialized new_group outstanding shutdown wait_all",
-    "_core.reduce_op": "ReduceOp",
-    "_core.work": "Work",
-    "_memory": "empty share shared_allocations zeros",
-    "_objects": "all_gather_object broadcast_object gather_object scatter_object",
+    "_diagnostics.errors": "CollectiveError CollectiveTimeoutError MismatchError PeerLostError",
+    "_api.group": "ProcessGroup",
+    "_api.init": "get_rank get_world_size init is_initialized new_group outstanding shutdown wait_all",
+    "_api.reduce_op": "ReduceOp",
+    "_api.work": "Work",
+    "_api.shared_arrays": "empty share shared_allocations zeros",
+    "_api.objects": "all_gather_object broadcast_object gather_object scatter_object",
     "_runners.simulate": "simulate",
     "_runners.spawn": "spawn",
 }

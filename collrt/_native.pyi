@@ -7,8 +7,8 @@ from typing import Any, Literal, SupportsIndex, TypeAlias, final, overload
 import numpy as np
 import numpy.typing as npt
 
-from ._core.group import ProcessGroup
-from ._core.work import Work as _Handle
+from ._api.group import ProcessGroup
+from ._api.work import Work as _Handle
 
 # An ndarray, or any CPU object with the buffer protocol or DLPack.
 _Array: TypeAlias = Any

@@ -17,6 +17,7 @@ endif()
 
 option(COLLRT_WERROR "Treat warnings as errors" OFF)
 option(COLLRT_TESTS "Build the core's own tests instead of the extension" OFF)
+option(COLLRT_LTO "Optimize across files" ON)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -33,12 +34,12 @@ include_directories(.)
 find_package(Threads REQUIRED)
 
 # A small call passes through a dozen files, and inlining across them takes a quarter off it.
-if(NOT COLLRT_TESTS)
+if(COLLRT_LTO AND NOT COLLRT_TESTS)
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
 endif()
 
-file(GLOB core_sources CONFIGURE_DEPENDS kernels/*.c transport/*.c collectives/*.c engine/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS kernels/*.c shm/*.c coll/*.c p2p/*.c engine/*.c api/*.c)
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC Threads::Threads)
 

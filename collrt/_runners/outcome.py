@@ -7,8 +7,9 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
-from .. import _joining, _native
-from .._core.errors import CollectiveError, PeerLostError
+from .. import _native
+from .._api import init
+from .._diagnostics.errors import CollectiveError, PeerLostError
 
 Result = TypeVar("Result")
 
@@ -26,7 +27,7 @@ def check_arguments(fn: object, n: int) -> int:
 
 def live_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
     """If this raises, the caller reports the error and then leaves, so that peers fail only afterwards."""
-    _joining.init()
+    init.init()
     try:
         result = fn(*args)
     except SystemExit as request:
@@ -34,7 +35,7 @@ def live_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
         if request.code not in (None, 0):
             raise
         result = cast(Result, None)
-    _joining.shutdown()
+    init.shutdown()
     return result
 
 

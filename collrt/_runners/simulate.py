@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .. import _joining
-from .._core.board import Board
-from .._core.environment import Seat, fresh_job_name
-from .._core.membership import Membership
+from .._api import init
+from .._backends.shm.membership import Membership
+from .._diagnostics.board import Board
+from .._platform.environment import Seat, fresh_job_name
 from .outcome import Result, check_arguments, first_cause, live_as_rank, note_rank
 
 _WATCH_INTERVAL = 0.02
@@ -19,7 +19,7 @@ _WATCH_INTERVAL = 0.02
 class _Rank(threading.Thread):
     def __init__(self, seat: Seat, live: Callable[[], Any], errors: dict[int, BaseException]) -> None:
         super().__init__(name=f"rank {seat.rank}", daemon=True)
-        self.state = _joining.ThreadRank(seat)
+        self.state = init.ThreadRank(seat)
         self.result: Any = None
         self._live, self._errors = live, errors
 
@@ -27,13 +27,13 @@ class _Rank(threading.Thread):
         contextvars.Context().run(self._run)
 
     def _run(self) -> None:
-        _joining.thread_rank.set(self.state)
-        _joining.make_current(None)  # hides the process's own world
+        init.thread_rank.set(self.state)
+        init.make_current(None)  # hides the process's own world
         try:
             self.result = self._live()
         except BaseException as error:
             self._errors[self.state.seat.rank] = error
-            _joining.leave(finish_work=False)
+            init.leave(finish_work=False)
 
     @property
     def failed(self) -> bool:

@@ -14,11 +14,11 @@ from typing import Any
 import multiprocess
 import multiprocess.connection
 
-from .. import _joining
-from .._core import names, prctl
-from .._core.board import Board, describe_exit
-from .._core.environment import Seat, fresh_job_name
-from .._core.errors import PeerLostError
+from .._api import init
+from .._diagnostics.board import Board, describe_exit
+from .._diagnostics.errors import PeerLostError
+from .._platform import names, prctl
+from .._platform.environment import Seat, fresh_job_name
 from . import parcel
 from .outcome import Result, check_arguments, first_cause, is_consequence, live_as_rank, note_rank
 
@@ -45,7 +45,7 @@ def _run_rank(seat: Seat, parent: int, pipe: Any, fn: Callable[..., Any], args: 
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
     pipe.send_bytes(report)
-    _joining.leave(finish_work=False)
+    init.leave(finish_work=False)
 
 
 class _Ranks:

@@ -1,7 +1,7 @@
 """Collectives that leave their input alone, start at once and return an `AsyncArray`."""
 
-from collrt.functional._async_array import AsyncArray
-from collrt.functional._collectives import (
+from ._async_array import AsyncArray
+from ._collectives import (
     all_gather,
     all_gather_coalesced,
     all_reduce,

@@ -9,15 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-import collrt
-from collrt._preflight import integers, membership, to_ndarray
+from .._api.arguments import integers, membership, to_ndarray
+from .._api.group import ProcessGroup
+from .._api.init import new_group
 
-GroupLike: TypeAlias = "collrt.ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | None"
+GroupLike: TypeAlias = "ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | None"
 
 
-def group_and_rank(group: GroupLike) -> tuple[collrt.ProcessGroup, int]:
+def group_and_rank(group: GroupLike) -> tuple[ProcessGroup, int]:
     """The group that is meant, made once for each list of ranks, and the caller's position in it."""
-    if group is None or isinstance(group, collrt.ProcessGroup):
+    if group is None or isinstance(group, ProcessGroup):
         return membership(group)
     ranks = tuple(sorted(integers(group, "a group that is not a ProcessGroup")))
     world, _ = membership(None)
@@ -25,7 +26,7 @@ def group_and_rank(group: GroupLike) -> tuple[collrt.ProcessGroup, int]:
     with world._world.lock:
         made = vars(world).setdefault("_listed_groups", {})
         if ranks not in made:
-            made[ranks] = collrt.new_group(ranks)
+            made[ranks] = new_group(ranks)
         return membership(made[ranks])
 
 

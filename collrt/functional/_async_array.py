@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
-import collrt
+from .._api.work import Work
 
 
 @dataclass
@@ -39,7 +39,7 @@ class AsyncArray(NDArrayOperatorsMixin):
     __module__ = "collrt.functional"
     __slots__ = ("__weakref__", "_dtype", "_ndim", "_output", "_work")
 
-    def __init__(self, work: collrt.Work, output: Output, like: NDArray[Any]) -> None:
+    def __init__(self, work: Work, output: Output, like: NDArray[Any]) -> None:
         self._work = work
         self._output = output
         self._dtype = like.dtype

@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import collrt
-from collrt._core.cuts import cut
-from collrt._preflight import integers, position_of, split_sizes
-from collrt.functional._arguments import GroupLike, as_array, as_arrays, checked_axis, group_and_rank
-from collrt.functional._async_array import AsyncArray, Output
+from .. import _native
+from .._api.arguments import integers, position_of, split_sizes
+from .._api.cuts import cut
+from .._api.reduce_op import ReduceOp
+from .._api.work import Work
+from ._arguments import GroupLike, as_array, as_arrays, checked_axis, group_and_rank
+from ._async_array import AsyncArray, Output
 
 _Integers = Sequence[int] | NDArray[np.integer[Any]]
 
@@ -26,20 +28,20 @@ _Integers = Sequence[int] | NDArray[np.integer[Any]]
 _SPLIT_SIZE = np.dtype([("split_size", np.int64)])
 
 
-def all_reduce(x: Any, op: str | collrt.ReduceOp = "sum", group: GroupLike = None) -> AsyncArray:
+def all_reduce(x: Any, op: str | ReduceOp = "sum", group: GroupLike = None) -> AsyncArray:
     """The reduction of every rank's `x`."""
     group, _ = group_and_rank(group)
     result = as_array(x).copy()
-    return AsyncArray(collrt.all_reduce(result, op, group, async_op=True), Output(result), result)
+    return AsyncArray(_native.all_reduce(result, op, group, async_op=True), Output(result), result)
 
 
 def all_reduce_coalesced(
-    xs: Iterable[Any], op: str | collrt.ReduceOp = "sum", group: GroupLike = None
+    xs: Iterable[Any], op: str | ReduceOp = "sum", group: GroupLike = None
 ) -> list[AsyncArray]:
     """`all_reduce` of each array, in one exchange."""
     group, _ = group_and_rank(group)
     results = [x.copy() for x in as_arrays(xs)]
-    work = collrt.all_reduce_coalesced(results, op, group, async_op=True)
+    work = _native.all_reduce_coalesced(results, op, group, async_op=True)
     return [AsyncArray(work, Output(result), result) for result in results]
 
 
@@ -49,7 +51,7 @@ def broadcast(x: Any, src: int, group: GroupLike = None) -> AsyncArray:
     x = as_array(x)
     keeps_values = rank == position_of(src, "src", group) or group._fake
     result = x.copy() if keeps_values else np.empty(x.shape, x.dtype)
-    return AsyncArray(collrt.broadcast(result, src, group, async_op=True), Output(result), result)
+    return AsyncArray(_native.broadcast(result, src, group, async_op=True), Output(result), result)
 
 
 def all_gather(x: Any, axis: int = 0, group: GroupLike = None) -> AsyncArray:
@@ -63,24 +65,24 @@ def all_gather_coalesced(xs: Iterable[Any], group: GroupLike = None) -> list[Asy
     return _start_gathers([np.atleast_1d(x) for x in as_arrays(xs)], 0, group)
 
 
-def reduce_scatter(
-    x: Any, op: str | collrt.ReduceOp = "sum", axis: int = 0, group: GroupLike = None
-) -> AsyncArray:
+def reduce_scatter(x: Any, op: str | ReduceOp = "sum", axis: int = 0, group: GroupLike = None) -> AsyncArray:
     """This rank's piece of the reduction of every rank's `x`, cut along `axis` as shards are."""
     group, rank = group_and_rank(group)
     result, target, pieces = _prepare_scatter(as_array(x), axis, group.size, rank)
-    return AsyncArray(collrt.reduce_scatter(target, pieces, op, group, async_op=True), Output(result), result)
+    return AsyncArray(
+        _native.reduce_scatter(target, pieces, op, group, async_op=True), Output(result), result
+    )
 
 
 def reduce_scatter_coalesced(
-    xs: Iterable[Any], op: str | collrt.ReduceOp = "sum", group: GroupLike = None
+    xs: Iterable[Any], op: str | ReduceOp = "sum", group: GroupLike = None
 ) -> list[AsyncArray]:
     """`reduce_scatter` of each array along axis 0, in one exchange."""
     group, rank = group_and_rank(group)
     prepared = [_prepare_scatter(x, 0, group.size, rank) for x in as_arrays(xs)]
     results = [result for result, _, _ in prepared]
     inputs = [pieces for _, _, pieces in prepared]
-    work = collrt.reduce_scatter_coalesced(results, inputs, op, group, async_op=True)
+    work = _native.reduce_scatter_coalesced(results, inputs, op, group, async_op=True)
     return [AsyncArray(work, Output(result), result) for result in results]
 
 
@@ -103,17 +105,17 @@ def all_to_all_single(
     snapshot = x.copy()
     output = Output()
 
-    def exchange(received: list[int]) -> collrt.Work:
+    def exchange(received: list[int]) -> Work:
         output.split_sizes = received
         output.array = np.empty((sum(received), *snapshot.shape[1:]), snapshot.dtype)
-        return collrt.all_to_all_single(output.array, snapshot, received, sent, members, async_op=True)
+        return _native.all_to_all_single(output.array, snapshot, received, sent, members, async_op=True)
 
     if output_split_sizes is not None:
         work = exchange(split_sizes(output_split_sizes, "output_split_sizes", members.size, None))
     else:
         mine = np.array(sent, np.int64).view(_SPLIT_SIZE)
         theirs = np.empty_like(mine)
-        size_work = collrt.all_to_all_single(theirs, mine, None, None, members, async_op=True)
+        size_work = _native.all_to_all_single(theirs, mine, None, None, members, async_op=True)
         work = members._defer(size_work, lambda: exchange(theirs["split_size"].tolist()))
     return AsyncArray(work, output, x)
 
@@ -132,7 +134,7 @@ def permute(x: Any, destinations: _Integers, group: GroupLike = None) -> AsyncAr
     result = np.empty_like(snapshot)
     sent, received = [0] * group.size, [0] * group.size
     sent[targets[rank]] = received[targets.index(rank)] = 1
-    work = collrt.all_to_all_single(result[None], snapshot[None], received, sent, group, async_op=True)
+    work = _native.all_to_all_single(result[None], snapshot[None], received, sent, group, async_op=True)
     return AsyncArray(work, Output(result), result)
 
 
@@ -144,7 +146,7 @@ def _start_gathers(xs: list[NDArray[Any]], axis: int, group: GroupLike) -> list[
     sizes = np.empty((members.size, len(xs)), mine.dtype)
     outputs = [Output() for _ in xs]
 
-    def gather() -> collrt.Work:
+    def gather() -> Work:
         targets = []
         for output, snapshot, lengths in zip(
             outputs, snapshots, sizes.view(np.int64).T.tolist(), strict=True
@@ -153,10 +155,10 @@ def _start_gathers(xs: list[NDArray[Any]], axis: int, group: GroupLike) -> list[
             output.array = _allocate(snapshot, axis, sum(lengths))
             targets.append(_pieces(_to_front(output.array, axis), lengths))
         if len(targets) == 1:
-            return collrt.all_gather(targets[0], snapshots[0], members, async_op=True)
-        return collrt.all_gather_coalesced(targets, snapshots, members, async_op=True)
+            return _native.all_gather(targets[0], snapshots[0], members, async_op=True)
+        return _native.all_gather_coalesced(targets, snapshots, members, async_op=True)
 
-    work = members._defer(collrt.all_gather(sizes, mine, members, async_op=True), gather)
+    work = members._defer(_native.all_gather(sizes, mine, members, async_op=True), gather)
     return [AsyncArray(work, output, x) for output, x in zip(outputs, xs, strict=True)]
 
 

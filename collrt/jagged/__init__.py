@@ -1,7 +1,7 @@
 """Batches of arrays that differ in length along one axis, and collectives on them."""
 
-from collrt.jagged._array import JaggedArray
-from collrt.jagged._collectives import all_gather, all_reduce, all_to_all, broadcast, rebalance
+from ._array import JaggedArray
+from ._collectives import all_gather, all_reduce, all_to_all, broadcast, rebalance
 
 from_list = JaggedArray.from_list
 from_padded = JaggedArray.from_padded

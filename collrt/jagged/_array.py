@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from collrt.jagged._building import checked_ragged_axis, concatenated, narrowed, unpadded
-from collrt.jagged._layout import Indices, Layout, first
-from collrt.jagged._reductions import item_maxima, item_means, item_sums
-from collrt.jagged._size import RaggedSize
+from ._building import checked_ragged_axis, concatenated, narrowed, unpadded
+from ._layout import Indices, Layout, first
+from ._reductions import item_maxima, item_means, item_sums
+from ._size import RaggedSize
 
 
 class JaggedArray(NDArrayOperatorsMixin):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from collrt.jagged._layout import Layout, checked_lengths, first, per_item
+from ._layout import Layout, checked_lengths, first, per_item
 
 
 def checked_ragged_axis(ragged_axis: int, ndim: int) -> int:

@@ -16,10 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import collrt
-from collrt._preflight import alone, handshake, membership, position_of, raise_mismatch, split_sizes
-from collrt.jagged._array import JaggedArray
-from collrt.jagged._layout import Indices, Layout, first
+from .. import _native
+from .._api.arguments import alone, handshake, membership, position_of, raise_mismatch, split_sizes
+from .._api.group import ProcessGroup
+from .._api.objects import all_gather_object, broadcast_object
+from .._api.reduce_op import ReduceOp
+from ._array import JaggedArray
+from ._layout import Indices, Layout, first
 
 
 class _Kind(NamedTuple):
@@ -58,14 +61,14 @@ class _Batch(NamedTuple):
     extras: list[int]
 
 
-def all_gather(j: JaggedArray, group: collrt.ProcessGroup | None = None) -> JaggedArray:
+def all_gather(j: JaggedArray, group: ProcessGroup | None = None) -> JaggedArray:
     """Every rank's items, in rank order."""
     group, _ = membership(group)
     batch = _open("jagged.all_gather", _checked(j), group)
     offsets = np.empty(sum(batch.item_counts) + 1, np.int64)
     values, rows = batch.kind.allocate(sum(batch.row_counts))
-    collrt.all_gather(_split(offsets[1:], batch.item_counts), batch.layout.offsets[1:], group)
-    collrt.all_gather(_split(rows, batch.row_counts), batch.rows, group)
+    _native.all_gather(_split(offsets[1:], batch.item_counts), batch.layout.offsets[1:], group)
+    _native.all_gather(_split(rows, batch.row_counts), batch.rows, group)
     layout = _joined(offsets, batch.item_counts, batch.row_counts, [0] * group.size)
     return JaggedArray._trusted(values, layout, batch.kind.ragged_axis)
 
@@ -73,7 +76,7 @@ def all_gather(j: JaggedArray, group: collrt.ProcessGroup | None = None) -> Jagg
 def all_to_all(
     j: JaggedArray,
     input_split_sizes: Sequence[int] | NDArray[np.integer[Any]] | None,
-    group: collrt.ProcessGroup | None = None,
+    group: ProcessGroup | None = None,
 ) -> JaggedArray:
     """The items that each rank addressed to this one, in rank order.
 
@@ -84,7 +87,7 @@ def all_to_all(
     return _exchange(_open("jagged.all_to_all", j, group), np.array([0, *accumulate(sent)]), group)
 
 
-def rebalance(j: JaggedArray, group: collrt.ProcessGroup | None = None) -> JaggedArray:
+def rebalance(j: JaggedArray, group: ProcessGroup | None = None) -> JaggedArray:
     """The same items in the same global order, spread so that the ranks hold about equally many values.
 
     No item is split: each goes to the rank in whose even share of the rows its middle lies.
@@ -102,7 +105,7 @@ def rebalance(j: JaggedArray, group: collrt.ProcessGroup | None = None) -> Jagge
     return _exchange(batch, cuts, group)
 
 
-def broadcast(j: JaggedArray | None, src: int, group: collrt.ProcessGroup | None = None) -> JaggedArray:
+def broadcast(j: JaggedArray | None, src: int, group: ProcessGroup | None = None) -> JaggedArray:
     """A copy of the `j` of world rank `src`. The other ranks may pass None."""
     group, rank = membership(group)
     root = position_of(src, "src", group)
@@ -113,24 +116,22 @@ def broadcast(j: JaggedArray | None, src: int, group: collrt.ProcessGroup | None
     mine = (
         None if source is None else (_packed_copy(source), source._layout.compact.offsets, source.ragged_axis)
     )
-    values, offsets, ragged_axis = collrt.broadcast_object(mine, src, group)
+    values, offsets, ragged_axis = broadcast_object(mine, src, group)
     return JaggedArray._trusted(values, Layout(offsets), ragged_axis)
 
 
-def all_reduce(
-    j: JaggedArray, op: str | collrt.ReduceOp = "sum", group: collrt.ProcessGroup | None = None
-) -> JaggedArray:
+def all_reduce(j: JaggedArray, op: str | ReduceOp = "sum", group: ProcessGroup | None = None) -> JaggedArray:
     """The elementwise reduction of every rank's `j`. All must have the same lengths."""
     group, _ = membership(group)
     # A bad reduction must raise before the handshake is sent. Without a known dtype, try one it takes.
     dtype = j.dtype if _kind_of(_checked(j)) is not None else np.dtype("f8" if _is_average(op) else "i8")
-    collrt.all_reduce(np.empty(0, dtype), op, alone())
+    _native.all_reduce(np.empty(0, dtype), op, alone())
     batch = _open("jagged.all_reduce", j, group, _as_number(j._layout.digest))
     if len(set(batch.extras)) > 1:
         raise_mismatch(f"jagged.all_reduce: {_different_lengths(batch, group)}", group)
     values, rows = batch.kind.allocate(len(batch.rows))
     rows[...] = batch.rows
-    collrt.all_reduce(values, op, group)
+    _native.all_reduce(values, op, group)
     return JaggedArray._trusted(values, batch.layout, batch.kind.ragged_axis)
 
 
@@ -156,7 +157,7 @@ def _kind_of(j: JaggedArray) -> _Kind | None:
     return None if kind == _UNKNOWN and j.values.size == 0 else kind
 
 
-def _open(call: str, j: JaggedArray, group: collrt.ProcessGroup, extra: int = 0) -> _Batch:
+def _open(call: str, j: JaggedArray, group: ProcessGroup, extra: int = 0) -> _Batch:
     rows, mine = j._packed_rows(), _kind_of(j)
     kind = mine or _UNKNOWN
     numbers = [len(j), len(rows), _fingerprint(mine) if mine else 0, extra]
@@ -177,8 +178,8 @@ def _as_number(digest: bytes) -> int:
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def _agreed_kind(call: str, mine: _Kind | None, group: collrt.ProcessGroup) -> _Kind:
-    kinds: list[_Kind | None] = collrt.all_gather_object(mine, group)
+def _agreed_kind(call: str, mine: _Kind | None, group: ProcessGroup) -> _Kind:
+    kinds: list[_Kind | None] = all_gather_object(mine, group)
     known = [(rank, kind) for rank, kind in zip(group.ranks, kinds, strict=True) if kind is not None]
     model_rank, model = known[0]
     for rank, kind in known:
@@ -187,30 +188,30 @@ def _agreed_kind(call: str, mine: _Kind | None, group: collrt.ProcessGroup) -> _
     return model
 
 
-def _different_lengths(batch: _Batch, group: collrt.ProcessGroup) -> str:
+def _different_lengths(batch: _Batch, group: ProcessGroup) -> str:
     odd = next(index for index, digest in enumerate(batch.extras) if digest != batch.extras[0])
     one, other = group.ranks[0], group.ranks[odd]
     if batch.item_counts[0] != batch.item_counts[odd]:
         return f"rank {one} has {batch.item_counts[0]} items, but rank {other} has {batch.item_counts[odd]}"
-    ones, others = (collrt.broadcast_object(batch.layout.lengths, rank, group) for rank in (one, other))
+    ones, others = (broadcast_object(batch.layout.lengths, rank, group) for rank in (one, other))
     item = first(ones != others)
     return f"item {item} has length {ones[item]} on rank {one}, but {others[item]} on rank {other}"
 
 
-def _exchange(batch: _Batch, cuts: Indices, group: collrt.ProcessGroup) -> JaggedArray:
+def _exchange(batch: _Batch, cuts: Indices, group: ProcessGroup) -> JaggedArray:
     """Send the items from `cuts[k]` to `cuts[k + 1]` to the group's k-th rank."""
     row_cuts = batch.layout.offsets[cuts]
     sent = np.empty((group.size, 3), np.int64)
     sent[:, 0], sent[:, 1], sent[:, 2] = cuts[1:] - cuts[:-1], row_cuts[1:] - row_cuts[:-1], row_cuts[:-1]
     received = np.empty_like(sent)
-    collrt.all_to_all_single(received, sent, None, None, group)
+    _native.all_to_all_single(received, sent, None, None, group)
     items_out, rows_out, _ = sent.T.tolist()
     items_in, rows_in, origins = received.T.tolist()
     offsets = np.empty(sum(items_in) + 1, np.int64)
-    collrt.all_to_all_single(offsets[1:], batch.layout.offsets[1:], items_in, items_out, group)
+    _native.all_to_all_single(offsets[1:], batch.layout.offsets[1:], items_in, items_out, group)
     layout = _joined(offsets, items_in, rows_in, origins)  # While the offsets are still in the cache.
     values, rows = batch.kind.allocate(sum(rows_in))
-    collrt.all_to_all_single(rows, batch.rows, rows_in, rows_out, group)
+    _native.all_to_all_single(rows, batch.rows, rows_in, rows_out, group)
     return JaggedArray._trusted(values, layout, batch.kind.ragged_axis)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from collrt.jagged._layout import Layout, first
+from ._layout import Layout, first
 
 
 def item_sums(rows: NDArray[Any], layout: Layout) -> NDArray[Any]:

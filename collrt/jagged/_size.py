@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from collrt.jagged._layout import Layout
+from ._layout import Layout
 
 
 class _Name:

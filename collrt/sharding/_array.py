@@ -11,8 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-import collrt
-
+from .._api.init import get_rank
 from . import _creation, _storage
 from ._arguments import Array, Shape, as_array, as_axes
 from ._elementwise import apply_ufunc
@@ -49,7 +48,7 @@ class ShardedArray(NDArrayOperatorsMixin):
     @property
     def _own(self) -> Part:
         """The part, for work that involves other ranks. A pickle can carry it to the wrong one."""
-        if (rank := collrt.get_rank()) != self._part.rank:
+        if (rank := get_rank()) != self._part.rank:
             raise ValueError(
                 f"this ShardedArray holds the shard of rank {self._part.rank}, not of rank {rank}"
             )

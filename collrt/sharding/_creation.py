@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import collrt
-
+from .. import _native
 from ._arguments import Array, Shape, as_array, as_integer
 from ._boxes import Box, box_shape, whole
 from ._exchange import plan_exchange
@@ -66,7 +65,7 @@ def _send_out(x: Array, shape: Shape, layout: Layout, rank: int, src: int) -> Ar
     members = everyone(layout.mesh)
     if not layout.cutting and not layout.partial:
         local = x.copy() if rank == src else np.empty(shape, x.dtype)
-        collrt.broadcast(local, src, group=group_of(members))
+        _native.broadcast(local, src, group=group_of(members))
         return local
     held = [whole(shape) if member == src else None for member in members]
     idle = {member for member in members if holds_neutral(layout, layout.partial, member)}

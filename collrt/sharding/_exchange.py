@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-import collrt
-
+from .. import _native
 from ._arguments import Array, Shape
 from ._boxes import Box, Index, box_shape, index_within, overlap
 from ._ranks import Ranks, group_of
@@ -38,7 +37,7 @@ class Exchange(NamedTuple):
         nothing = np.empty(0, local.dtype)
         outputs = [nothing if index is None else result[index] for index in self.incoming]
         if self.is_gather:
-            collrt.all_gather(outputs, local, group=group_of(self.members))
+            _native.all_gather(outputs, local, group=group_of(self.members))
             return result
         inputs = [nothing] * len(self.members)
         for index, receivers in self.outgoing:
@@ -46,7 +45,7 @@ class Exchange(NamedTuple):
             piece = np.asarray(local[index], order="C") if len(receivers) > 1 else local[index]
             for receiver in receivers:
                 inputs[receiver] = piece
-        collrt.all_to_all(outputs, inputs, group=group_of(self.members))
+        _native.all_to_all(outputs, inputs, group=group_of(self.members))
         return result
 
 

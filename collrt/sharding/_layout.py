@@ -6,8 +6,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from collrt._core.cuts import cut
-
+from .._api.cuts import cut
 from ._arguments import Array, Shape
 from ._boxes import Box
 from ._mesh import Mesh, flat_index

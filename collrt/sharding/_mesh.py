@@ -6,17 +6,14 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-import collrt
-
+from .._api.group import ProcessGroup
+from .._api.init import get_rank, get_world_size
 from ._arguments import Shape, as_integer, as_shape
 from ._ranks import Ranks, calling_rank, group_of
-
-if TYPE_CHECKING:
-    from collrt import ProcessGroup
 
 
 class Mesh:
@@ -167,7 +164,7 @@ def everyone(mesh: Mesh) -> Ranks:
 
 def member_rank(mesh: Mesh) -> int:
     """The calling rank, which is about to work on the mesh."""
-    rank, size = collrt.get_rank(), collrt.get_world_size()
+    rank, size = get_rank(), get_world_size()
     if max(mesh.ranks) >= size:
         raise ValueError(f"{mesh!r} includes rank {max(mesh.ranks)}, but the world's size is {size}")
     if rank not in mesh.ranks:

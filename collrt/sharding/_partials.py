@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import collrt
-
+from .. import _native
 from ._arguments import Array, Shape
 from ._boxes import Index, box_shape, index_within
 from ._layout import Layout, MeshAxes
@@ -29,10 +28,10 @@ class Reduction(NamedTuple):
         group = group_of(self.members)
         if self.pieces is None:
             result = local.copy()
-            collrt.all_reduce(result, self.op, group=group)
+            _native.all_reduce(result, self.op, group=group)
         else:
             result = np.empty(self.shape, local.dtype)
-            collrt.reduce_scatter(result, [local[index] for index in self.pieces], self.op, group=group)
+            _native.reduce_scatter(result, [local[index] for index in self.pieces], self.op, group=group)
         return result
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-import collrt
-
-if TYPE_CHECKING:
-    from collrt import ProcessGroup
+from .._api.group import ProcessGroup
+from .._api.init import get_rank, init, is_initialized, new_group
+from .._api.objects import all_gather_object
 
 T = TypeVar("T")
 Ranks = tuple[int, ...]
@@ -22,17 +21,17 @@ _groups: MutableMapping[ProcessGroup, MutableMapping[Ranks, ProcessGroup]] = wea
 
 def calling_rank() -> int:
     """Also before `init`, so that asking about a layout never joins a job."""
-    return collrt.get_rank() if collrt.is_initialized() else int(os.environ.get("RANK", "0"))
+    return get_rank() if is_initialized() else int(os.environ.get("RANK", "0"))
 
 
 def group_of(members: Ranks) -> ProcessGroup:
-    world = collrt.init()
+    world = init()
     if members == world.ranks:
         return world
     groups = _groups.setdefault(world, weakref.WeakValueDictionary())
     group = groups.get(members)
     if group is None:
-        group = groups[members] = collrt.new_group(members, sort_ranks=False)
+        group = groups[members] = new_group(members, sort_ranks=False)
     return group
 
 
@@ -42,9 +41,9 @@ def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:
     try:
         result = step()
     except Exception as error:
-        collrt.all_gather_object((None, _for_peers(error)), group=group)
+        all_gather_object((None, _for_peers(error)), group=group)
         raise
-    outcomes = collrt.all_gather_object((result, None), group=group)
+    outcomes = all_gather_object((result, None), group=group)
     for _, failure in outcomes:
         if failure is not None:
             raise failure
@@ -53,7 +52,7 @@ def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:
 
 def _for_peers(error: Exception) -> Exception:
     """A copy that names this rank and is sure to pickle."""
-    where = f"(on rank {collrt.get_rank()})"
+    where = f"(on rank {get_rank()})"
     if isinstance(error, OSError) and error.errno is not None:
         return OSError(error.errno, f"{error.strerror} {where}", error.filename)
     for kind in (OSError, TypeError, ValueError, MemoryError):

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-import collrt
-
+from .. import _native
 from ._arguments import Array, as_array, as_axes
 from ._boxes import box_shape
 from ._layout import Layout, Part
@@ -64,11 +63,11 @@ def _combine(part: Part, op: str, axes: tuple[int, ...], dtype: np.dtype[Any]) -
     if len(members) == 1:
         return own
     if is_reducible(dtype, op):
-        collrt.all_reduce(own, op, group=group_of(members))
+        _native.all_reduce(own, op, group=group_of(members))
         return own
     # Dates, long doubles and the order of complex numbers are known to NumPy alone.
     stack = np.empty((len(members), *own.shape), dtype)
-    collrt.all_gather(stack, own, group=group_of(members))
+    _native.all_gather(stack, own, group=group_of(members))
     return np.asarray(ufunc.reduce(stack[[contributes(member) for member in members]], axis=0))
 
 

@@ -1,6 +1,6 @@
 """The "collrt" backend of torch.distributed. PyTorch finds it without this import."""
 
-from .._torch_entry import register as _register
+from .._plugins.torch import register as _register
 from ._memory import empty
 
 __all__ = ["empty"]

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch._C._distributed_c10d import Store
 from torch.autograd import profiler
 
-from .._core.errors import CollectiveTimeoutError
-from .._core.group import ProcessGroup
-from .._core.settings import timeout_seconds
+from .._api.group import ProcessGroup
+from .._diagnostics.errors import CollectiveTimeoutError
+from .._platform.settings import timeout_seconds
 from ._line import Line
 from ._work import NO_TIMEOUT, Batch, Collective, Finished, Handle, TimedCollective, reworded
 

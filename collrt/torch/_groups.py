@@ -10,9 +10,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .._core.group import World
-from .._core.settings import timeout_seconds
-from .._hosts.store import world_from_store
+from .._api.group import World
+from .._backends.hosts.store import world_from_store
+from .._platform.settings import timeout_seconds
 from ._calls import TorchGroup
 from ._line import Line
 

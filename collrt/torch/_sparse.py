@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core.errors import MismatchError
-from .._core.group import ProcessGroup
+from .._api.group import ProcessGroup
+from .._diagnostics.errors import MismatchError
 from ._tensors import check_device, pointer, pointers
 
 

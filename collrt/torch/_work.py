@@ -13,9 +13,9 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from .._core.errors import CollectiveTimeoutError
-from .._core.group import ProcessGroup
-from .._core.work import Work as CoreWork
+from .._api.group import ProcessGroup
+from .._api.work import Work as CoreWork
+from .._diagnostics.errors import CollectiveTimeoutError
 from ._future import CallFuture
 from ._line import Line
 

@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from collrt._bench import libraries
-from collrt._bench.bench_worker.adapters import join
-from collrt._bench.bench_worker.timing import microseconds
+from collrt._cli.bench import libraries
+from collrt._cli.bench.bench_worker.adapters import join
+from collrt._cli.bench.bench_worker.timing import microseconds
 
 
 def medians(measure, rivals, rounds):

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
-from hosts.testbed import ENGINES, Hosts, bytes_on_link
+from backends.hosts.testbed import ENGINES, Hosts, bytes_on_link
 
 _MARK = "result: "
 

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-#include "collectives/mailbox.h"
+#include "p2p/mailbox.h"
 
 typedef struct cr_engine cr_engine;
 

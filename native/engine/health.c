@@ -1,5 +1,5 @@
 /* What a driver looks at before it sleeps: is a peer gone, has a call run out of time? */
-#include "collectives/round.h"
+#include "coll/round.h"
 #include "engine/queue.h"
 
 /* Time counts while a call makes no progress. A gap of over a second is this process having been stopped,

@@ -8,11 +8,11 @@
 
 #include "engine/queue.h"
 
-#define DOZE (500 * CR_MICROSECOND)
-#define DOZES 20 /* without a hand-over, before it sleeps until woken */
+#define TIMED_SLEEP (500 * CR_MICROSECOND)
+#define TIMED_SLEEPS 20 /* without a hand-over, before it sleeps until woken */
 
 /* Its state: awake, or on which futex it sleeps, and whether only briefly. */
-enum { AWAKE = 0, ON_NUDGE = 1, ON_BELL = 2, BRIEFLY = 4 };
+enum { AWAKE = 0, ON_NUDGE = 1, ON_DOORBELL = 2, BRIEFLY = 4 };
 
 typedef struct {
     bool moved, blocked;
@@ -48,20 +48,21 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
 static bool rest(cr_engine *engine, survey before, bool briefly) {
     cr_job *job = &engine->job;
     uint32_t ticket =
-        before.blocked ? cr_bell_arm(job, before.interest) : atomic_load(&engine->progress.nudge);
-    atomic_store(&engine->progress.state, (before.blocked ? ON_BELL : ON_NUDGE) | (briefly ? BRIEFLY : 0));
+        before.blocked ? cr_doorbell_arm(job, before.interest) : atomic_load(&engine->progress.nudge);
+    atomic_store(&engine->progress.state,
+                 (before.blocked ? ON_DOORBELL : ON_NUDGE) | (briefly ? BRIEFLY : 0));
     /* The last look. Whoever hands over after it sees the state, and rings the futex of the ticket. */
     survey now = visit_queues(engine, cr_now());
     bool same = !now.moved && now.blocked == before.blocked && !(now.interest & ~before.interest);
     if (same && !atomic_load(&engine->progress.stop)) {
         if (before.blocked)
-            cr_bell_sleep(job, ticket, briefly ? DOZE : CR_TICK);
+            cr_doorbell_sleep(job, ticket, briefly ? TIMED_SLEEP : CR_TICK);
         else
-            cr_futex_wait(&engine->progress.nudge, ticket, briefly ? DOZE : CR_NEVER);
+            cr_futex_wait(&engine->progress.nudge, ticket, briefly ? TIMED_SLEEP : CR_NEVER);
     }
     atomic_store(&engine->progress.state, AWAKE);
     if (before.blocked)
-        cr_bell_disarm(job);
+        cr_doorbell_disarm(job);
     return now.moved;
 }
 
@@ -75,7 +76,7 @@ static void *run(void *argument) {
             backoff = (cr_backoff){0};
         } else if (!found.blocked || !cr_back_off(engine, &backoff, true)) {
             if (atomic_exchange(&engine->progress.handed_over, false))
-                dozes = DOZES;
+                dozes = TIMED_SLEEPS;
             if (rest(engine, found, dozes > 0))
                 sched_yield();
             dozes -= dozes > 0;
@@ -109,7 +110,7 @@ void cr_progress_poke(cr_engine *engine, bool urgent) {
     int state = atomic_load(&engine->progress.state);
     if (state != AWAKE && (urgent || !(state & BRIEFLY)) &&
         atomic_compare_exchange_strong(&engine->progress.state, &state, AWAKE))
-        cr_futex_ring(state & ON_BELL ? &engine->job.self->bell : &engine->progress.nudge);
+        cr_futex_ring(state & ON_DOORBELL ? &engine->job.self->doorbell : &engine->progress.nudge);
 }
 
 void cr_hand_over(const cr_op *op, bool urgent) {

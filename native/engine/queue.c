@@ -1,7 +1,7 @@
 /* Taking calls into a queue, stepping them, and ending them. */
 #include "engine/queue.h"
 
-#include "collectives/round.h"
+#include "coll/round.h"
 
 /* So much takes a few microseconds, and may run under the caller's locks. */
 #define LIGHT_BYTES ((size_t)128 << 10)
@@ -20,7 +20,7 @@ static void count_pending(cr_queue *queue, int change) {
 
 static void wake_sleepers(const cr_queue *queue) {
     if (queue->sleepers)
-        cr_futex_ring(&queue->engine->job.self->bell);
+        cr_futex_ring(&queue->engine->job.self->doorbell);
 }
 
 static void link_after(cr_queue *queue, cr_op *op, cr_op *before) {
@@ -75,7 +75,7 @@ static cr_step step_collective(cr_op *op) {
         op->run.repeats = cr_channel_start_call(&group->channel, op->run.number, &op->call);
         if (cr_doomed(op))
             return CR_FAILED;
-        op->run.algorithm = cr_choose(op);
+        op->run.algorithm = cr_select(op);
         op->run.chapter = RUN;
     }
     if (op->run.chapter == RUN) {
@@ -210,7 +210,7 @@ bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool attended) {
     else if (message)
         collect_messages(queue);
     if (!cr_op_ended(op) && may_step_now(queue, op))
-        take_first_steps(queue, op, attended && !cr_crowded(&engine->machine) ? LINGER_SPINS : 0);
+        take_first_steps(queue, op, attended && !cr_oversubscribed(&engine->machine) ? LINGER_SPINS : 0);
     wake_sleepers(queue); /* they would not look for what this call waits on */
     cr_queue_unlock(queue);
     return true;

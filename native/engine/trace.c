@@ -1,5 +1,5 @@
 /* A line for each call's issue and end, written at once so that a killed rank loses none. The launcher
- * merges the ranks' files; collrt/_launch has the reader. */
+ * merges the ranks' files; collrt/_cli/launch has the reader. */
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -6,7 +6,7 @@
 #define SPINS 200
 #define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
 #define SPIN_TIME (50 * CR_MICROSECOND)              /* while yielding is suspended */
-#define CROWDED_SPIN_TIME (10 * CR_MICROSECOND)
+#define OVERSUBSCRIBED_SPIN_TIME (10 * CR_MICROSECOND)
 #define LOST_SLICE CR_MILLISECOND
 #define SHORTEST_PAUSE (2 * CR_MILLISECOND)
 #define LONGEST_PAUSE (40 * CR_MILLISECOND)
@@ -42,8 +42,8 @@ static void yield_and_judge(const cr_engine *engine, cr_cpu_record *cpu, uint64_
 }
 
 bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
-    bool crowded = cr_crowded(&engine->machine);
-    if (!crowded && backoff->spins < SPINS) {
+    bool oversubscribed = cr_oversubscribed(&engine->machine);
+    if (!oversubscribed && backoff->spins < SPINS) {
         backoff->spins++;
         cr_relax();
         return true;
@@ -54,7 +54,7 @@ bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
     cr_cpu_record *cpu = this_cpu(engine);
     /* A time far ahead comes from a rank in another time namespace. */
     if (atomic_load_explicit(&cpu->yield_again_at, memory_order_relaxed) - now <= LONGEST_PAUSE)
-        return !crowded && now - backoff->since < SPIN_TIME;
+        return !oversubscribed && now - backoff->since < SPIN_TIME;
     if (now - backoff->since >= cr_min(engine->yield_time, background ? BACKGROUND_YIELD_TIME : CR_NEVER))
         return false;
     yield_and_judge(engine, cpu, now);
@@ -66,17 +66,17 @@ static bool sleep_on(cr_queue *queue, uint64_t deadline) {
     cr_job *job = &queue->engine->job;
     uint64_t interest = queue->interest, moves = queue->moves, now = cr_now();
     /* Every change of a peer's state rings for all events, so one bit is enough to hear of those. */
-    uint32_t ticket = cr_bell_arm(job, interest ? interest : 1);
+    uint32_t ticket = cr_doorbell_arm(job, interest ? interest : 1);
     bool changed = cr_queue_advance(queue) || queue->interest != interest || queue->moves != moves ||
                    cr_queue_check(queue, now);
     if (!changed && now < deadline) {
         queue->sleepers++;
         cr_queue_unlock(queue);
-        cr_bell_sleep(job, ticket, cr_min(CR_TICK, deadline - now));
+        cr_doorbell_sleep(job, ticket, cr_min(CR_TICK, deadline - now));
         cr_queue_lock(queue);
         queue->sleepers--;
     }
-    cr_bell_disarm(job);
+    cr_doorbell_disarm(job);
     return changed;
 }
 
@@ -84,7 +84,8 @@ static bool sleep_on(cr_queue *queue, uint64_t deadline) {
  * them does better to stay, and go straight on to its next call. */
 static bool last_on_its_cpu(const cr_queue *queue) {
     cr_engine *engine = queue->engine;
-    if (!cr_crowded(&engine->machine) || !queue->group || queue->group->channel.size < engine->job.size)
+    if (!cr_oversubscribed(&engine->machine) || !queue->group ||
+        queue->group->channel.size < engine->job.size)
         return false;
     int cpu = sched_getcpu();
     cr_job_show_cpu(&engine->job, cpu);
@@ -96,7 +97,7 @@ static bool spin_briefly(cr_backoff *backoff) {
     if (!backoff->since)
         backoff->since = now;
     cr_relax();
-    return now - backoff->since < CROWDED_SPIN_TIME;
+    return now - backoff->since < OVERSUBSCRIBED_SPIN_TIME;
 }
 
 typedef enum { MOVED, BLOCKED, BLOCKED_ELSEWHERE, SLEPT, RESERVED } turn_result;

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/fold_loops.h"
+#include "kernels/reduce_loops.h"
 
 enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, STRANDED_BYTES = 8192, RELAY_LAG = 1024 };
 

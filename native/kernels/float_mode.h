@@ -39,8 +39,8 @@ static inline void cr_set_float_mode(uint64_t mode) {
 }
 #endif
 
-static inline void cr_fold_in_default_mode(cr_fold_fn *fold, char *const *targets, int target_count,
-                                           const char *const *sources, int source_count, size_t bytes) {
+static inline void cr_reduce_in_default_mode(cr_reduce_fn *fold, char *const *targets, int target_count,
+                                             const char *const *sources, int source_count, size_t bytes) {
     uint64_t mode = cr_float_mode();
     if (mode & CR_FLOAT_MODE_BITS)
         cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);

@@ -40,12 +40,12 @@ typedef enum {
 /* Folds `bytes` of every source in order, ((s0 . s1) . s2) ..., in one pass, and stores the result in
  * every target. Both counts are at least 1 and `bytes` is a whole number of elements. No pointer need be
  * aligned. A target may be exactly one of the sources; nothing overlaps otherwise. */
-typedef void cr_fold_fn(char *const *targets, int target_count, const char *const *sources, int source_count,
-                        size_t bytes);
+typedef void cr_reduce_fn(char *const *targets, int target_count, const char *const *sources,
+                          int source_count, size_t bytes);
 
 typedef struct {
-    const char *name;                                    /* "portable", "avx2", "avx512" or "neon" */
-    cr_fold_fn *fold[CR_TYPE_COUNT][CR_REDUCTION_COUNT]; /* NULL where the type refuses the reduction */
+    const char *name;                                        /* "portable", "avx2", "avx512" or "neon" */
+    cr_reduce_fn *reduce[CR_TYPE_COUNT][CR_REDUCTION_COUNT]; /* NULL where the type refuses the reduction */
     /* Copies between areas that do not overlap, at any alignment. */
     void (*copy)(char *target, const char *source, size_t bytes);
     /* The same past the cache where the CPU can; the stores are ordered when it returns. */

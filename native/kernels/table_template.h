@@ -3,7 +3,7 @@
 #define COLLRT_TABLE_TEMPLATE_H
 
 #include "kernels/copy_loops.h"
-#include "kernels/fold_loops.h"
+#include "kernels/reduce_loops.h"
 #include "kernels/tables.h"
 
 #define DEFINE_FOLD(name, widen, combine, finish)                                                            \
@@ -65,7 +65,7 @@ DEFINE_PLAIN_FOLD(prod_c128)
 
 #define KERNEL_TABLE(table_name) {                                                                           \
     .name = table_name,                                                                                      \
-    .fold = {                                                                                                \
+    .reduce = {                                                                                                \
         [CR_BOOL] = BOOL_ROW,                                                                                \
         [CR_INT8] = INTEGER_ROW(i, 8),          [CR_UINT8] = INTEGER_ROW(u, 8),                              \
         [CR_INT16] = INTEGER_ROW(i, 16),        [CR_UINT16] = INTEGER_ROW(u, 16),                            \

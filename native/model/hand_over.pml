@@ -2,7 +2,7 @@
  *
  * The program issues calls, and either hands each over or waits for it, perhaps giving up. At any point it
  * may only watch, so the progress thread must finish what is left; in the end that thread must stop when
- * told. Only a doze times out. The count of pending calls passes through a store buffer. The bell is taken
+ * told. Only a doze times out. The count of pending calls passes through a store buffer. The doorbell is taken
  * to work as sleep.pml shows. */
 #define CALLS 3
 #define AWAKE 0

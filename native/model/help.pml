@@ -1,4 +1,4 @@
-/* An offered message, of which the sender copies a part (transport/lane.h, collectives/send.c and recv.c).
+/* An offered message, of which the sender copies a part (shm/lane.h, coll/send.c and recv.c).
  *
  * Any copy may be denied, and either side may give up between two of its steps. A receive that succeeds must
  * hold its own message. The sender may write only into a receive that is still open, except to finish the

@@ -1,4 +1,4 @@
-/* The buffers that each pair of members trades (transport/channel.h, collectives/move.h, fold.h).
+/* The buffers that each pair of members trades (shm/channel.h, coll/move.h, fold.h).
  *
  * In a round each member may or may not fill its outboxes. The round may also be dropped unread, as when
  * a call starts again, or be one in which the root goes ahead. There is no acknowledgement, and yet every

@@ -1,24 +1,24 @@
-/* A channel's cells and its root's ring (transport/ring.[ch], channel.[ch], cr_await_all).
+/* A channel's slots and its root's ring (shm/ring.[ch], channel.[ch], cr_await_all).
  *
  * In a round either all wait for all, or the root goes ahead and the others wait only for it. Payloads have
  * any size. Every reader must find each round's own data, and nobody may wait for ever. */
 #define MEMBERS 3
 #define ROOT 0
-#define ROUNDS 5 /* numbered from 1, since 0 is an empty cell */
-#define CELLS 3
+#define ROUNDS 5 /* numbered from 1, since 0 is an empty slot */
+#define SLOTS 3
 #define AREA 4
-#define IN_CELL 255
+#define IN_SLOT 255
 #define NO_ROOM 254
-#define CELL(member) cells[round % CELLS * MEMBERS + member]
+#define SLOT(member) slots[round % SLOTS * MEMBERS + member]
 
 typedef Cell { byte number, offset, length, payload; bool all_wait };
 
-Cell cells[CELLS * MEMBERS];
+Cell slots[SLOTS * MEMBERS];
 byte area[AREA];
 byte released[MEMBERS] = 1, finished[ROUNDS + 1];
 
 /* The root's own. */
-byte head, held_count, held_round[CELLS], held_offset[CELLS];
+byte head, held_count, held_round[SLOTS], held_offset[SLOTS];
 
 #define LESSER(a, b) (a < b -> a : b)
 #define OTHER(step) ((me + step) % MEMBERS)
@@ -28,8 +28,8 @@ byte head, held_count, held_round[CELLS], held_offset[CELLS];
 inline drop_released() {
     do
     :: held_count > 0 && held_round[0] < known ->
-        for (i : 0 .. CELLS - 2) { held_round[i] = held_round[i + 1]; held_offset[i] = held_offset[i + 1] }
-        held_count--; held_round[CELLS - 1] = 0; held_offset[CELLS - 1] = 0
+        for (i : 0 .. SLOTS - 2) { held_round[i] = held_round[i + 1]; held_offset[i] = held_offset[i + 1] }
+        held_count--; held_round[SLOTS - 1] = 0; held_offset[SLOTS - 1] = 0
     :: else -> break
     od
 }
@@ -57,12 +57,12 @@ inline find_room() {
 
 inline try_claim() {
     if
-#ifndef MUTANT_NO_CHECK_OF_CELLS
-    :: round - known >= CELLS -> offset = NO_ROOM
+#ifndef MUTANT_NO_CHECK_OF_SLOTS
+    :: round - known >= SLOTS -> offset = NO_ROOM
 #endif
     :: else ->
         if
-        :: length == 0 -> offset = IN_CELL
+        :: length == 0 -> offset = IN_SLOT
         :: else ->
             drop_released();
             find_room();
@@ -79,7 +79,7 @@ inline try_claim() {
 
 inline fill() {
     d_step {
-        CELL(me).offset = offset; CELL(me).length = length; CELL(me).payload = round; CELL(me).all_wait = all_wait;
+        SLOT(me).offset = offset; SLOT(me).length = length; SLOT(me).payload = round; SLOT(me).all_wait = all_wait;
         for (i : 1 .. length) { area[offset + i - 1] = round }
         offset = 0; length = 0; i = 0
     }
@@ -87,8 +87,8 @@ inline fill() {
 
 inline read(member) {
     d_step {
-        assert(CELL(member).payload == round);
-        for (i : 1 .. CELL(member).length) { assert(area[CELL(member).offset + i - 1] == round) }
+        assert(SLOT(member).payload == round);
+        for (i : 1 .. SLOT(member).length) { assert(area[SLOT(member).offset + i - 1] == round) }
         i = 0
     }
 }
@@ -100,7 +100,7 @@ inline forget_if_last() {
     :: finished[round] == MEMBERS ->
         for (i in area) { area[i] = (area[i] == round -> 0 : area[i]) }
         if
-        :: CELL(ROOT).payload == round -> CELL(ROOT).offset = 0; CELL(ROOT).length = 0; CELL(ROOT).all_wait = false
+        :: SLOT(ROOT).payload == round -> SLOT(ROOT).offset = 0; SLOT(ROOT).length = 0; SLOT(ROOT).all_wait = false
         :: else
         fi;
         i = 0
@@ -121,7 +121,7 @@ active [MEMBERS] proctype member() {
             fi
         }
         do
-        :: me != ROOT && round < LOWEST + CELLS -> break /* an empty post needs only a cell */
+        :: me != ROOT && round < LOWEST + SLOTS -> break /* an empty post needs only a slot */
         :: atomic { me == ROOT -> try_claim() }
             if
             :: offset != NO_ROOM -> break
@@ -129,14 +129,14 @@ active [MEMBERS] proctype member() {
             fi
         od;
 #ifdef MUTANT_PUBLISH_BEFORE_FILL
-        CELL(me).number = round; fill();
+        SLOT(me).number = round; fill();
 #else
-        fill(); CELL(me).number = round;
+        fill(); SLOT(me).number = round;
 #endif
         /* Members know a round's kind from the call; here they learn it from the root. */
-        atomic { CELL(ROOT).number == round -> all_wait = CELL(ROOT).all_wait }
+        atomic { SLOT(ROOT).number == round -> all_wait = SLOT(ROOT).all_wait }
         if
-        :: all_wait -> atomic { CELL(OTHER(1)).number == round && CELL(OTHER(2)).number == round -> known = (me == ROOT -> round : 1) }
+        :: all_wait -> atomic { SLOT(OTHER(1)).number == round && SLOT(OTHER(2)).number == round -> known = (me == ROOT -> round : 1) }
 #ifdef MUTANT_RELEASE_WITHOUT_WAITING
         :: else -> known = round
 #else

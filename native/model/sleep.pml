@@ -1,6 +1,6 @@
-/* Sleep and wake-up (cr_bell_arm, cr_anyone_sleeps and cr_bell_notify in transport/job.[ch]).
+/* Sleep and wake-up (cr_doorbell_arm, cr_anyone_sleeps and cr_doorbell_notify in shm/job.[ch]).
  *
- * Two threads of one rank share its bell, and each waits for the posts of another peer. No sleep times out,
+ * Two threads of one rank share its doorbell, and each waits for the posts of another peer. No sleep times out,
  * so a lost wake-up leaves a thread asleep for ever. A write whose result is not used waits in its thread's
  * store buffer, and loads overtake it unless a fence or a system call comes between. */
 #define WAITERS 2
@@ -10,7 +10,7 @@
 mtype = { POST, ADD_INTEREST, ADD_SLEEPER };
 
 chan buffer[2 * WAITERS] = [2] of { mtype };
-byte posts[WAITERS], interest, sleepers, bell;
+byte posts[WAITERS], interest, sleepers, doorbell;
 bool asleep[WAITERS];
 
 #define FENCE empty(buffer[_pid])
@@ -22,7 +22,7 @@ active [WAITERS] proctype waiter() {
     :: seen < POSTS && posts[me] > seen -> seen++
     :: seen < POSTS && posts[me] == seen ->
 #ifndef MUTANT_TICKET_AFTER_ARMING
-        ticket = bell;
+        ticket = doorbell;
 #endif
         buffer[_pid] ! ADD_INTEREST;
         buffer[_pid] ! ADD_SLEEPER;
@@ -30,14 +30,14 @@ active [WAITERS] proctype waiter() {
         FENCE;
 #endif
 #ifdef MUTANT_TICKET_AFTER_ARMING
-        ticket = bell;
+        ticket = doorbell;
 #endif
         if
 #ifndef MUTANT_NO_LAST_LOOK
         :: posts[me] > seen
 #endif
         :: else ->
-            atomic { FENCE -> asleep[me] = (bell == ticket) }
+            atomic { FENCE -> asleep[me] = (doorbell == ticket) }
             !asleep[me]
         fi;
         atomic { FENCE -> sleepers--; ticket = 0 }
@@ -46,7 +46,7 @@ active [WAITERS] proctype waiter() {
 
 inline ring() {
 #ifndef MUTANT_BELL_UNCHANGED
-    bell++;
+    doorbell++;
 #endif
 #ifdef MUTANT_WAKE_ONLY_ONE
     if :: asleep[0] -> asleep[0] = false :: asleep[1] -> asleep[1] = false :: else fi

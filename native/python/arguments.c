@@ -71,9 +71,9 @@ bool parse_reduction(Work *work, PyObject *argument) {
                     argument);
 }
 
-cr_fold_fn *find_fold(const Work *work, const view *array) {
+cr_reduce_fn *find_kernel(const Work *work, const view *array) {
     int type = array->element->type, reduction = work->op.call.reduction;
-    cr_fold_fn *fold = type < 0 ? NULL : work->group->kernels->fold[type][reduction];
+    cr_reduce_fn *fold = type < 0 ? NULL : work->group->kernels->reduce[type][reduction];
     if (!fold)
         PyErr_Format(PyExc_TypeError, "cannot reduce dtype %s with %s: %s", array->element->name,
                      cr_reduction_names[reduction],

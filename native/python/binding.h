@@ -177,7 +177,7 @@ bool parse_arguments(parameters *expected, PyObject *const *args, Py_ssize_t cou
 bool parse_integer(PyObject *argument, label name, int64_t *value);
 bool parse_reduction(Work *work, PyObject *argument);
 /* The kernel for the call's reduction, or NULL and an error. */
-cr_fold_fn *find_fold(const Work *work, const view *array);
+cr_reduce_fn *find_kernel(const Work *work, const view *array);
 /* A world rank, 0 for NULL, as the call's root. */
 bool parse_root(Work *work, PyObject *argument, const char *name);
 /* A tuple of the list's items, of that length unless it is negative. */

@@ -75,7 +75,7 @@ static bool add_sides(Work *work, side own, side pieces) {
         return false;
     plan_span(work, own.spans, unit, 0, unit->bytes);
     if (work->op.call.kind == CR_REDUCE_SCATTER &&
-        !(pieces.spans[work->group->rank * work->op.width].fold = find_fold(work, unit)))
+        !(pieces.spans[work->group->rank * work->op.width].reduce = find_kernel(work, unit)))
         return false;
     if (!pieces.source) {
         plan_sign(work, unit, 0);

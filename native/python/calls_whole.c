@@ -10,7 +10,7 @@ static bool add_whole(Work *work, int column, PyObject *source, int role, label 
     plan_span(work, span, array, 0, array->bytes);
     plan_sign(work, array, 0);
     span->form = (uint64_t)array->element->id << 32;
-    return (kind != CR_ALL_REDUCE && kind != CR_REDUCE) || (span->fold = find_fold(work, array));
+    return (kind != CR_ALL_REDUCE && kind != CR_REDUCE) || (span->reduce = find_kernel(work, array));
 }
 
 static Work *plan_one_array(PyObject *group_argument, cr_kind kind) {

@@ -174,7 +174,7 @@ PyObject *piece_as_tuple(cr_piece piece) {
                          type ? (Py_ssize_t)type->bytes : 0);
 }
 
-/* The fields of collrt._core.faults.Fault, or None. */
+/* The fields of collrt._diagnostics.faults.Fault, or None. */
 static PyObject *group_fault(Group *self, PyObject *Py_UNUSED(unused)) {
     static const char *const kinds[] = {"none",   "call",    "piece",    "died",        "left",
                                         "closed", "timeout", "deadlock", "interrupted", "memory"};

@@ -1,5 +1,5 @@
-/* A group that spans hosts has no engine: its finished plans go to collrt/_hosts, which works on them with
- * the functions here. */
+/* A group that spans hosts has no engine: its finished plans go to collrt/_backends/hosts, which works on
+ * them with the functions here. */
 #include "python/binding.h"
 
 #include <signal.h>
@@ -91,10 +91,10 @@ static PyObject *describe_piece(PyObject *Py_UNUSED(module), PyObject *args) {
                : NULL;
 }
 
-static cr_fold_fn *fold_named(const Group *group, const element *type, const char *reduction) {
+static cr_reduce_fn *fold_named(const Group *group, const element *type, const char *reduction) {
     for (int index = 0; type && type->type >= 0 && index < CR_REDUCTION_COUNT; index++)
         if (!strcmp(cr_reduction_names[index], reduction))
-            return group->kernels->fold[type->type][index];
+            return group->kernels->reduce[type->type][index];
     return NULL;
 }
 
@@ -113,7 +113,7 @@ static PyObject *fold_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
                           &PyTuple_Type, &arrays))
         return NULL;
     const element *type = element_with_id(id);
-    cr_fold_fn *fold = fold_named(group, type, reduction);
+    cr_reduce_fn *fold = fold_named(group, type, reduction);
     npy_intp bytes = PyArray_NBYTES(target);
     Py_ssize_t count = PyTuple_GET_SIZE(arrays);
     bool valid = fold && count && (size_t)bytes % type->bytes == 0 && PyArray_ISCARRAY(target);
@@ -130,7 +130,7 @@ static PyObject *fold_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
 
     PyThreadState *thread = PyEval_SaveThread();
     if (bytes)
-        cr_fold_in_default_mode(fold, &data, 1, sources, (int)count, (size_t)bytes);
+        cr_reduce_in_default_mode(fold, &data, 1, sources, (int)count, (size_t)bytes);
     PyEval_RestoreThread(thread);
     PyMem_Free(sources);
     Py_RETURN_NONE;

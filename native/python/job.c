@@ -168,7 +168,8 @@ static PyObject *record_as_tuple(const cr_rank_record *record) {
                          (unsigned long long)record->waiting_since);
 }
 
-/* The fields of collrt._core.activity.Activity for each rank; empty if the file is no job of this layout. */
+/* The fields of collrt._diagnostics.activity.Activity for each rank; empty if the file is no job of this
+ * layout. */
 PyObject *inspect_job(PyObject *Py_UNUSED(module), PyObject *file) {
     int fd = PyObject_AsFileDescriptor(file);
     if (fd < 0)

@@ -75,7 +75,7 @@ static bool play_fake(Work *work) {
     cr_op *op = &work->op;
     const Group *group = work->group;
     cr_stage_step(op, false, SIZE_MAX);
-    cr_play_alone(op, group->rank, group->size);
+    cr_run_locally(op, group->rank, group->size);
     cr_stage_step(op, true, SIZE_MAX);
     op->run.sender = group->world_ranks[op->root == CR_ANY_RANK ? (group->rank + 1) % group->size : op->root];
     atomic_store(&op->run.state, CR_OP_ENDED);
@@ -320,7 +320,7 @@ static PyObject *get_ended(Work *work, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(cr_op_ended(&work->op));
 }
 
-/* collrt/_core/work.py documents these. */
+/* collrt/_api/work.py documents these. */
 static PyMethodDef methods[] = {
     {"wait", METHOD(work_wait), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"is_completed", METHOD(work_is_completed), METH_NOARGS, NULL},

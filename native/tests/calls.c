@@ -108,7 +108,7 @@ static float result_at(const test_call *call, piece part, size_t index) {
 static void add_array(test_call *call, cr_span *span, piece part, bool read, bool written) {
     const call_plan *plan = &call->plan;
     size_t count = items_in(plan, part), step = plan->placement == STRIDED ? 2 : 1;
-    span->fold = call->group->group.kernels->fold[CR_FLOAT32][CR_SUM];
+    span->reduce = call->group->group.kernels->reduce[CR_FLOAT32][CR_SUM];
     span->bytes = count * sizeof(float);
     span->offset = part.column ? cr_round_up(span[-1].offset + span[-1].bytes, 16) : 0;
     if (!count)

@@ -12,8 +12,8 @@
 
 typedef enum {
     SPINNING, /* as with a core for each rank */
-    CROWDED,
-    SLEEPY, /* crowded, and every wait goes to sleep at once */
+    OVERSUBSCRIBED,
+    SLEEPY, /* oversubscribed, and every wait goes to sleep at once */
     PACE_COUNT
 } pace;
 
@@ -62,7 +62,7 @@ void drop_lock(test_rank *self);
 /* A barrier that owes nothing to the engine. */
 void meet(void);
 void nap(uint64_t nanoseconds);
-/* Returns once that many threads are asleep on a bell. */
+/* Returns once that many threads are asleep on a doorbell. */
 void await_sleepers(const test_rank *self, uint32_t count);
 
 static inline size_t roll(uint64_t *dice, size_t limit) {

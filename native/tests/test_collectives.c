@@ -48,12 +48,12 @@ static void first_offer_refused(test_rank *self) {
     }
 }
 
-/* The root of equal broadcasts gets ahead until its ring or its cells run out, and overwrites nothing. */
+/* The root of equal broadcasts gets ahead until its ring or its slots run out, and overwrites nothing. */
 static void root_runs_ahead(test_rank *self) {
     static const size_t lengths[] = {1, 57, 64, 90, 200};
     for (size_t run = 0; run < COUNT(lengths); run++) {
-        for (uint64_t step = 0; step < 3 * CR_CELLS; step++) {
-            if (self->rank == self->size - 1 && step % (CR_CELLS + 9) == 1)
+        for (uint64_t step = 0; step < 3 * CR_SLOTS; step++) {
+            if (self->rank == self->size - 1 && step % (CR_SLOTS + 9) == 1)
                 await_sleepers(self, (uint32_t)self->size - 1);
             perform(self->world, (call_plan){CR_BROADCAST, lengths[run], .seed = step});
         }
@@ -62,11 +62,11 @@ static void root_runs_ahead(test_rank *self) {
     REQUIRE(self->world->group.channel.round > UINT32_MAX && CR_FIRST_ROUND < UINT32_MAX);
 }
 
-/* Each algorithm starts while the root has no cell left, and must wait for one. */
+/* Each algorithm starts while the root has no slot left, and must wait for one. */
 static void after_running_ahead(test_rank *self) {
     for (cr_kind kind = CR_BARRIER; kind <= CR_ALL_TO_ALL; kind++) {
         for (int form = 0; form < 3; form++) {
-            for (uint64_t step = 0; step <= CR_CELLS; step++) {
+            for (uint64_t step = 0; step <= CR_SLOTS; step++) {
                 if (self->rank && step == 1)
                     await_sleepers(self, 1);
                 perform(self->world, (call_plan){CR_BROADCAST, 2, .seed = step});

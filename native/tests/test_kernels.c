@@ -243,8 +243,8 @@ static void check_fold(cr_type type, cr_reduction reduction, int source_count, s
         for (int t = 0; t < target_count; t++)
             targets[t] = t == alias ? sources[aliased] : place(t, bytes);
         memcpy(original, sources[aliased], bytes);
-        tables[i]->fold[type][reduction](targets, target_count, (const char *const *)sources, source_count,
-                                         bytes);
+        tables[i]->reduce[type][reduction](targets, target_count, (const char *const *)sources, source_count,
+                                           bytes);
         for (size_t at = 0; at < bytes; at += (size_t)size)
             CHECK(same_result(type, reduction, get(targets[0] + at, size), get(expected + at, size)));
         for (int t = 0; t < target_count; t++) {
@@ -266,7 +266,7 @@ static void check_reduction(cr_type type, cr_reduction reduction) {
     bool offered = is_offered(types[type].kind, reduction);
     snprintf(context, sizeof context, "%s %s", types[type].name, reductions[reduction]);
     for (int i = 0; i < table_count; i++)
-        CHECK((tables[i]->fold[type][reduction] != NULL) == offered);
+        CHECK((tables[i]->reduce[type][reduction] != NULL) == offered);
     if (!offered)
         return;
     size_t item = (size_t)types[type].bytes * (types[type].kind == COMPLEX ? 2 : 1);
@@ -289,11 +289,11 @@ static void check_wide_accumulation(const cr_kernels *table) {
     const char *sources[8];
     for (int s = 0; s < 8; s++)
         sources[s] = (const char *)(s ? &bf16_1 : &bf16_256);
-    table->fold[CR_BFLOAT16][CR_SUM]((char *[]){(char *)&result}, 1, sources, 8, sizeof result);
+    table->reduce[CR_BFLOAT16][CR_SUM]((char *[]){(char *)&result}, 1, sources, 8, sizeof result);
     CHECK(result == bf16_264);
     for (int s = 0; s < 4; s++)
         sources[s] = (const char *)&f16_60000;
-    table->fold[CR_FLOAT16][CR_AVG]((char *[]){(char *)&result}, 1, sources, 4, sizeof result);
+    table->reduce[CR_FLOAT16][CR_AVG]((char *[]){(char *)&result}, 1, sources, 4, sizeof result);
     CHECK(result == f16_60000);
 }
 

@@ -1,4 +1,4 @@
-/* send and recv: in a cell, in chunks, by offer, out of order, from any rank, and beside collectives. */
+/* send and recv: in a slot, in chunks, by offer, out of order, from any rank, and beside collectives. */
 #include "tests/calls.h"
 #include "tests/interpose.h"
 
@@ -62,10 +62,10 @@ static void from_any_rank(test_rank *self) {
 }
 
 static void slow_receiver(test_rank *self) {
-    for (uint64_t step = 0; step < 6 * CR_CELLS; step++) {
-        if (self->rank && step % (2 * CR_CELLS) == 0)
+    for (uint64_t step = 0; step < 6 * CR_SLOTS; step++) {
+        if (self->rank && step % (2 * CR_SLOTS) == 0)
             await_sleepers(self, 1);
-        size_t items = step < 3 * CR_CELLS ? 3 : 40 + step % 50;
+        size_t items = step < 3 * CR_SLOTS ? 3 : 40 + step % 50;
         perform(self->world,
                 (call_plan){self->rank ? CR_RECV : CR_SEND, items, .root = !self->rank, .seed = step});
     }

@@ -11,7 +11,7 @@ static const call_plan barrier = {.kind = CR_BARRIER};
 /* One rank after the other comes when all the rest are asleep, in a group that reverses the world. */
 static void latecomers(test_rank *self) {
     test_group *group = open_group(self, 1, (int[]){3, 2, 1, 0}, self->size);
-    uint32_t first_bell = atomic_load(&self->engine.job.self->bell);
+    uint32_t first_bell = atomic_load(&self->engine.job.self->doorbell);
     for (int step = 0; step < 40; step++) {
         meet();
         if (step % self->size == self->rank)
@@ -19,7 +19,7 @@ static void latecomers(test_rank *self) {
         perform(group,
                 (call_plan){CR_ALL_REDUCE, (size_t)step * 20, .placement = MIXED, .seed = (uint64_t)step});
     }
-    REQUIRE(atomic_load(&self->engine.job.self->bell) < first_bell); /* it has wrapped */
+    REQUIRE(atomic_load(&self->engine.job.self->doorbell) < first_bell); /* it has wrapped */
     close_group(group);
 }
 
@@ -80,7 +80,7 @@ static void *receive_tag_one(void *group) {
     return NULL;
 }
 
-/* Two threads of a rank share its queue of messages and its bell, and end each other's calls. */
+/* Two threads of a rank share its queue of messages and its doorbell, and end each other's calls. */
 static void two_callers(test_rank *self) {
     pthread_t second;
     if (self->rank == 0)

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 import collrt
-from collrt._core import names
-from collrt._core.board import Board
+from collrt._diagnostics.board import Board
+from collrt._platform import names
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from faults.forked_job import PATIENCE, ForkedJob, shared_numbers

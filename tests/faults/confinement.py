@@ -6,7 +6,7 @@ import os
 import platform
 import struct
 
-from collrt._core import prctl
+from collrt._platform import prctl
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000

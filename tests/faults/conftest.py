@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from faults.forked_job import PATIENCE, ForkedJob
 
-from collrt._core import names
+from collrt._platform import names
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def launch(tmp_path, pytestconfig):
             "import numpy as np, collrt; rank = int(os.environ['RANK'])\n"
         )
         script.write_text(prelude + textwrap.dedent(body))
-        command = [*prefix, sys.executable, "-m", "collrt._launch", "--timeout", str(2 * PATIENCE)]
+        command = [*prefix, sys.executable, "-m", "collrt._cli.launch", "--timeout", str(2 * PATIENCE)]
         return subprocess.run(
             [*command, *options.split(), script],
             cwd=tmp_path,

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 import collrt
-from collrt._core import names, prctl, rendezvous
-from collrt._core.environment import Seat, fresh_job_name
+from collrt._backends.shm import bootstrap
+from collrt._platform import names, prctl
+from collrt._platform.environment import Seat, fresh_job_name
 
 for _name in ("init", "empty"):  # loaded once here, not by every rank
     getattr(collrt, _name)
@@ -136,7 +137,7 @@ class ForkedJob:
 
         def joined():
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as segment:
-                return rank in rendezvous.joined_ranks(segment.fileno(), self.size)
+                return rank in bootstrap.joined_ranks(segment.fileno(), self.size)
 
         eventually(joined, f"the arrival of rank {rank}")
         self.await_sleep([rank], stage=0)

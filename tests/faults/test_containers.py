@@ -12,7 +12,7 @@ from faults.forked_job import ForkedJob
 from faults.traffic import Traffic
 
 import collrt
-from collrt import _status
+from collrt._cli import status as _status
 
 pytestmark = pytest.mark.slow
 ALICE, BOB = 61001, 61002

@@ -15,7 +15,7 @@ from faults.traffic import Traffic
 from faults.waits import small
 
 import collrt
-from collrt._core import names
+from collrt._platform import names
 
 TINY_RINGS = {"COLLRT_RING_BYTES": "1024"}
 
@@ -50,7 +50,7 @@ def test_a_clean_run_prints_nothing_and_leaves_no_name(launch):
     result = launch(
         "-n 3",
         """
-        from collrt._core import names
+        from collrt._platform import names
         from faults.traffic import Traffic
         world = collrt.init()
         assert names.segment_name(os.environ["COLLRT_JOB"]) not in os.listdir("/dev/shm")

@@ -9,8 +9,8 @@ import pytest
 from faults.waits import ASYNC, BLOCKING, LARGE, small
 
 import collrt
-from collrt._core.activity import Activity
-from collrt._core.faults import Fault, Scene, explain
+from collrt._diagnostics.activity import Activity
+from collrt._diagnostics.faults import Fault, Scene, explain
 
 SUM = "all_reduce float32 (6,) sum"
 

@@ -10,8 +10,9 @@ from faults.forked_job import eventually
 from faults.waits import small
 
 import collrt
-from collrt import _status
-from collrt._core import files, rendezvous
+from collrt._backends.shm import bootstrap
+from collrt._cli import status as _status
+from collrt._platform import files
 
 SUM = "all_reduce float32 (6,) sum"
 
@@ -130,7 +131,7 @@ def test_hundreds_of_states_stay_on_one_screen_with_the_culprit_first():
 
 
 def test_a_job_of_another_layout_is_listed_but_not_decoded():
-    with open(files.create(rendezvous.ARENA_LABEL), "wb", buffering=0) as arena:
+    with open(files.create(bootstrap.ARENA_LABEL), "wb", buffering=0) as arena:
         arena.write(b"\xff" * (3 << 20))
         reports = [_status.describe(found) for found in _status.find_jobs() if found.pid == os.getpid()]
     assert any(report.startswith("job of another version of collrt") for report in reports)
@@ -144,7 +145,7 @@ def test_the_command_from_inside_a_launched_job(launch):
         collrt.init()
         if rank == 0:
             print(os.getpid(), flush=True)
-            subprocess.run([sys.executable, "-m", "collrt._status", "-a"], check=True)
+            subprocess.run([sys.executable, "-m", "collrt._cli.status", "-a"], check=True)
         collrt.barrier()
         """,
     )
@@ -168,6 +169,6 @@ def test_a_reader_that_has_left_causes_no_traceback():
     os.close(reader)
     with open(writer, "wb") as output:
         result = subprocess.run(
-            [sys.executable, "-m", "collrt._status"], stdout=output, stderr=subprocess.PIPE
+            [sys.executable, "-m", "collrt._cli.status"], stdout=output, stderr=subprocess.PIPE
         )
     assert (result.returncode, result.stderr) == (141, b"")

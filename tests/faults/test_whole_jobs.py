@@ -13,7 +13,7 @@ import pytest
 from faults.forked_job import eventually, process_state, shared_numbers
 
 import collrt
-from collrt import _status
+from collrt._cli import status as _status
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ collrt.init()
 collrt.all_reduce(array := collrt.zeros(1 << 20))
 collrt.recv(array)
 """
-    command = [sys.executable, "-m", "collrt._launch", "-n", "2", "--timeout", "40", "-c", program]
+    command = [sys.executable, "-m", "collrt._cli.launch", "-n", "2", "--timeout", "40", "-c", program]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as launcher:
         try:
             pids = {launcher.pid, *(int(pid) for _ in range(2) for pid in launcher.stdout.readline().split())}

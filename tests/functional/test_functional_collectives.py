@@ -122,7 +122,9 @@ def test_a_list_of_ranks_is_a_group_in_rising_order():
 
 def test_a_list_makes_one_group_for_each_world_and_does_not_keep_the_world(monkeypatch):
     made, new_group = [], collrt.new_group
-    monkeypatch.setattr(collrt, "new_group", lambda ranks: made.append(ranks) or new_group(ranks))
+    monkeypatch.setattr(
+        "collrt.functional._arguments.new_group", lambda ranks: made.append(ranks) or new_group(ranks)
+    )
     for _ in range(2):
         world = weakref.ref(collrt.init("fake", rank=1, world_size=3))
         for group in [[0, 1], (0, 1), range(2)]:

@@ -67,7 +67,11 @@ assert "torch" not in sys.modules
 """
     run(sys.executable, "-c", program)
     program = "import sys, torch; print(*sorted(name for name in sys.modules if name.startswith('collrt')))"
-    assert run(sys.executable, "-c", program).stdout.split() == ["collrt", "collrt._torch_entry"]
+    assert run(sys.executable, "-c", program).stdout.split() == [
+        "collrt",
+        "collrt._plugins",
+        "collrt._plugins.torch",
+    ]
 
 
 def test_gloo_is_as_it_was():
@@ -90,7 +94,7 @@ import collrt.torch
 dist.init_process_group("collrt", store=dist.HashStore(), rank=0, world_size=1)
 dist.barrier()
 dist.Backend.register_backend = None
-collrt._torch_entry.register()
+collrt._plugins.torch.register()
 """
     run(sys.executable, "-c", program, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
 

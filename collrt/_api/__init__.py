@@ -1,0 +1,1 @@
+"""The public calls, groups and handles. Each argument is checked here or in the extension, once."""

@@ -1,0 +1,210 @@
+"""init and shutdown, and the functions on the calling rank's world."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import datetime
+import operator
+import os
+import sys
+from collections.abc import Iterable
+from typing import cast
+
+from .. import _native
+from .._backends.shm.membership import Membership
+from .._platform.environment import Seat, Spread, find_seat, fresh_job_name
+from .._platform.settings import timeout_seconds
+from .group import ProcessGroup, World
+
+MAX_FAKE_RANKS = 1 << 20
+
+
+class ThreadRank:
+    """A rank that is a thread: its seat, and its world for as long as that is open."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+        self.world: World | None = None
+
+
+thread_rank: contextvars.ContextVar[ThreadRank | None] = contextvars.ContextVar(
+    "collrt_thread_rank", default=None
+)
+
+
+class _Default(int):
+    """Tells an argument that was left out from the same number passed in."""
+
+
+_TIMEOUT = _Default(600)
+
+
+def _current() -> ProcessGroup | None:
+    return cast("ProcessGroup | None", _native.get_world())
+
+
+def make_current(world: World | None) -> None:
+    group = world.group if world else None
+    if rank := thread_rank.get():
+        rank.world = world
+        _native.world_variable.set(group)
+    else:
+        _native.set_world(group)
+
+
+def resolve(group: ProcessGroup | None) -> ProcessGroup:
+    if group is None and (group := _current()) is None:
+        raise RuntimeError("this process is not a rank yet: call collrt.init() first")
+    if not isinstance(group, ProcessGroup):
+        raise TypeError(f"group must be a collrt.ProcessGroup or None, not {type(group).__name__}")
+    return group
+
+
+def _integer_or_none(number: int | None, name: str) -> int | None:
+    try:
+        return None if number is None else operator.index(number)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(number).__name__}") from None
+
+
+def _checked_place(rank: int, world_size: int) -> tuple[int, int]:
+    if not 0 <= rank < world_size:
+        raise ValueError(f"rank must be from 0 to world_size - 1, but they are {rank} and {world_size}")
+    return rank, world_size
+
+
+def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> Seat | Spread:
+    thread = thread_rank.get()
+    if name is not None:
+        if not isinstance(name, str):
+            raise TypeError(f"name must be a string, not {type(name).__name__}")
+        if rank is None or world_size is None:
+            raise ValueError("joining by name needs rank= and world_size= too")
+        return Seat(name, *_checked_place(rank, world_size), is_thread=thread is not None)
+    seat = thread.seat if thread else find_seat() or Seat(fresh_job_name(), 0, 1)
+    if rank not in (None, seat.rank) or world_size not in (None, seat.size):
+        raise ValueError(
+            f"this process was started as rank {seat.rank} of {seat.size}; to be another, join with name= too"
+        )
+    return seat
+
+
+def _join(seat: Seat | Spread, timeout: float) -> World:
+    if isinstance(seat, Seat):
+        return World(seat.rank, seat.size, timeout, Membership(seat, timeout))
+    from .._backends.hosts import launched
+
+    return launched.join(seat, timeout)
+
+
+def init(
+    backend: str = "shm",
+    *,
+    timeout: float | datetime.timedelta = _TIMEOUT,
+    rank: int | None = None,
+    world_size: int | None = None,
+    name: str | None = None,
+) -> ProcessGroup:
+    """Join the job, wait for its other ranks, and return the world.
+
+    Under plain `python` that is a world of one. With `name`, `rank` and `world_size`, unrelated processes of
+    one user join by name. The backend "fake" plays `rank` of `world_size` and talks to no one.
+
+    A call fails once it has made no progress for `timeout`. A second `init` returns the same world, and
+    may set its time-out.
+    """
+    seconds = timeout_seconds(timeout)
+    rank, world_size = _integer_or_none(rank, "rank"), _integer_or_none(world_size, "world_size")
+    if backend not in ("shm", "fake"):
+        raise ValueError(f"backend must be 'shm' or 'fake', not {backend!r}")
+    if current := _current():
+        if (backend, rank, world_size, name) != ("shm", None, None, None):
+            raise RuntimeError(
+                "this rank has joined already; call collrt.shutdown() before joining another way"
+            )
+        if timeout is not _TIMEOUT:
+            current._change_timeout(seconds)
+        return current
+    if backend == "fake":
+        rank, size = _checked_place(0 if rank is None else rank, 1 if world_size is None else world_size)
+        if size > MAX_FAKE_RANKS:
+            raise ValueError(f"a fake world can have {MAX_FAKE_RANKS} ranks, not {size}")
+        world = World(rank, size, seconds, None)
+    else:
+        seat = _choose_seat(rank, world_size, name)
+        world = _join(seat, seconds)
+    make_current(world)
+    return world.group
+
+
+def leave(finish_work: bool) -> None:
+    if current := _current():
+        try:
+            current._world.close(finish_work)
+        finally:
+            make_current(None)
+
+
+def shutdown() -> None:
+    """Finish pending work and leave the job. It waits for no other rank, and also runs at exit."""
+    leave(finish_work=True)
+
+
+def is_initialized() -> bool:
+    """Whether `init` has been called, and `shutdown` not since."""
+    return _current() is not None
+
+
+def get_rank(group: ProcessGroup | None = None) -> int:
+    """This process's rank in the group, or in the world; -1 if it is no member."""
+    rank = resolve(group).rank
+    return -1 if rank is None else rank
+
+
+def get_world_size(group: ProcessGroup | None = None) -> int:
+    """The number of ranks in the group, or in the world."""
+    return resolve(group).size
+
+
+def new_group(
+    ranks: Iterable[int], *, timeout: float | datetime.timedelta | None = None, sort_ranks: bool = True
+) -> ProcessGroup:
+    """Make a group of these world ranks. It waits for nobody, and only the members have to call it.
+
+    The k-th group that each member makes of the same ranks is the same group. Members are numbered in
+    rising order, or without `sort_ranks` in the order given. `timeout` defaults to the world's.
+    """
+    world = resolve(None)._world
+    try:
+        members = [operator.index(rank) for rank in ranks]
+    except TypeError as error:
+        raise TypeError(f"ranks must be a sequence of integers: {error}") from None
+    if not members or len(set(members)) < len(members):
+        raise ValueError(f"a group needs at least one rank and none twice, not {members}")
+    if not 0 <= min(members) <= max(members) < world.size:
+        raise ValueError(f"the world has ranks 0 to {world.size - 1}, so not all of {members}")
+    seconds = None if timeout is None else timeout_seconds(timeout)
+    return world.new_group(tuple(sorted(members) if sort_ranks else members), seconds)
+
+
+def wait_all() -> None:
+    """Wait for all of this rank's async calls, and raise the first error that nobody has seen."""
+    if current := _current():
+        current._world.wait_all()
+
+
+def outstanding() -> int:
+    """The number of this rank's async calls that have not ended."""
+    current = _current()
+    return sum(not work._ended for work in current._world.in_flight()) if current else 0
+
+
+def _after_fork() -> None:
+    thread_rank.set(None)
+    _native.set_world(None)
+
+
+# After an uncaught exception, pending work may wait for calls that will never be made.
+atexit.register(lambda: leave(finish_work=not hasattr(sys, "last_value")))
+os.register_at_fork(after_in_child=_after_fork)

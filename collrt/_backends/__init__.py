@@ -1,0 +1,1 @@
+"""The back ends, which move the data of calls that are already checked."""

@@ -1,0 +1,74 @@
+"""Joining a job that its launcher has spread over several machines."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import datetime
+import importlib
+import os
+import stat
+
+from ..._api.group import World
+from ..._diagnostics.errors import CollectiveError
+from ..._platform.environment import Spread
+from . import discovery
+from .store import world_from_store
+
+_LONGEST_WAIT = 1e8
+
+
+def _require(module: str, extra: str, launcher: str) -> None:
+    try:
+        importlib.import_module(module)
+    except (ImportError, RuntimeError) as error:  # mpi4py raises the latter if it finds no MPI library
+        raise ImportError(
+            f"{launcher} has spread this job over several hosts, and between hosts collrt needs {module}: "
+            f"pip install 'collrt[{extra}]' on every host. Importing it failed: {error}"
+        ) from None
+
+
+def _join_through_gloo(spread: Spread, timeout: float) -> World:
+    _require("torch.distributed", "torch", spread.launcher)
+    from torch.distributed import DistError
+    from torch.distributed.rendezvous import rendezvous
+
+    limit = datetime.timedelta(seconds=min(timeout, _LONGEST_WAIT))
+    try:
+        store, _, _ = next(rendezvous("env://", spread.rank, spread.size, timeout=limit))
+    except DistError as error:
+        raise CollectiveError(f"init could not reach torchrun's store: {error}") from None
+    return world_from_store(store, spread.rank, spread.size, timeout)
+
+
+def _abort_mpich_job() -> None:
+    """MPICH's mpiexec ignores a rank that exits before MPI_Init, and the others would wait there for ever."""
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        fd = int(os.environ["PMI_FD"])
+        if stat.S_ISSOCK(os.fstat(fd).st_mode):
+            os.write(fd, b"cmd=abort exitcode=1\n")
+
+
+def _join_through_mpi(spread: Spread, timeout: float) -> World:
+    try:
+        _require("mpi4py.MPI", "mpi", spread.launcher)
+    except ImportError:
+        atexit.register(_abort_mpich_job)
+        raise
+    from .mpi import MpiLink
+
+    link = MpiLink(spread.rank, spread.size, timeout)
+    try:
+        world = discovery.join(spread.rank, spread.size, timeout, link.swap, lambda: link)
+    except BaseException:
+        link.close(abort=True)
+        raise
+    if type(world) is World:  # the ranks share memory after all
+        link.close(abort=False)
+    else:
+        link.before_finalize(world.close)
+    return world
+
+
+def join(spread: Spread, timeout: float) -> World:
+    return (_join_through_gloo if spread.launcher == "torchrun" else _join_through_mpi)(spread, timeout)

@@ -1,0 +1,176 @@
+"""One group's traffic: matching what arrives with what is expected, and the fault that ends it.
+
+Call the methods with `post.changed` held.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ... import _native
+from ..._diagnostics import faults
+from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
+from .notes import CLOSED, FAULT, MESSAGE, PIECE, Note
+from .post import FATES, Post, Transfer
+
+TICK = 0.05  # how often a waiting thread looks for trouble
+# A rank often goes because of a fault, and the word of that says more than its absence.
+GRACE = 0.25
+_ERRORS = (CollectiveError, MismatchError, PeerLostError, CollectiveTimeoutError)
+
+
+class Fault(NamedTuple):
+    number: int  # the first collective that it spoils; ranks that lag behind still finish the earlier ones
+    error: type[CollectiveError]
+    message: str
+
+
+def disagreement(rank: int, own: Note, peer: int, other: Note) -> str | None:
+    """What is wrong if `rank` expects `own` and `peer` sends `other`."""
+    if own.signature != other.signature:
+        kind = "call"
+    elif (own.nbytes, own.form) != (other.nbytes, other.form):
+        kind = "piece"
+    else:
+        return None
+    sent, expected = (_native.describe_piece(note.nbytes, note.form) for note in (other, own))
+    number = own.key if own.kind == PIECE else 0
+    fault = faults.Fault(kind, rank, peer, number, own.text, other.text, sent, expected)
+    return faults.explain(fault, faults.Scene(rank, 0, (), (), (), 0, None))[1]
+
+
+def subject(note: Note) -> str:
+    return f"call {note.key}, {note.text}," if note.kind == PIECE else note.text
+
+
+class Mailbox:
+    """It exists from the group's first note, which may come before this rank has made the group."""
+
+    def __init__(self, post: Post, group: int) -> None:
+        self.post, self.group = post, group
+        self.members: Sequence[int] = ()
+        self.finished = 0  # collectives
+        self.fault: Fault | None = None
+        self.on_break: Callable[[], None] = lambda: None
+        self.closed_after: dict[int, int] = {}  # how many collectives each rank that has closed it made
+        self.released = False  # this rank is done with the group
+        self._told = False
+        self._arrived: dict[tuple[int, int], deque[tuple[int, Note]]] = defaultdict(deque)
+        self._expected: dict[tuple[int, int], deque[Transfer]] = defaultdict(deque)
+        self._loss_seen_at: float | None = None
+
+    @property
+    def broken(self) -> bool:
+        return self.fault is not None and self.fault.number <= self.finished + 1
+
+    def fail(self, error: type[CollectiveError], message: str) -> None:
+        """Break the group, here and for every member."""
+        if not self.broken:
+            self._record(Fault(self.finished + 1, error, message))
+            self._spread_fault()
+
+    def _record(self, fault: Fault) -> None:
+        if not self.broken and (self.fault is None or fault.number < self.fault.number):
+            self.fault = fault
+            self._break_if_due()
+
+    def count_finished(self) -> None:
+        if not self.broken:
+            self.finished += 1
+            self._break_if_due()
+
+    def _break_if_due(self) -> None:
+        if self.broken:
+            self._expected.clear()
+            self._decline_arrived((PIECE, MESSAGE))
+            self.post.detach_offers(self.group)
+            self.on_break()
+            self.post.changed.notify_all()
+
+    def _spread_fault(self) -> None:
+        if self.fault and not self._told:
+            self._told = True
+            number, error, message = self.fault
+            self._tell_members(Note(FAULT, self.group, number, signature=_ERRORS.index(error), text=message))
+
+    def _tell_members(self, note: Note) -> None:
+        for member in self.members:
+            if member != self.post.rank:
+                self.post.tell(member, note)
+
+    def retire(self, issued: int) -> None:
+        """Tell the members that this rank will start nothing more."""
+        if self.post.rank in self.closed_after:
+            return
+        self.closed_after[self.post.rank] = issued
+        self._spread_fault()
+        self._tell_members(Note(CLOSED, self.group, issued))
+        self._decline_arrived((MESSAGE,))
+
+    def _decline_arrived(self, kinds: tuple[int, ...]) -> None:
+        for key in [key for key in self._arrived if key[0] in kinds]:
+            for peer, note in self._arrived.pop(key):
+                self.post.decline(peer, note)
+
+    def deliver(self, peer: int, note: Note) -> None:
+        key = note.kind, note.key
+        if note.kind == FAULT:
+            self._record(Fault(note.key, _ERRORS[note.signature], note.text))
+        elif note.kind == CLOSED:
+            self.closed_after[peer] = note.key
+        elif transfer := next((t for t in self._expected.get(key, ()) if t.peer in (peer, None)), None):
+            self._expected[key].remove(transfer)
+            if not self._expected[key]:
+                del self._expected[key]
+            self._match(transfer, peer, note)
+        elif self.broken or (note.kind == MESSAGE and self.post.rank in self.closed_after):
+            self.post.decline(peer, note)
+        else:
+            self._arrived[key].append((peer, note))
+
+    def expect(self, transfer: Transfer) -> None:
+        key = transfer.note.kind, transfer.note.key
+        arrival = next((a for a in self._arrived.get(key, ()) if transfer.peer in (a[0], None)), None)
+        if arrival is None:
+            self._expected[key].append(transfer)
+            return
+        self._arrived[key].remove(arrival)
+        if not self._arrived[key]:
+            del self._arrived[key]
+        self._match(transfer, *arrival)
+
+    def _match(self, transfer: Transfer, peer: int, note: Note) -> None:
+        if problem := disagreement(self.post.rank, transfer.note, peer, note):
+            self.fail(MismatchError, problem)
+            self.post.decline(peer, note)
+        else:
+            self.post.receive(transfer, peer, note)
+
+    def check_members(self, call: Note, gone_before: Iterable[int]) -> None:
+        """Fail a collective that some member will never make. One that went later may have done its part."""
+        closed = [member for member, issued in self.closed_after.items() if issued < call.key]
+        if lost := closed or [rank for rank in gone_before if rank in self.members]:
+            self._report_loss(call, lost[0], self.post.departed.get(lost[0], FATES["closed"]))
+
+    def check(self, transfer: Transfer) -> None:
+        """Fail if the transfer's peer can no longer do its part."""
+        peers = [transfer.peer] if transfer.peer is not None else set(self.members) - {self.post.rank}
+        fates = {peer: self._fate(transfer, peer) for peer in peers}
+        if fates and all(fates.values()):
+            self._report_loss(transfer.note, *min(fates.items()))
+
+    def _fate(self, transfer: Transfer, peer: int) -> str:
+        if transfer.refusal or transfer.moving or transfer.ended:
+            return transfer.refusal
+        key = transfer.note.kind, transfer.note.key
+        unsent = key[0] == MESSAGE and peer in self.closed_after and transfer in self._expected.get(key, ())
+        return self.post.departed.get(peer, FATES["closed"] if unsent else "")
+
+    def _report_loss(self, call: Note, peer: int, fate: str) -> None:
+        now = time.monotonic()
+        self._loss_seen_at = self._loss_seen_at or now
+        if now - self._loss_seen_at >= GRACE:
+            self.fail(PeerLostError, f"{subject(call)} needs rank {peer}, which {fate}")

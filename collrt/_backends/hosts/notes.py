@@ -1,0 +1,39 @@
+"""The short messages by which ranks announce data, accept it, and report faults and departures."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from .link import Bytes
+
+PIECE, MESSAGE, ACCEPT, DECLINE, FAULT, CLOSED, GOODBYE = range(7)
+INLINE_BYTES = 64 << 10  # data up to this size travels in its note
+_TEXT_BYTES = 3 << 10
+_HEAD = struct.Struct("<BQqQQQQHI")
+
+
+class Note(NamedTuple):
+    kind: int
+    group: int = 0
+    key: int = 0  # a message's tag, or the number of a collective
+    ticket: int = 0  # names data that waits to be accepted
+    signature: int = 0  # of the sender's call; for a fault, the kind of error
+    nbytes: int = 0
+    form: int = 0  # see cr_piece in native/shm/layout.h
+    text: str = ""  # the sender's call or the fault, in words
+    data: bytes = b""
+
+    def encode(self, data: Bytes | None = None) -> bytearray:
+        text = self.text.encode()[:_TEXT_BYTES]
+        encoded = bytearray(_HEAD.pack(*self[:7], len(text), 0 if data is None else data.size) + text)
+        if data is not None:
+            encoded += data.data
+        return encoded
+
+    @classmethod
+    def decode(cls, encoded: memoryview) -> Note:
+        *numbers, text_bytes, data_bytes = _HEAD.unpack_from(encoded)
+        data_at = _HEAD.size + text_bytes
+        text = str(encoded[_HEAD.size : data_at], errors="replace")
+        return cls._make([*numbers, text, bytes(encoded[data_at : data_at + data_bytes])])

@@ -1,0 +1,27 @@
+"""A call whose arguments the extension has checked, as flat bytes."""
+
+from __future__ import annotations
+
+from ... import _native
+from .link import Bytes
+
+Span = tuple[Bytes, int]  # bytes and their form
+
+
+class Plan:
+    """native/coll/op.h says which side has a stream of `width` spans for each member."""
+
+    def __init__(self, work: _native.Work) -> None:
+        self.work = work
+        fields = _native.read_plan(work)
+        self.kind, self.reduction, self.root, self.tag, self.signature, self.text = fields[:6]
+        self.width, self.send, self.recv, self.types = fields[6:]
+
+    def stream(self, spans: list[Span], member: int = 0) -> list[Bytes]:
+        return [data for data, _ in spans[member * self.width : (member + 1) * self.width]]
+
+    def pack(self) -> None:
+        _native.stage_plan(self.work, False)
+
+    def unpack(self) -> None:
+        _native.stage_plan(self.work, True)

@@ -1,0 +1,1 @@
+"""The back end of one host: the native engine over shared memory."""

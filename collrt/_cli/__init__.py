@@ -1,0 +1,1 @@
+"""The commands: collrt-launch, collrt-status and collrt-bench."""

@@ -1,0 +1,153 @@
+"""One run of all ranks: start them, wait, and end whatever is left."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from ..._diagnostics.board import Board
+from . import binding, linux
+from .environment import Environment
+from .errors import LaunchError
+from .guard import Signals
+from .options import Options
+from .output import Output
+from .rank import Rank
+
+_SETTLE_SECONDS = 0.5  # for the peers of a failed rank to report their own errors
+_BLAME_SECONDS = 3.0  # for a rank that has left its peers to finish exiting
+_LINGER_SECONDS = 0.25  # for the ranks' helper processes to notice that they are done
+_KILL_SECONDS = 10.0  # for the kernel to take down a killed process
+
+
+class Attempt:
+    def __init__(self, options: Options, output: Output, signals: Signals) -> None:
+        self.ranks: list[Rank] = []
+        self.first_to_fail: Rank | None = None
+        self.hurried = False  # no more grace
+        self._called_off = False
+        self._live: dict[int, Rank] = {}
+        self._options = options
+        self._output = output
+        self._loop = output.loop
+        self._signals = signals
+        self._board = Board.create()
+
+    def run(self, restarts: int, trace_folder: str | None) -> None:
+        def over() -> bool:
+            return not self._live or self._called_off or self._output.reader_left
+
+        try:
+            self._start_ranks(Environment(self._options, restarts, self._board.address, trace_folder))
+            self._loop.wait(lambda: over() or self.first_to_fail)
+            self._loop.wait(over, _SETTLE_SECONDS)
+            self._loop.wait(lambda: over() or self._blame_is_settled(), _BLAME_SECONDS)
+            # Ctrl-C can end the ranks before the guard has told us of it.
+            self._loop.wait(lambda: not self._signals.undecided)
+        finally:
+            self._end_ranks()
+            self._end_leftovers()
+            for rank in self.ranks:
+                for stream in rank.streams:
+                    stream.close()
+            self._board.close()
+
+    def call_off(self, number: int = signal.SIGTERM, group_has_it: bool = False) -> None:
+        """Ask the ranks to end, by this signal. The grace period begins."""
+        self._called_off = True
+        for rank in self._live.values():
+            rank.stopped = True
+        self.forward(number, group_has_it)
+        linux.send(self._live, signal.SIGCONT)  # a paused rank could not act on it
+
+    def forward(self, number: int, group_has_it: bool = False) -> None:
+        group = os.getpgrp()
+        linux.send([pid for pid in self._live if not group_has_it or os.getpgid(pid) != group], number)
+
+    def reap(self, earliest: int) -> None:
+        """Collect the children that ended. SIGCHLD names the earliest; waitpid knows no order."""
+        ended = []
+        if earliest in self._live:
+            ended.append(os.waitpid(earliest, os.WNOHANG))
+        while linux.has_children() and (child := os.waitpid(-1, os.WNOHANG))[0]:
+            ended.append(child)
+        for pid, status in ended:
+            if rank := self._live.pop(pid, None):
+                self._record_exit(rank, os.waitstatus_to_exitcode(status))
+
+    def blame_chain(self) -> list[Rank]:
+        """The first rank seen to fail, the peer that it had lost, the peer that that had lost, ..."""
+        chain: list[Rank] = []
+        rank = self.first_to_fail
+        while rank and rank not in chain:
+            chain.append(rank)
+            rank = None if rank.lost is None else self.ranks[rank.lost]
+        return chain
+
+    def _blame_is_settled(self) -> bool:
+        return all(rank.returncode is not None for rank in self.blame_chain())
+
+    def _record_exit(self, rank: Rank, returncode: int) -> None:
+        self._board.record_exit(rank.number, returncode)
+        rank.returncode, rank.ended_ns = returncode, time.monotonic_ns()
+        rank.stopped |= self._signals.end_is_coming
+        lost = self._board.blamed_by(rank.number)
+        if lost is not None and 0 <= lost < len(self.ranks):
+            rank.lost = lost
+        if rank.failed and not self.first_to_fail:
+            self.first_to_fail = rank
+
+    def _start_ranks(self, environment: Environment) -> None:
+        options = self._options
+        places = None
+        if options.bind != "none":
+            places = binding.plan(options.bind, options.size, os.sched_getaffinity(0))
+        for number in range(options.size):
+            cpus = places[number] if places else None
+            variables = environment.of_rank(number, cpus)
+            try:
+                rank = Rank(number, self._output.open_streams(number))
+                rank.start(
+                    options.command, variables, cpus, number == options.stdin, self._signals.original_mask
+                )
+            except OSError as error:
+                is_limit = isinstance(error, BlockingIOError)
+                cause = "too many processes (see ulimit -u and pids.max)" if is_limit else error.strerror
+                raise LaunchError(f"cannot start rank {number} of {options.size}: {cause}") from None
+            self.ranks.append(rank)
+            self._live[rank.pid] = rank
+            self._loop.step()
+            if self._called_off or self._signals.end_is_coming:
+                if rank.pid in self._live:  # it may be younger than the signal, and has done nothing yet
+                    linux.send([rank.pid], signal.SIGKILL)
+                return
+
+    def _wait_in_grace(self, condition: Callable[[], object], seconds: float) -> None:
+        self._loop.wait(lambda: condition() or self.hurried, seconds)
+
+    def _end_ranks(self) -> None:
+        if not self._called_off:
+            self.call_off()
+        self._wait_in_grace(lambda: not self._live, self._options.grace_period)
+        for rank in self._live.values():
+            rank.killed = True
+        linux.send(self._live, signal.SIGKILL)
+        self._loop.wait(lambda: not self._live, _KILL_SECONDS)
+
+    def _end_leftovers(self) -> None:
+        """End the processes that the ranks started; by now they are our own children."""
+
+        def none_left() -> bool:
+            return not linux.has_children()
+
+        self._wait_in_grace(none_left, _LINGER_SECONDS)
+        if none_left():
+            return
+        if not self.hurried and linux.send(linux.descendants(), signal.SIGTERM, signal.SIGCONT):
+            self._wait_in_grace(none_left, self._options.grace_period)
+        # Each death wakes the loop for another round, which catches what was forked meanwhile.
+        self._loop.wait(lambda: not linux.send(linux.descendants(), signal.SIGKILL), _KILL_SECONDS)
+        if survivors := linux.descendants():
+            self._output.say(f"could not end these processes: {', '.join(map(str, survivors))}")

@@ -1,0 +1,223 @@
+"""The command line. argparse would cost more to import than starting eight ranks does."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from .errors import BAD_USAGE, CANNOT_RUN, NOT_FOUND, LaunchError
+
+MAX_RANKS = 4096  # that of the extension, which the launcher does not load
+USAGE = "usage: collrt-launch -n N [options] (script.py | -m module | -c code | --no-python program) [args]"
+HELP = f"""{USAGE}
+
+Run N copies of a program as the ranks of one job. What follows the program goes to it unchanged.
+
+program:
+  -n, --nproc N           the number of ranks; "auto" is one for each usable CPU
+  -m MODULE               run a module, as python -m does
+  -c CODE                 run a string, as python -c does
+  --no-python             run the program itself, not through Python
+  --bind core|numa|none   pin each rank to a core or a NUMA node (default: none)
+
+input and output:
+  --tag-output            start each line with its rank
+  --show-ranks LIST       show only these ranks' output, such as 0 or 0,4-7 or none
+  --log-dir DIR           also write every rank's output to DIR/rank<R>.out and .err
+  --stdin RANK|none       the rank that reads stdin and stops at breakpoint() (default: 0)
+  --trace FILE            write a timeline of all calls, for https://ui.perfetto.dev
+
+ending:
+  --timeout TIME          stop the job after this long, with status 124; such as 90, 10m or 2h
+  --grace-period TIME     how long ranks have to end before SIGKILL (default: 5 seconds)
+  --max-restarts N        start all ranks again after a failure, up to N times (default: 0)
+
+  -h, --help              show this text
+  --version               show collrt's version
+
+The exit status is that of the first rank that failed, or 128 + the number of a signal."""
+
+
+class Options:
+    size: int = 0
+    command: list[str]
+    no_python: bool = False
+    bind: str = "none"
+    tag_output: bool = False
+    show_ranks: frozenset[int] | None = None
+    log_dir: str | None = None
+    stdin: int | None = 0
+    trace: str | None = None
+    timeout: float | None = None
+    grace_period: float = 5.0
+    max_restarts: int = 0
+
+    def shows(self, rank: int) -> bool:
+        return self.show_ranks is None or rank in self.show_ranks
+
+
+def _count(text: str, least: int = 0, most: int = sys.maxsize) -> int:
+    if not text.isdecimal() or not least <= int(text) <= most:
+        raise ValueError(text)
+    return int(text)
+
+
+def _size(text: str) -> int:
+    if text != "auto":
+        return _count(text, 1, MAX_RANKS)
+    from ..._platform import cpus
+
+    return cpus.usable()
+
+
+def _duration(text: str) -> float:
+    unit = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(text[-1:])
+    seconds = float(text[:-1]) * unit if unit else float(text)
+    if not seconds >= 0:
+        raise ValueError(text)
+    return seconds
+
+
+def _positive_duration(text: str) -> float:
+    if not (seconds := _duration(text)):
+        raise ValueError(text)
+    return seconds
+
+
+def _rank_list(text: str) -> frozenset[int]:
+    ranks: set[int] = set()
+    for part in [] if text == "none" else text.split(","):
+        low, dash, high = part.strip().partition("-")
+        first = _count(low, 0, MAX_RANKS)
+        ranks.update(range(first, _count(high if dash else low, first, MAX_RANKS) + 1))
+    return frozenset(ranks)
+
+
+def _binding(text: str) -> str:
+    if text not in ("core", "numa", "none"):
+        raise ValueError(text)
+    return text
+
+
+def _path(text: str) -> str:
+    if not text or text.startswith("-") or text.endswith(".py"):  # the next option, or the script
+        raise ValueError(text)
+    return text
+
+
+_FLAGS = {"--no-python": "no_python", "--tag-output": "tag_output"}
+_SIZE = ("size", _size, f'a number of ranks from 1 to {MAX_RANKS}, or "auto"')
+_VALUED: dict[str, tuple[str, Callable[[str], object], str]] = {
+    "-n": _SIZE,
+    "--nproc": _SIZE,
+    "--bind": ("bind", _binding, '"core", "numa" or "none"'),
+    "--show-ranks": ("show_ranks", _rank_list, 'ranks such as 0 or 0,4-7, or "none"'),
+    "--log-dir": ("log_dir", _path, "a folder"),
+    "--stdin": ("stdin", lambda text: None if text == "none" else _count(text), 'a rank or "none"'),
+    "--trace": ("trace", _path, "a file name such as trace.json"),
+    "--timeout": ("timeout", _positive_duration, "a time above zero, such as 90, 10m or 2h"),
+    "--grace-period": ("grace_period", _duration, "a time such as 0, 30 or 2m"),
+    "--max-restarts": ("max_restarts", _count, "a whole number, 0 or more"),
+}
+
+
+def _misuse(message: str) -> LaunchError:
+    return LaunchError(f"{message}\n{USAGE}", BAD_USAGE)
+
+
+def _unknown(name: str) -> LaunchError:
+    import difflib
+
+    known = [option for option in (*_FLAGS, *_VALUED, "--help", "--version") if len(option) > 2]
+    close = [option for option in known if name.startswith(option) or option.startswith(name)]
+    close = close or difflib.get_close_matches(name, known, 1, 0.7)
+    hint = f"did you mean {close[0]}?" if close else "the program's own options go after its name"
+    return _misuse(f"unknown option {name}; {hint}")
+
+
+def _version() -> str:
+    from importlib import metadata
+
+    try:
+        return f"collrt-launch {metadata.version('collrt')}"
+    except metadata.PackageNotFoundError:
+        return "collrt-launch (from a source tree)"
+
+
+def _take_option(options: Options, words: list[str]) -> None:
+    word = words.pop(0)
+    name, attached, value = word.partition("=")
+    if word.startswith("-n") and (word[2:].isdecimal() or word == "-nauto"):
+        name, attached, value = "-n", "=", word[2:]
+    if word in ("-h", "--help", "--version"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # no traceback if the reader has left
+        print(_version() if word == "--version" else HELP)
+        sys.exit(0)
+    if name in _FLAGS:
+        if attached:
+            raise _misuse(f"{name} takes no value")
+        setattr(options, _FLAGS[name], True)
+        return
+    if name not in _VALUED:
+        raise _unknown(name)
+    attribute, convert, expected = _VALUED[name]
+    if not attached:
+        if not words:
+            raise _misuse(f"{name} needs {expected}")
+        value = words.pop(0)
+    try:
+        setattr(options, attribute, convert(value))
+    except ValueError:
+        raise _misuse(f"{name} needs {expected}, not {value!r}") from None
+
+
+def _check_program(program: str) -> None:
+    paths = [program] if "/" in program else [os.path.join(place, program) for place in os.get_exec_path()]
+    files = [path for path in paths if os.path.isfile(path)]
+    if not files:
+        hint = f"; did you mean ./{program}?" if os.path.isfile(program) else ""
+        raise LaunchError(f"cannot find the program {program!r}{hint}", NOT_FOUND)
+    if not any(os.access(path, os.X_OK) for path in files):
+        raise LaunchError(f"{files[0]!r} is not executable", CANNOT_RUN)
+
+
+def _check_script(script: str) -> None:
+    if os.path.exists(script):
+        return
+    import shutil
+
+    hint = f"; to run the program of that name, use --no-python {script}" if shutil.which(script) else ""
+    raise LaunchError(f"cannot find the script {script!r}{hint}", BAD_USAGE)
+
+
+def _command(words: list[str], no_python: bool) -> list[str]:
+    if words[:1] in (["-m"], ["-c"]):
+        if no_python:
+            raise _misuse(f"{words[0]} and --no-python exclude each other")
+        if len(words) == 1:
+            raise _misuse("-m needs a module" if words[0] == "-m" else "-c needs code")
+        return [sys.executable, *words]
+    if words[:1] == ["--"]:
+        words = words[1:]
+    if not words:
+        raise _misuse("there is nothing to run")
+    if no_python:
+        _check_program(words[0])
+        return words
+    _check_script(words[0])
+    return [sys.executable, *(["--"] if words[0].startswith("-") else []), *words]
+
+
+def parse(arguments: list[str]) -> Options:
+    options, words = Options(), list(arguments)
+    while words and words[0].startswith("-") and words[0] not in ("-m", "-c", "--"):
+        _take_option(options, words)
+    if not options.size:
+        raise _misuse("give the number of ranks with -n, before the program")
+    for name, rank in ("--stdin", options.stdin), ("--show-ranks", max(options.show_ranks or [0])):
+        if rank is not None and rank >= options.size:
+            raise _misuse(f"{name} names rank {rank}, but the last rank is {options.size - 1}")
+    options.command = _command(words, options.no_python)
+    return options

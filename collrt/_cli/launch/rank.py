@@ -1,0 +1,65 @@
+"""One rank's process."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+
+from ..._platform import prctl
+from .errors import CANNOT_RUN, NOT_FOUND
+from .output import Stream
+
+
+class Rank:
+    def __init__(self, number: int, streams: list[Stream]) -> None:
+        self.number = number
+        self.streams = streams  # stdout first, stderr last
+        self.pid = 0
+        self.returncode: int | None = None
+        self.ended_ns = 0
+        self.stopped = False  # it was told to end, so how it ended says nothing about it
+        self.killed = False  # it outlasted the grace period
+        self.lost: int | None = None  # the peer whose loss it reported
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.returncode) and not self.stopped
+
+    def start(
+        self,
+        command: list[str],
+        variables: dict[str, str],
+        cpus: set[int] | None,
+        reads_stdin: bool,
+        signal_mask: set[int],
+    ) -> None:
+        parent = os.getpid()
+        try:
+            self.pid = os.fork()
+            if not self.pid:
+                status = CANNOT_RUN
+                try:
+                    prctl.die_with_parent(parent)
+                    self._prepare(cpus, reads_stdin, signal_mask)
+                    os.execvpe(command[0], command, variables)
+                except OSError as error:
+                    status = NOT_FOUND if error.errno == errno.ENOENT else status
+                    os.write(2, os.fsencode(f"cannot run {command[0]}: {error.strerror}\n"))
+                finally:
+                    os._exit(status)
+        finally:
+            for stream in self.streams:
+                os.close(stream.write_fd)
+
+    def _prepare(self, cpus: set[int] | None, reads_stdin: bool, signal_mask: set[int]) -> None:
+        os.dup2(self.streams[0].write_fd, 1)
+        os.dup2(self.streams[-1].write_fd, 2)
+        if not reads_stdin:
+            os.close(0)
+            os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
+        if cpus:
+            os.sched_setaffinity(0, cpus)
+        for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and exec would keep that
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)

@@ -1,0 +1,247 @@
+"""collrt-status: what each rank of this user's live jobs is doing.
+
+A running job has no name, so it is found through the descriptors that its ranks hold. Nothing is written or
+locked, so looking never disturbs a job.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+import shlex
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from .._backends.shm import bootstrap
+from .._diagnostics import activity
+from .._diagnostics.errors import CollectiveError
+from .._diagnostics.wording import name_ranks
+from .._platform import locks, names
+
+_SHOWN_ROWS = 16
+_RANKS_WIDTH = 32
+_COMMAND_WIDTH = 200
+_ANY = -1
+_HEADINGS = ("RANK", "PID", "STATE", "WAITED", "FOR", "CURRENT OR LAST CALL")
+_LAST_LOCKED_BYTE = re.compile(r"^lock:.* OFDLCK .* (\d+)$", re.MULTILINE)
+
+
+class Holder(NamedTuple):
+    """A process's descriptor of a job's file."""
+
+    pid: int
+    fd: str
+
+
+class Rank(NamedTuple):
+    number: int
+    pid: int  # 0 if unknown
+    state: str
+    call: str
+    waited: float = 0
+    awaited: frozenset[int] = frozenset()
+
+
+class Job(NamedTuple):
+    pid: int
+    command: str
+    ranks: list[Rank]  # empty if its layout is not this version's
+
+
+def _holders_in(pid: int) -> Iterator[Holder]:
+    prefixes = (f"/memfd:{bootstrap.ARENA_LABEL} ", f"{names.SHM_FOLDER}/{names.prefix()}")
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(prefixes):
+                yield Holder(pid, fd)
+
+
+def _holders_by_file() -> Iterable[list[Holder]]:
+    found = defaultdict(list)
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        with contextlib.suppress(OSError):  # another user's, or it has just ended
+            for holder in _holders_in(pid):
+                status = os.stat(f"/proc/{pid}/fd/{holder.fd}")
+                if status.st_uid == os.geteuid():
+                    found[status.st_dev, status.st_ino].append(holder)
+    return found.values()
+
+
+def _pids_by_rank(holders: list[Holder]) -> dict[int, int]:
+    """From who holds each rank's lock, since a rank in another pid namespace records a pid of that one."""
+    pids: dict[int, int] = {}
+    for holder in holders:
+        with contextlib.suppress(OSError), open(f"/proc/{holder.pid}/fdinfo/{holder.fd}") as details:
+            for byte in _LAST_LOCKED_BYTE.findall(details.read()):
+                pids.setdefault(int(byte) - 1, holder.pid)
+    return pids
+
+
+def _command_of(pid: int) -> str:
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        program, *arguments = file.read().decode(errors="replace").removesuffix("\0").split("\0")
+    text = shlex.join([os.path.basename(program), *arguments])
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= _COMMAND_WIDTH else f"{text[:_COMMAND_WIDTH]}..."
+
+
+def _state(fd: int, rank: int, pid: int, waits: bool) -> str:
+    if not locks.rank_lives(fd, rank):
+        return "dead"
+    return "stopped" if activity.is_stopped(pid) else "waiting" if waits else "running"
+
+
+def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
+    records, now = activity.read(fd), time.monotonic_ns()
+    in_world = {
+        rank: record.number
+        for rank, record in enumerate(records)
+        if record.group_id == 0 or (record.group_id == activity.WORLD_ID and record.number)
+    }
+    # A waiting rank records only the first peer that it lacks.
+    behind = {
+        number: frozenset(rank for rank, reached in in_world.items() if reached < number)
+        for number in set(in_world.values())
+    }
+    ranks = []
+    for number, record in enumerate(records):
+        pid = pids.get(number, record.pid)
+        state = "left" if record.state == "left" else _state(fd, number, pid, bool(record.waiting_since))
+        rank = Rank(number, pid, state, record.last_call())
+        if state == "waiting":
+            awaited = behind[record.number] if number in in_world else frozenset()
+            if record.waiting_for not in awaited:
+                awaited |= {record.waiting_for}
+            rank = rank._replace(waited=max(now - record.waiting_since, 0) / 1e9, awaited=awaited)
+        ranks.append(rank)
+    return ranks
+
+
+def _meeting_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
+    try:
+        size = bootstrap.Terms.read(fd).size
+    except CollectiveError:
+        return []
+    absent = frozenset(range(size)) - bootstrap.joined_ranks(fd, size)
+    since_last_arrival = max(time.time() - os.fstat(fd).st_mtime, 0)
+    ranks = []
+    for number in range(size):
+        pid = pids.get(number, 0)
+        if number in absent:
+            ranks.append(Rank(number, 0, "absent", "has not called init"))
+        elif (state := _state(fd, number, pid, waits=True)) == "waiting":
+            ranks.append(Rank(number, pid, state, "init", since_last_arrival, absent))
+        else:
+            ranks.append(Rank(number, pid, state, "init"))
+    return ranks
+
+
+def _inspect(holder: Holder, pids: dict[int, int]) -> Job | None:
+    """None for a file that ranks hold only on their way in."""
+    path = f"/proc/{holder.pid}/fd/{holder.fd}"
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        status = os.fstat(fd)
+        ranks = _meeting_ranks(fd, pids) if status.st_nlink else _working_ranks(fd, pids)
+        in_use = status.st_size and (status.st_nlink or os.readlink(path).startswith("/memfd:"))
+        return Job(holder.pid, _command_of(holder.pid), ranks) if ranks or in_use else None
+    finally:
+        os.close(fd)
+
+
+def find_jobs() -> list[Job]:
+    jobs = []
+    for holders in _holders_by_file():
+        pids = _pids_by_rank(holders)
+        for holder in holders:
+            with contextlib.suppress(OSError):  # it has just ended; another may still hold the file
+                if job := _inspect(holder, pids):
+                    jobs.append(job)
+                break
+    return jobs
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _listed(numbers: frozenset[int] | set[int]) -> str:
+    if _ANY in numbers:
+        return "any"
+    text = name_ranks(numbers).partition(" ")[2]
+    if len(text) <= _RANKS_WIDTH:
+        return text
+    return f"{text[: _RANKS_WIDTH // 2].rpartition(',')[0]}, ... ({len(numbers)} ranks)"
+
+
+def _row(alike: list[Rank]) -> tuple[str, ...]:
+    first = alike[0]
+    awaited = frozenset().union(*{rank.awaited for rank in alike})
+    return (
+        _listed({rank.number for rank in alike}),
+        str(first.pid) if first.pid and len(alike) == 1 else "-",
+        first.state,
+        _duration(max(rank.waited for rank in alike)) if awaited else "-",
+        _listed(awaited) if awaited else "-",
+        first.call,
+    )
+
+
+def _group_alike(ranks: list[Rank]) -> list[list[Rank]]:
+    """Those that hold the others up come first, so that they are shown whatever is left out."""
+    alike = defaultdict(list)
+    for rank in ranks:
+        alike[rank.state, rank.call].append(rank)
+    urgency = ["dead", "stopped", "absent", "left", "running", "waiting"]
+    return sorted(alike.values(), key=lambda group: (urgency.index(group[0].state), len(group)))
+
+
+def describe(job: Job, all_ranks: bool = False) -> str:
+    if not job.ranks:
+        return f"job of another version of collrt, in process {job.pid}: {job.command}"
+    if all_ranks or len(job.ranks) <= _SHOWN_ROWS:
+        groups, omitted = [[rank] for rank in job.ranks], 0
+    else:
+        groups = _group_alike(job.ranks)
+        groups, omitted = groups[:_SHOWN_ROWS], sum(map(len, groups[_SHOWN_ROWS:]))
+    rows = [_HEADINGS, *map(_row, groups)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [f"job of {len(job.ranks)} rank{'s' * (len(job.ranks) > 1)}: {job.command}"]
+    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if omitted:
+        lines.append(f"  ... and {omitted} more; --all-ranks shows each")
+    return "\n".join(lines)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="collrt-status",
+        description="Show this user's live collrt jobs: each rank's call, and whom it waits for.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-a",
+        "--all-ranks",
+        action="store_true",
+        help=f"one line per rank; otherwise, in a job of over {_SHOWN_ROWS}, ranks in one state share a line",
+    )
+    options = parser.parse_args(argv)
+    report = "\n\n".join(describe(job, options.all_ranks) for job in find_jobs())
+    try:
+        print(report or "no live jobs", flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush again
+        return 128 + signal.SIGPIPE
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Linux, other launchers' variables, and the settings."""

@@ -1,0 +1,67 @@
+/* Large all_reduce and reduce, a tile at a time. Each member hands every peer that peer's slice of the tile,
+ * folds its own slice, and writes the result over the operands that it got; the buffers then go back and are
+ * copied out. For N bytes on P members that is under 3 N copied or folded, whatever P is, and two waits for
+ * each tile of P slices. */
+#include "coll/reduce.h"
+
+enum { POST_OPERANDS, AWAIT_OPERANDS, POST_RESULTS, AWAIT_RESULTS };
+
+static void hand_out(cr_op *op, cr_range tile) {
+    const cr_channel *channel = &op->group->channel;
+    for (int index = 0; index < channel->size - 1; index++) {
+        int peer = cr_nth_peer(channel, index);
+        cr_stream_read(op, op->send, cr_slice(tile, channel->size, peer), cr_channel_outbox(channel, peer));
+    }
+}
+
+/* The buffers that bring this tile's results take the next tile's operands back. */
+static void collect(cr_op *op, cr_range tile, cr_range next) {
+    const cr_channel *channel = &op->group->channel;
+    for (int index = 0; index < channel->size - 1; index++) {
+        int peer = cr_nth_peer(channel, index);
+        cr_range got = cr_wants_result(op) ? cr_slice(tile, channel->size, peer) : CR_NO_RANGE;
+        cr_stream_relay(op, cr_channel_inbox(channel, peer), op->recv, got, op->send,
+                        cr_slice(next, channel->size, peer), NULL);
+    }
+}
+
+cr_step cr_allreduce_twoshot(cr_op *op) {
+    cr_channel *channel = &op->group->channel;
+    cr_cursor *at = &op->run.at;
+    size_t tile_bytes = (size_t)channel->size * op->group->tuning.slice_bytes;
+    cr_range tile = cr_chunk(op->run.longest, at->chunk, tile_bytes);
+    if (at->phase == POST_OPERANDS) {
+        if (!cr_channel_claim_pairs(channel, 0))
+            return CR_BLOCKED;
+        if (!at->chunk)
+            hand_out(op, tile);
+        cr_post(op, 0, 0, AWAIT_OPERANDS);
+    }
+    if (at->phase == AWAIT_OPERANDS) {
+        cr_step step = cr_await_operands(op);
+        if (step != CR_FINISHED)
+            return step;
+        int to = op->root == CR_ANY_RANK ? CR_TO_SELF | CR_TO_PEERS
+                 : cr_wants_result(op)   ? CR_TO_SELF
+                                         : CR_TO_ROOT;
+        cr_operands_in_inboxes(op->group);
+        cr_stream_reduce(op, op->send, cr_slice(tile, channel->size, channel->rank), to);
+        cr_channel_trade_all(channel);
+        cr_channel_next_round(channel);
+        at->phase = POST_RESULTS;
+    }
+    if (at->phase == POST_RESULTS) {
+        if (!cr_channel_claim(channel, 0))
+            return CR_BLOCKED;
+        cr_post(op, 0, 0, AWAIT_RESULTS);
+    }
+    cr_step step = cr_await_all(op);
+    if (step != CR_FINISHED)
+        return step;
+    collect(op, tile, cr_chunk(op->run.longest, at->chunk + 1, tile_bytes));
+    cr_channel_trade_all(channel);
+    cr_channel_next_round(channel);
+    at->chunk++;
+    at->phase = POST_OPERANDS;
+    return cr_ends_before(tile, op->run.longest) ? CR_ADVANCED : CR_FINISHED;
+}

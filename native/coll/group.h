@@ -1,0 +1,48 @@
+/* What the algorithms of one group share: its channel, its thresholds, and whether it has broken. */
+#ifndef COLLRT_GROUP_H
+#define COLLRT_GROUP_H
+
+#include "coll/store_policy.h"
+#include "coll/tuning.h"
+#include "kernels/kernels.h"
+#include "shm/channel.h"
+
+/* Flags of a post. */
+enum {
+    CR_POST_MORE = 1 << 1,    /* this member needs another round */
+    CR_POST_PAIRS = 1 << 2,   /* its data is in the pair buffers */
+    CR_POST_HEAP = 1 << 3,    /* it offers offsets in its heap instead of data */
+    CR_POST_PROCESS = 1 << 4, /* it offers addresses for process_vm_readv */
+    CR_POST_FIRST = 1 << 5,   /* in a lane: a message begins */
+    CR_POST_DATA = 1 << 6,    /* its data is in the post */
+    CR_POST_OFFER = CR_POST_HEAP | CR_POST_PROCESS,
+};
+
+typedef struct {
+    cr_channel channel;
+    cr_tuning tuning;
+    const cr_kernels *kernels;
+    cr_store_policy store_policy;
+    _Atomic uint64_t timeout;
+    _Atomic uint32_t denied; /* kinds of offer that some member could not take */
+    size_t mapped_bytes;     /* every member has mapped this much of every other's heap */
+    /* Scratch for the running call, one entry per member. */
+    const char **bases, **sources;
+    char **targets;
+    _Atomic int health;
+    cr_fault fault; /* valid once cr_group_broken */
+} cr_group;
+
+enum { CR_GROUP_SOUND, CR_GROUP_BREAKING, CR_GROUP_BROKEN };
+
+bool cr_group_open(cr_group *group, cr_job *job, const cr_machine *machine, const cr_kernels *kernels,
+                   uint64_t id, uint64_t offset, const int *world_ranks, int size);
+void cr_group_close(cr_group *group);
+/* Breaks the group and tells its members. The first fault stands. */
+void cr_group_break(cr_group *group, const cr_fault *fault);
+
+static inline bool cr_group_broken(const cr_group *group) {
+    return atomic_load_explicit(&group->health, memory_order_acquire) == CR_GROUP_BROKEN;
+}
+
+#endif

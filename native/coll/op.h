@@ -1,0 +1,110 @@
+/* One call in flight, and the resumable steps that carry it out.
+ *
+ * A step does a bounded amount of work and never waits. Its driver is the caller's thread or the progress
+ * thread; they take turns under the queue's lock. */
+#ifndef COLLRT_OP_H
+#define COLLRT_OP_H
+
+#include "coll/group.h"
+#include "kernels/strided.h"
+
+typedef enum {
+    CR_BLOCKED,  /* nothing changed; the channel's `awaited` says who holds it up */
+    CR_ADVANCED, /* call again */
+    CR_FINISHED,
+    CR_FAILED, /* the group has broken */
+} cr_step;
+
+/* A contiguous array, or a piece of one. A stream is `width` spans in a row, one for each array of a
+ * coalesced call, and is what travels to or from one peer. */
+typedef struct {
+    char *data;
+    size_t bytes;
+    size_t offset; /* in its stream; a multiple of 16, so that cuts never split an element */
+    uint64_t form; /* see cr_piece */
+    cr_reduce_fn *reduce;
+    const cr_strided *strided; /* in place of `data`: an input of all_to_all that is packed as it is sent */
+} cr_span;
+
+/* An array that is not contiguous, or overlaps another, goes through a packed copy. */
+typedef struct {
+    cr_strided array;
+    char *packed;
+    size_t count;
+    bool read, written;
+} cr_stage;
+
+typedef struct cr_op cr_op;
+typedef cr_step cr_algorithm(cr_op *op);
+
+/* Where an algorithm stands. All zeros is the start. */
+typedef struct {
+    int phase;
+    int peer;                      /* how many peers this phase is done with */
+    size_t chunk;                  /* of the streams */
+    size_t copied, pulled;         /* of the member's own piece, and of the current peer's offer */
+    uint32_t posted;               /* the flags of this member's last post */
+    uint32_t any_flags, all_flags; /* of this round's posts */
+    uint32_t offers, refusals;
+    uint64_t extra_sum, extra_max;
+} cr_cursor;
+
+struct cr_op {
+    /* Set by the caller. Which side has a stream for each member depends on the kind of call:
+     *   all_reduce, reduce, broadcast, send, recv   neither, and both are the same stream
+     *   all_gather                                  recv
+     *   reduce_scatter                              send
+     *   all_to_all, gather, scatter                 both, with empty spans where nothing moves */
+    cr_call call;
+    cr_span *send, *recv;
+    int width;
+    int root; /* a rank in the group, or CR_ANY_RANK; for a message, the other side */
+    cr_stage *stages;
+    int stage_count;
+    size_t bytes; /* of all its arrays */
+    cr_group *group;
+
+    /* Zero at the start. */
+    struct cr_run {
+        cr_algorithm *algorithm;
+        cr_cursor at;
+        uint64_t number;
+        size_t longest; /* stream, where all members know it */
+        bool repeats;   /* the previous call had this signature */
+        bool streaming;
+        bool attended; /* its caller waits for it at once */
+        bool exposed;  /* peers may hold addresses of its arrays */
+        int sender;    /* of a received message, as a world rank */
+
+        /* The engine's. */
+        struct cr_queue *queue;
+        cr_op *next, *previous, *next_in_line;
+        int chapter, stage;
+        size_t staged;
+        uint64_t trace_key, checked_at, waiting_since, idle, moves_seen;
+        _Atomic int state;
+    } run;
+};
+
+/* A record for this call, to be completed and passed to cr_group_break. */
+static inline cr_fault cr_fault_in(const cr_op *op, cr_fault_kind kind) {
+    return (cr_fault){.kind = kind,
+                      .rank = op->group->channel.job->rank,
+                      .peer = CR_ANY_RANK,
+                      .number = op->run.number,
+                      .call = op->call};
+}
+
+cr_algorithm cr_barrier, cr_allgather, cr_broadcast_pair, cr_alltoall, cr_allreduce_oneshot,
+    cr_allreduce_twoshot, cr_reduce_scatter, cr_allreduce_zerocopy;
+
+/* Picks the algorithm for the call's kind, size and memory. */
+cr_algorithm *cr_select(cr_op *op);
+/* The same for a reduction, given that it goes through the buffers. */
+cr_algorithm *cr_select_buffered_reduction(const cr_op *op);
+/* Whether to write the call's `streams` outputs past the cache, given that `bytes` would compete for it. */
+bool cr_should_stream(const cr_op *op, int streams, size_t bytes);
+/* Carries out a call at once and without peers, for a group of one or a fake one. */
+void cr_run_locally(cr_op *op, int rank, int size);
+
+#endif

@@ -1,0 +1,56 @@
+/* What every algorithm does in a round: post, wait for the others' posts and check them, go on. */
+#ifndef COLLRT_ROUND_H
+#define COLLRT_ROUND_H
+
+#include "coll/stream.h"
+
+/* The peers in turn, from the next rank on, so that members do not all start with the same one. */
+static inline int cr_nth_peer(const cr_channel *channel, int index) {
+    int peer = channel->rank + 1 + index;
+    return peer < channel->size ? peer : peer - channel->size;
+}
+
+/* The `index` at which `member` comes to this rank. */
+static inline int cr_own_turn(const cr_channel *channel, int member) {
+    int index = channel->rank - member - 1;
+    return index < 0 ? index + channel->size : index;
+}
+
+/* Publishes what was claimed, and enters `phase`. */
+static inline void cr_post(cr_op *op, uint32_t flags, uint64_t extra, int phase) {
+    cr_cursor *at = &op->run.at;
+    cr_channel_post(&op->group->channel, op->call.signature, flags, extra);
+    at->posted = at->any_flags = at->all_flags = flags;
+    at->extra_sum = at->extra_max = extra;
+    at->peer = 0;
+    at->phase = phase;
+}
+
+/* CR_FINISHED once the post is there, belongs to the same call, and is counted in the cursor. */
+cr_step cr_await(cr_op *op, int member);
+cr_step cr_await_all(cr_op *op);
+
+/* Starts the call again with that algorithm, from the next round. */
+cr_step cr_restart(cr_op *op, cr_algorithm *algorithm);
+/* Breaks the group if a member will never finish this call. */
+bool cr_doomed(cr_op *op);
+/* Ends a call in which peers' arrays were read in place. An owner that gave up may have changed them. */
+cr_step cr_confirm(cr_op *op);
+
+/* How peers can reach these spans, given their average size: CR_POST_HEAP, CR_POST_PROCESS or 0. */
+uint32_t cr_offer_kind(const cr_op *op, const cr_span *spans, size_t count, size_t average,
+                       size_t process_bytes);
+/* What to tell peers about a span. */
+uint64_t cr_offer_address(cr_op *op, uint32_t kind, const cr_span *span);
+
+typedef struct {
+    int world_rank;
+    uint32_t kind;
+    uint64_t address;
+} cr_offer;
+
+/* Copy from or to what a peer offered; false if the system denies it. */
+bool cr_read_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy);
+bool cr_write_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy);
+
+#endif

@@ -1,0 +1,67 @@
+/* Which algorithm runs a call. The choice rests on what all members know alike, except for offers of
+ * shared arrays, which the first round settles. */
+#include "coll/round.h"
+
+static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
+    size_t longest = 0;
+    for (int member = 0; member < count; member++)
+        longest = cr_max(longest, cr_stream_bytes(op, cr_stream(op, streams, member)));
+    return longest;
+}
+
+cr_algorithm *cr_select_buffered_reduction(const cr_op *op) {
+    if (op->call.kind == CR_REDUCE_SCATTER)
+        return cr_reduce_scatter;
+    return op->run.longest <= op->group->tuning.oneshot_bytes ? cr_allreduce_oneshot : cr_allreduce_twoshot;
+}
+
+static cr_algorithm *select_reduction(cr_op *op, int streams) {
+    const cr_tuning *tuning = &op->group->tuning;
+    size_t spans = (size_t)op->width * (size_t)streams;
+    op->run.longest = longest_stream(op, op->send, streams);
+    if (op->run.longest >= tuning->heap_bytes && spans * sizeof(uint64_t) <= tuning->post_bytes &&
+        cr_offer_kind(op, op->send, spans, op->run.longest, SIZE_MAX))
+        return cr_allreduce_zerocopy;
+    return cr_select_buffered_reduction(op);
+}
+
+bool cr_should_stream(const cr_op *op, int streams, size_t bytes) {
+    if (bytes < op->group->tuning.streaming_bytes)
+        return false;
+    const cr_span *longest = op->recv;
+    for (const cr_span *span = op->recv; span < cr_stream(op, op->recv, streams); span++)
+        if (span->bytes > longest->bytes)
+            longest = span;
+    /* The kernel clears a new page through the cache, so a fresh output is best written there too. */
+    return longest->bytes && cr_resident(longest->data + longest->bytes / 2);
+}
+
+static cr_step alone(cr_op *op) {
+    cr_run_locally(op, 0, 1);
+    return CR_FINISHED;
+}
+
+cr_algorithm *cr_select(cr_op *op) {
+    int size = op->group->channel.size;
+    if (size == 1)
+        return alone;
+    switch ((cr_kind)op->call.kind) {
+    case CR_ALL_REDUCE:
+    case CR_REDUCE:
+        return select_reduction(op, 1);
+    case CR_REDUCE_SCATTER:
+        op->run.streaming = cr_should_stream(op, 1, 2 * cr_stream_bytes(op, op->recv));
+        return select_reduction(op, size);
+    case CR_ALL_GATHER:
+    case CR_BROADCAST:
+        op->run.longest = longest_stream(op, op->recv, op->call.kind == CR_ALL_GATHER ? size : 1);
+        op->run.streaming = cr_should_stream(op, op->call.kind == CR_ALL_GATHER ? size : 1, op->bytes);
+        bool together = op->call.kind == CR_BROADCAST && op->run.longest >= op->group->tuning.broadcast_bytes;
+        return together ? cr_broadcast_pair : cr_allgather;
+    case CR_BARRIER:
+        return cr_barrier;
+    default:
+        op->run.streaming = cr_should_stream(op, size, op->bytes);
+        return cr_alltoall;
+    }
+}

@@ -1,0 +1,42 @@
+#include "coll/tuning.h"
+
+#include "shm/channel.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+cr_tuning cr_tune(const cr_machine *machine, int group_size) {
+    size_t size = (size_t)group_size, ranks = (size_t)machine->ranks, ring = machine->ring_bytes;
+    size_t never = SIZE_MAX;
+    cr_tuning tuning;
+    /* A post must hold an exchange's table, 24 bytes for each peer. */
+    tuning.post_bytes = cr_max(ring / 4, cr_round_up(32 * size, 128));
+    tuning.ring_bytes = 4 * tuning.post_bytes;
+    tuning.pair_bytes = cr_round_up(2 * ring / (size == 2 ? 8 : cr_max(16, cr_min(size, 256))), 128);
+    tuning.slice_bytes = cr_round_up(ring / cr_min(size, 128) / (cr_oversubscribed(machine) ? 2 : 1), 128);
+    tuning.slice_bytes = cr_min(tuning.slice_bytes, tuning.pair_bytes);
+    tuning.packed_bytes = size == 2 ? CR_INLINE_BYTES : cr_min(KIB, tuning.post_bytes);
+    tuning.oneshot_bytes = cr_min(64 * KIB / size, tuning.post_bytes);
+    tuning.heap_bytes = cr_min(16 * KIB, ring);
+    tuning.piece_bytes = machine->single_copy ? ring / 2 : never;
+    tuning.message_bytes = !machine->single_copy ? never : machine->quick_copy ? ring / 2 : 2 * ring;
+    /* Two ranks that each copy once through a lane outrun a slow kernel. */
+    tuning.attended_bytes = machine->quick_copy ? tuning.message_bytes : never;
+    tuning.together_bytes = machine->single_copy && !cr_oversubscribed(machine) ? ring / 8 : never;
+    bool pair = machine->single_copy && !cr_oversubscribed(machine) && size == 2;
+    tuning.broadcast_bytes = !pair ? never : machine->quick_copy ? ring / 4 : 6 * ring;
+    tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
+    tuning.step_bytes = 2 * ring;
+    tuning.lane_bytes = cr_min(2 * ring, cr_round_up(cr_max(8 * MIB / ranks, 32 * KIB), 4 * KIB));
+    tuning.chunk_bytes = cr_min(tuning.lane_bytes / 4, (cr_oversubscribed(machine) ? 64 : 32) * KIB);
+    return tuning;
+}
+
+size_t cr_group_stride(const cr_machine *machine) {
+    size_t bytes = 0;
+    for (int size = 1; size <= machine->ranks; size++) {
+        cr_tuning tuning = cr_tune(machine, size);
+        bytes = cr_max(bytes, cr_channel_bytes(size, tuning.ring_bytes, tuning.pair_bytes));
+    }
+    return cr_round_up(bytes, CR_HUGE_PAGE);
+}

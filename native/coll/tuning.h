@@ -1,0 +1,50 @@
+/* Every size and threshold, derived in one place from the machine and the number of ranks. */
+#ifndef COLLRT_TUNING_H
+#define COLLRT_TUNING_H
+
+#include "shm/system.h"
+
+/* All ranks of a job must pass the same values. */
+typedef struct {
+    int ranks;          /* in the job */
+    int cpus;           /* that they may use between them */
+    size_t ring_bytes;  /* a power of two, from 1 KiB */
+    size_t cache_bytes; /* of the last level */
+    bool single_copy;   /* whether to try process_vm_readv */
+    bool quick_copy;    /* whether that copies as fast as we do */
+} cr_machine;
+
+typedef struct {
+    size_t ring_bytes;     /* a member's ring */
+    size_t post_bytes;     /* the most that one round puts into it */
+    size_t pair_bytes;     /* one buffer of a pair */
+    size_t slice_bytes;    /* the part of one that a large all_reduce uses, so that its tile stays in cache */
+    size_t packed_bytes;   /* up to here, the pieces for all peers travel in one post */
+    size_t oneshot_bytes;  /* up to here, every member folds the whole array */
+    size_t heap_bytes;     /* from here, peers use a shared array in place */
+    size_t piece_bytes;    /* from here, peers may read their piece of an ordinary array through the kernel */
+    size_t message_bytes;  /* the same for an async message */
+    size_t attended_bytes; /* and for one whose sender has nothing else to do */
+    size_t together_bytes; /* from here, the reader of an offered message and its sender each copy half */
+    size_t broadcast_bytes; /* the same for a broadcast to one peer */
+    size_t streaming_bytes; /* from here, output is written past the cache */
+    size_t step_bytes;      /* the most that is copied before a step returns to its driver */
+    size_t lane_bytes;      /* a lane's ring */
+    size_t chunk_bytes;     /* what one round puts into it, but for long messages */
+} cr_tuning;
+
+static inline bool cr_oversubscribed(const cr_machine *machine) {
+    return machine->ranks > machine->cpus;
+}
+
+/* Short chunks let the reader start early, and long ones copy faster. */
+static inline size_t cr_message_chunk_bytes(const cr_tuning *tuning, size_t message_bytes) {
+    size_t longest = cr_min(4 * tuning->chunk_bytes, tuning->lane_bytes / 4);
+    return cr_max(tuning->chunk_bytes, cr_min(message_bytes / 16 / 128 * 128, longest));
+}
+
+cr_tuning cr_tune(const cr_machine *machine, int group_size);
+/* Enough room in the arena for any group of the job. */
+size_t cr_group_stride(const cr_machine *machine);
+
+#endif

@@ -1,0 +1,140 @@
+/* Every structure that lies in a job's shared memory.
+ *
+ * A job has one sparse file, the arena: the directory of groups (kept by Python), the job's header and rank
+ * records, a lane for each ordered pair of ranks, and a region for each group. Pages exist only where they
+ * were reserved, and all zeros is the right initial state everywhere. Each 128 bytes that the fast path
+ * touches have one writer. Raise CR_LAYOUT_VERSION with any change here or in the order of the rounds. */
+#ifndef COLLRT_LAYOUT_H
+#define COLLRT_LAYOUT_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "shm/call.h"
+#include "shm/system.h"
+
+#define CR_LAYOUT_VERSION 2
+#define CR_MAX_RANKS 4096
+#define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
+
+#define CR_JOB_OFFSET CR_HUGE_PAGE
+#define CR_LANES_OFFSET (3 * CR_HUGE_PAGE)
+
+#define CR_SLOTS 64
+#define CR_INLINE_BYTES 224
+/* Every run crosses 2^32 within its first calls, so a counter that is cut to 32 bits fails at once. */
+#define CR_FIRST_ROUND (((uint64_t)1 << 32) - 16)
+
+/* One post. A small payload shares the header's cache line; a larger one lies at `offset` in the ring. */
+typedef struct {
+    CR_APART _Atomic uint64_t round;
+    uint64_t signature;
+    uint64_t extra;
+    uint32_t flags;
+    uint32_t offset;
+    char payload[CR_INLINE_BYTES];
+} cr_slot;
+#define CR_IN_SLOT UINT32_MAX
+
+typedef enum {
+    CR_FAULT_NONE,
+    CR_FAULT_CALL,  /* `rank` and `peer` made different calls */
+    CR_FAULT_PIECE, /* `peer` sends `rank` something other than it expects */
+    CR_FAULT_DIED,
+    CR_FAULT_LEFT,
+    CR_FAULT_CLOSED,
+    CR_FAULT_TIMEOUT,
+    CR_FAULT_DEADLOCK,
+    CR_FAULT_INTERRUPTED,
+    CR_FAULT_MEMORY, /* `rank` could not get `expected.bytes` */
+} cr_fault_kind;
+
+/* `form` is the dtype's id above, and a hash of the shape (for all_to_all_single, the rows) below. */
+typedef struct {
+    uint64_t bytes, form;
+} cr_piece;
+
+/* Why a group broke. Ranks that learn of it copy the record unchanged, so all name the first cause. */
+typedef struct {
+    cr_fault_kind kind;
+    int32_t rank, peer; /* world ranks: who noticed, and the other party */
+    uint64_t number;    /* of the collective in its group; 0 for a message */
+    cr_call call, peer_call;
+    cr_piece sent, expected;
+} cr_fault;
+
+typedef enum { CR_RANK_PRESENT, CR_RANK_LEFT, CR_RANK_DIED } cr_rank_state;
+
+#define CR_CALL_WORDS (sizeof(cr_call) / sizeof(uint64_t))
+
+typedef struct {
+    CR_APART _Atomic uint32_t doorbell; /* the futex on which this rank's threads sleep */
+    _Atomic uint64_t interest;          /* the events that should ring it */
+
+    CR_APART _Atomic uint32_t state;
+    int32_t pid, heap_fd;
+    uint64_t heap_inode;
+    uint64_t token, token_address; /* proves that `pid` is still this rank */
+
+    CR_APART _Atomic int32_t cpu; /* where it last waited; only a hint */
+
+    /* Only ever shown to people, so a reader may see a mix of two calls. */
+    CR_APART _Atomic uint64_t group_id, number, waiting_since;
+    _Atomic int32_t waiting_for;
+    _Atomic uint64_t call[CR_CALL_WORDS];
+} cr_rank_record;
+
+/* What the job's ranks know of one CPU; see native/engine/wait.c. */
+typedef struct {
+    CR_APART _Atomic uint64_t seen_at, yield_again_at, yield_pause;
+} cr_cpu_record;
+#define CR_CPU_RECORDS 256
+
+typedef struct {
+    CR_APART _Atomic uint32_t version, size;
+    _Atomic uint32_t departures;
+    CR_APART _Atomic uint32_t sleepers;
+    CR_APART _Atomic uint64_t patrolled_at;
+    cr_cpu_record cpus[CR_CPU_RECORDS];
+    cr_rank_record ranks[];
+} cr_job_header;
+
+/* A member closes in stages, so that one with unfinished work never keeps the others waiting in vain. */
+enum { CR_MEMBER_ISSUED_ALL = 1, CR_MEMBER_SENT_ALL = 2, CR_MEMBER_CLOSED = 4, CR_MEMBER_FAULTED = 8 };
+
+typedef struct {
+    CR_APART _Atomic uint64_t released; /* it reads no round below this any more */
+    _Atomic uint64_t started, finished; /* call numbers */
+
+    CR_APART _Atomic uint32_t state;
+    uint64_t last_number; /* valid with CR_MEMBER_ISSUED_ALL */
+    /* A rank passes a call unchecked only if it repeats the last, so it is never two signatures ahead. */
+    cr_call calls[2];
+    cr_fault fault; /* valid with CR_MEMBER_FAULTED */
+} cr_member;
+
+/* Followed by slots[CR_SLOTS][size], a ring per member, and a buffer per ordered pair of members. */
+typedef struct {
+    CR_APART _Atomic uint32_t changes; /* 0 while no member's state has changed */
+    cr_member members[];
+} cr_group_header;
+
+/* The reader of an offer asks its idle writer to copy a part. Each state has one owner, but for ASKED. */
+enum { CR_HELP_NONE, CR_HELP_ASKED, CR_HELP_BEGUN, CR_HELP_DONE, CR_HELP_FAILED };
+
+typedef struct {
+    uint32_t kind;
+    uint64_t address, start, bytes; /* of the reader's array, and the part of it */
+} cr_help;
+
+/* Followed by its ring. */
+typedef struct {
+    CR_APART _Atomic uint64_t released;  /* the reader's line */
+    _Atomic uint64_t refused;            /* the last round whose offer the reader could not take */
+    CR_APART _Atomic uint64_t withdrawn; /* offers up to this round may be void */
+    CR_APART _Atomic uint32_t help_state;
+    cr_help help;
+    cr_slot slots[CR_SLOTS];
+} cr_lane_header;
+
+#endif

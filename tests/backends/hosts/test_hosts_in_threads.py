@@ -1,0 +1,109 @@
+"""The algorithms across hosts, with threads for ranks and queues for the link, on layouts of any shape."""
+
+import os
+import queue
+import threading
+from collections import defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from backends.hosts import checks
+from conformance.run import run_checks
+
+import collrt
+from collrt._api import init
+from collrt._backends.hosts import discovery, post, reductions
+from collrt._backends.hosts.world import SpanningWorld
+from collrt._backends.shm.membership import Membership
+from collrt._platform.environment import Seat, fresh_job_name
+
+
+class QueueLink:
+    def __init__(self, rank, links):
+        self._rank, self._links = rank, links
+        self._inbox, self._receives = queue.SimpleQueue(), defaultdict(deque)
+
+    def listen(self, listener):
+        self._listener = listener
+        threading.Thread(target=lambda: [step() for step in iter(self._inbox.get, None)], daemon=True).start()
+
+    def tell(self, peer, note, done):
+        other = self._links[peer]
+        other._inbox.put(lambda: other._listener.hear(self._rank, memoryview(note)))
+        self._inbox.put(lambda: done(True))
+
+    def receive(self, peer, block, done):
+        self._receives[peer].append((block, done))
+
+    def send(self, peer, block, done):
+        target, received = self._links[peer]._receives[self._rank].popleft()
+        assert target.size == block.size
+        target[:] = block
+        self._links[peer]._inbox.put(lambda: received(True))
+        self._inbox.put(lambda: done(True))
+
+    def close(self, abort):
+        self._inbox.put(None)
+
+
+def on_hosts(host_of, program):
+    job, links = fresh_job_name(), []
+    links += [QueueLink(rank, links) for rank in range(len(host_of))]
+
+    def run(rank):
+        host = host_of[rank]
+        seat = Seat(f"{job} {host}", host_of[:rank].count(host), host_of.count(host), is_thread=True)
+        init.thread_rank.set(init.ThreadRank(seat))
+        init.make_current(SpanningWorld(rank, host_of, 20, Membership(seat, 20), links[rank]))
+        try:
+            program()
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            collrt.shutdown()
+
+    errors = []
+    with ThreadPoolExecutor(len(host_of)) as pool:
+        list(pool.map(run, range(len(host_of))))
+    if errors:
+        raise errors[0]
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    """Small arrays then take many tiles and blocks."""
+    monkeypatch.setenv("COLLRT_RING_BYTES", "32768")
+    monkeypatch.setattr(reductions, "_TILE_BYTES_PER_HOST", 48 << 10)
+    monkeypatch.setattr(post, "MAX_BLOCK_BYTES", 50_000)
+
+
+@pytest.mark.parametrize("check", checks.ALL)
+def test_three_hosts_whose_ranks_alternate(check):
+    host_of = [0, 1, 0, 2, 1]
+    on_hosts(host_of, lambda: check(host_of))
+
+
+def test_every_call_on_two_hosts():
+    on_hosts(
+        [0, 1, 1], lambda: run_checks(["calls_blocking", "out_of_tag_order", "in_their_group"], hosts=True)
+    )
+
+
+def test_failures_of_calls_that_discover_sizes():
+    on_hosts([0, 1, 1], lambda: run_checks(["in_discovering_sizes"], hosts=True))
+
+
+@pytest.mark.collrt(1)
+def test_a_forked_child_keeps_a_file_that_has_the_number_of_the_roll_call():
+    assert discovery._find_hosts(fresh_job_name(), 0, 1, 20, lambda word: [word]) == [0]
+    with open(__file__) as file:
+        if (child := os.fork()) == 0:
+            os._exit(0 if os.path.exists(f"/proc/self/fd/{file.fileno()}") else 1)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("host_of", [[0, 1], [0, 1, 2, 1, 3, 0, 1]])
+def test_conformance(host_of):
+    on_hosts(host_of, lambda: run_checks(hosts=True))

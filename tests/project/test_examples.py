@@ -1,0 +1,82 @@
+"""Each example checks its own result and says so; these tests run them as a user would."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+slow = pytest.mark.slow
+few_ranks = pytest.mark.parametrize("ranks", [pytest.param(1, marks=slow), pytest.param(2, marks=slow), 3])
+
+
+def run(name, *args, ranks=None):
+    launcher = ["-m", "collrt._cli.launch", "-n", str(ranks)] if ranks else []
+    done = subprocess.run([sys.executable, *launcher, EXAMPLES / name, *args], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("ranks", [None, 3, pytest.param(2, marks=slow), pytest.param(8, marks=slow)])
+def test_demo(ranks):
+    printed = run("demo.py", ranks=ranks)
+    assert printed.count("correct") == 5
+    assert "bit for bit" in printed
+
+
+@few_ranks
+def test_mixture_of_experts(ranks):
+    assert "matches that of a single process" in run("mixture_of_experts.py", ranks=ranks)
+
+
+@few_ranks
+@pytest.mark.parametrize("args", [["--keys", "100001"], pytest.param([], marks=slow)])
+def test_sample_sort(ranks, args):
+    assert "matches that of a single process" in run("sample_sort.py", *args, ranks=ranks)
+
+
+@slow
+@few_ranks
+def test_train_digits(ranks):
+    printed = run("train_digits.py", ranks=ranks)
+    assert "match those of a single process" in printed
+    assert float(re.search(r"([\d.]+)%", printed)[1]) > 95
+
+
+@slow
+@few_ranks
+@pytest.mark.timeout(300)  # the first run downloads 350 MB
+def test_generate_gpt2(ranks):
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    by_folder = (
+        ["--model", snapshot_download("distilbert/distilgpt2", allow_patterns=files)] if ranks == 3 else []
+    )
+    printed = run("generate_gpt2.py", "Monday, Tuesday, Wednesday,", "--tokens", "5", *by_folder, ranks=ranks)
+    assert "Wednesday, Thursday, Friday, Saturday" in printed
+    assert "match those of a single process" in printed
+
+
+@slow
+@pytest.mark.timeout(180)
+@pytest.mark.parametrize(
+    ("line", "ranks", "ratios"),
+    [
+        ("half_floats.py --kib 4 --rounds 1", 2, 4),
+        ("async_calls.py --mib 1 --rounds 1", 2, 4),
+        ("large_arrays.py --mib 1 4", 2, 4),
+        ("start_up.py -n 3 --rounds 1", None, 1),
+        ("whole_programs.py -n 2 --rounds 1 --epochs 1 --keys 1000", None, 2),
+    ],
+)
+def test_benchmarks_print_their_ratios(line, ranks, ratios):
+    name, *args = line.split()
+    assert len(re.findall(r"\d\.\d\dx", run(f"benchmarks/{name}", *args, ranks=ranks))) == ratios
+
+
+@few_ranks
+def test_fft3d(ranks):
+    assert "matches np.fft.fftn" in run("fft3d.py", "--size", "10", ranks=ranks)
