@@ -18,12 +18,12 @@ static void count_pending(cr_queue *queue, int change) {
     atomic_store_explicit(&queue->pending, pending + change, memory_order_relaxed);
 }
 
-static void wake_sleepers(const cr_queue *queue) {
+void cr_queue_wake(const cr_queue *queue) {
     if (queue->sleepers)
         cr_futex_ring(&queue->engine->job.self->doorbell);
 }
 
-static void link_after(cr_queue *queue, cr_op *op, cr_op *before) {
+void cr_queue_link(cr_queue *queue, cr_op *op, cr_op *before) {
     cr_op **forward = before ? &before->run.next : &queue->first;
     op->run.previous = before;
     op->run.next = *forward;
@@ -44,7 +44,7 @@ void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
         cr_trace_end(queue, op, failed);
     if (atomic_fetch_or(&op->run.state, CR_OP_ENDED | (failed ? CR_OP_FAILED : 0)) & CR_OP_NOTIFY)
         sem_post(&engine->notices);
-    wake_sleepers(queue);
+    cr_queue_wake(queue);
 }
 
 bool cr_stage_step(cr_op *op, bool unpack, size_t limit) {
@@ -112,56 +112,17 @@ static bool advance_collectives(cr_queue *queue) {
     return step != CR_BLOCKED;
 }
 
-static bool collect_messages(cr_queue *queue) {
-    cr_line *ended = &queue->engine->mailbox.ended;
-    bool any = ended->first;
-    for (cr_op *op; (op = ended->first);) {
-        bool failed = op->run.at.phase == CR_MESSAGE_FAILED;
-        cr_line_remove(ended, op);
-        if (!failed)
-            cr_stage_step(op, true, SIZE_MAX);
-        cr_queue_end(queue, op, failed);
-    }
-    return any;
-}
-
-static bool advance_messages(cr_queue *queue) {
-    cr_mailbox *mailbox = &queue->engine->mailbox;
-    bool moved = cr_mailbox_advance(mailbox);
-    queue->interest = mailbox->interest;
-    queue->moves += moved;
-    return collect_messages(queue) || moved;
-}
-
 bool cr_queue_advance(cr_queue *queue) {
-    return queue->first && (queue->group ? advance_collectives(queue) : advance_messages(queue));
+    return queue->group ? queue->first && advance_collectives(queue) : cr_messages_advance(queue);
 }
 
 bool cr_queue_purge(cr_queue *queue) {
-    bool any = !queue->group && collect_messages(queue);
-    for (cr_op *op = queue->first, *next; op; op = next) {
-        next = op->run.next;
-        if (!cr_group_broken(op->group))
-            continue;
-        any = true;
-        if (queue->group)
-            cr_queue_end(queue, op, true);
-        else
-            cr_mailbox_cancel(&queue->engine->mailbox, op);
-    }
-    return (!queue->group && collect_messages(queue)) || any;
-}
-
-static bool take_message(cr_queue *queue, cr_op *op) {
-    cr_engine *engine = queue->engine;
-    cr_fault fault;
-    if (!cr_mailbox_add(&engine->mailbox, op))
-        return false;
-    cr_job_show_call(&engine->job, op->group->channel.id, 0, &op->call);
-    /* A small send would fit the lane and seem to succeed. */
-    if (op->call.kind == CR_SEND && cr_message_partner_lost(op, &fault))
-        cr_group_break(op->group, &fault);
-    return true;
+    if (!queue->group)
+        return cr_messages_purge(queue);
+    bool any = queue->first && cr_group_broken(queue->group);
+    while (any && queue->first)
+        cr_queue_end(queue, queue->first, true);
+    return any;
 }
 
 static void take_first_steps(cr_queue *queue, cr_op *op, int spins) {
@@ -174,50 +135,41 @@ static void take_first_steps(cr_queue *queue, cr_op *op, int spins) {
     }
 }
 
-/* Other messages may be heavy; with a few pending, looking costs little. */
 static bool may_step_now(const cr_queue *queue, const cr_op *op) {
-    if (queue->group)
-        return queue->first == op && !cr_op_heavy(op);
-    int seen = 0;
-    for (const cr_op *other = queue->first; other; other = other->run.next)
-        if (cr_op_heavy(other) || ++seen > 16)
-            return false;
-    return true;
+    return queue->first == op && !cr_op_heavy(op);
 }
 
-bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool attended) {
-    cr_engine *engine = group_queue->engine;
-    bool message = op->call.kind == CR_SEND || op->call.kind == CR_RECV;
-    cr_queue *queue = op->run.queue = message ? &engine->messages : group_queue;
-    op->group = group_queue->group;
+bool cr_submit(cr_queue *queue, cr_op *op, cr_op *place, bool attended) {
+    if (op->call.kind == CR_SEND || op->call.kind == CR_RECV)
+        return cr_submit_message(queue, op, attended);
+    cr_engine *engine = queue->engine;
+    op->run.queue = queue;
+    op->group = queue->group;
     op->run.attended = attended;
     cr_queue_lock(queue);
-    if (message && !take_message(queue, op)) {
-        cr_queue_unlock(queue);
-        return false;
-    }
     if (place && cr_op_ended(place))
         place = NULL;
-    if (!message)
-        op->run.number = place ? place->run.number : ++queue->issued;
-    link_after(queue, op, place ? place : queue->last);
+    op->run.number = place ? place->run.number : ++queue->issued;
+    cr_queue_link(queue, op, place ? place : queue->last);
     if (engine->trace_fd >= 0)
         cr_trace_begin(queue, op);
     if (place)
         cr_queue_end(queue, place, false);
     if (cr_group_broken(op->group))
         cr_queue_purge(queue);
-    else if (message)
-        collect_messages(queue);
     if (!cr_op_ended(op) && may_step_now(queue, op))
         take_first_steps(queue, op, attended && !cr_oversubscribed(&engine->machine) ? LINGER_SPINS : 0);
-    wake_sleepers(queue); /* they would not look for what this call waits on */
+    cr_queue_wake(queue); /* they would not look for what this call waits on */
     cr_queue_unlock(queue);
     return true;
 }
 
 void cr_poll(cr_op *op) {
     cr_queue *queue = op->run.queue;
+    if (!queue->group) {
+        cr_poll_message(op);
+        return;
+    }
     if (cr_op_ended(op) || pthread_mutex_trylock(&queue->lock))
         return;
     uint64_t moves = queue->moves;

@@ -27,6 +27,17 @@ bool cr_queue_purge(cr_queue *queue);
 /* Takes the op out of the queue and tells whoever waits for it. */
 void cr_queue_end(cr_queue *queue, cr_op *op, bool failed);
 
+/* Puts the op after `before`, or first. */
+void cr_queue_link(cr_queue *queue, cr_op *op, cr_op *before);
+/* Wakes the callers that sleep on the queue. */
+void cr_queue_wake(const cr_queue *queue);
+
+/* messages.c: the same for the queue of messages. The last two take the lock themselves. */
+bool cr_messages_advance(cr_queue *queue);
+bool cr_messages_purge(cr_queue *queue);
+bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended);
+void cr_poll_message(cr_op *op);
+
 /* Spins or yields once; false when it is time to sleep instead. */
 bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background);
 void cr_progress_stop(cr_engine *engine);

@@ -208,7 +208,7 @@ static inline PyObject *issue_if(bool planned, Work *work, PyObject *async) {
 #define ENTRY(name, function, signature, text)                                                               \
     {name, METHOD(function), METH_FASTCALL | METH_KEYWORDS, name "(" signature ")\n--\n\n" text}
 
-extern PyMethodDef whole_array_calls[], piece_calls[], exchange_calls[], memory_functions[];
+extern PyMethodDef whole_array_calls[], message_calls[], piece_calls[], exchange_calls[], memory_functions[];
 
 /* memory.c */
 cr_heap *process_heap(void);

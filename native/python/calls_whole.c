@@ -1,4 +1,4 @@
-/* The calls that treat each array as a whole: all_reduce, reduce, broadcast, barrier, send and recv. */
+/* The calls that treat each array as a whole: all_reduce, reduce, broadcast and barrier. */
 #include "python/binding.h"
 
 static bool add_whole(Work *work, int column, PyObject *source, int role, label name) {
@@ -83,39 +83,6 @@ static CALL(barrier) {
     return issue_if(work, work, given[1]);
 }
 
-static PyObject *message(parameters *expected, cr_kind kind, PyObject *async, PyObject *const *args,
-                         Py_ssize_t count, PyObject *keywords) {
-    PyObject *given[MAX_PARAMETERS];
-    if (!parse_arguments(expected, args, count, keywords, given))
-        return NULL;
-    Work *work = plan_one_array(given[2], kind);
-    bool any_source = kind == CR_RECV && (!given[1] || given[1] == Py_None);
-    return issue_if(work && (any_source || parse_root(work, given[1], expected->names[1])) &&
-                        (!given[3] || parse_integer(given[3], named("tag"), &work->op.call.tag)) &&
-                        add_whole(work, 0, given[0], kind == CR_SEND ? READ : WRITE, named("array")),
-                    work, async);
-}
-
-static CALL(send_message) {
-    static parameters expected = {"send()", 2, {"array", "dst", "group", "tag"}, {0}};
-    return message(&expected, CR_SEND, NULL, args, count, keywords);
-}
-
-static CALL(isend_message) {
-    static parameters expected = {"isend()", 2, {"array", "dst", "group", "tag"}, {0}};
-    return message(&expected, CR_SEND, Py_True, args, count, keywords);
-}
-
-static CALL(recv_message) {
-    static parameters expected = {"recv()", 1, {"array", "src", "group", "tag"}, {0}};
-    return message(&expected, CR_RECV, NULL, args, count, keywords);
-}
-
-static CALL(irecv_message) {
-    static parameters expected = {"irecv()", 1, {"array", "src", "group", "tag"}, {0}};
-    return message(&expected, CR_RECV, Py_True, args, count, keywords);
-}
-
 PyMethodDef whole_array_calls[] = {
     ENTRY("all_reduce", all_reduce, "array, op='sum', group=None, async_op=False",
           "Replace `array` on every rank with the fold of all ranks' arrays, in rank order."),
@@ -127,11 +94,5 @@ PyMethodDef whole_array_calls[] = {
     ENTRY("broadcast", broadcast, "array, src, group=None, async_op=False",
           "Copy `array` from world rank `src` to every other rank."),
     ENTRY("barrier", barrier, "group=None, async_op=False", "Wait until every rank has made this call."),
-    ENTRY("send", send_message, "array, dst, group=None, tag=0",
-          "Send `array` to world rank `dst`. A large one waits for its receiver."),
-    ENTRY("isend", isend_message, "array, dst, group=None, tag=0", "Start a send, and return its Work."),
-    ENTRY("recv", recv_message, "array, src=None, group=None, tag=0",
-          "Receive into `array` from world rank `src`, or from any, and return the sender's world rank."),
-    ENTRY("irecv", irecv_message, "array, src=None, group=None, tag=0", "Start a recv, and return its Work."),
     {0},
 };
