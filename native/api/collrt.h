@@ -1,0 +1,157 @@
+/* The C interface of collrt. The Python and MPI bindings include this header and no other of the core.
+ *
+ * A binding finds its placement, joins (a session), opens communicators, and runs operations on them:
+ *
+ *     cr_find_placement(&placement, &error);
+ *     cr_session *session = cr_join(&placement, &(cr_join_options){.timeout = ...}, &error);
+ *     cr_comm_open(&world, session, CR_WORLD_ID, NULL, placement.size, &error);
+ *     cr_op_init(&op, CR_ALL_REDUCE, ...); cr_op_sign_array(&op, ...); cr_op_seal(&op, ...);
+ *     cr_run(&world, &op, &error);
+ *     cr_comm_close(&world); cr_leave(session);
+ *
+ * A function that takes a `cr_error` fills it in when it returns false or NULL. Nothing here prints. All
+ * functions are thread-safe, but a session or communicator must not be closed while a thread is using it.
+ * Times are nanoseconds, and deadlines are on the clock of cr_now(); CR_NEVER is no limit. */
+#ifndef COLLRT_H
+#define COLLRT_H
+
+#include "engine/engine.h"
+#include "shm/dtype.h"
+
+/* Errors */
+
+typedef enum {
+    CR_OK,
+    CR_ERROR_COLLECTIVE, /* the group broke for another reason than the next three */
+    CR_ERROR_MISMATCH,
+    CR_ERROR_PEER_LOST,
+    CR_ERROR_TIMEOUT,
+    CR_ERROR_VALUE, /* a bad argument or setting */
+    CR_ERROR_STATE, /* the environment or a limit does not allow it */
+    CR_ERROR_MEMORY,
+    CR_ERROR_SYSTEM,      /* see `number` */
+    CR_ERROR_INTERRUPTED, /* the binding's `interrupted` hook returned true */
+} cr_error_kind;
+
+typedef struct {
+    cr_error_kind kind;
+    int number; /* an errno value, with CR_ERROR_SYSTEM */
+    char text[4096];
+} cr_error;
+
+/* Fills in the error and returns false. `number` is taken from errno. */
+__attribute__((format(printf, 3, 4))) bool cr_fail(cr_error *error, cr_error_kind kind, const char *format,
+                                                   ...);
+
+/* Joining and leaving */
+
+/* Which rank of which job this process is. */
+typedef struct {
+    int rank, size;
+    uint64_t job[2];      /* a hash of the job's name */
+    char board[96];       /* the address of collrt-launch's status board, or empty */
+    const char *launcher; /* "collrt-launch", "torchrun", "mpiexec" or "srun"; NULL without one */
+    bool spans_hosts;     /* the launcher put the ranks on several hosts, so cr_join refuses it */
+    bool is_thread;       /* the job's other ranks are threads of this process */
+} cr_placement;
+
+/* Reads the launcher's environment variables. Without a launcher, the process is rank 0 of 1. */
+bool cr_find_placement(cr_placement *placement, cr_error *error);
+/* A placement in the job with this name, for processes that share no launcher. */
+cr_placement cr_named_placement(const char *name, size_t name_bytes, int rank, int size);
+
+/* One process may join its job once through each binding. The sessions are independent of each other. */
+typedef enum { CR_BINDING_PYTHON, CR_BINDING_MPI, CR_BINDING_COUNT } cr_binding;
+
+typedef struct {
+    cr_binding binding;
+    uint64_t timeout; /* for joining, and the default of the session's communicators */
+    /* May be NULL. Called after a signal, and now and then, while cr_join waits; true gives up. */
+    bool (*interrupted)(void *context);
+    void *context;
+} cr_join_options;
+
+/* One rank's membership of a job. */
+typedef struct cr_session cr_session;
+
+/* Reads the COLLRT_* settings, and waits until every rank has joined. */
+cr_session *cr_join(const cr_placement *placement, const cr_join_options *options, cr_error *error);
+/* Closes the communicators that are still open, tells the peers, and frees the session. Does not wait. */
+void cr_leave(cr_session *session);
+/* `job.rank`, `job.size`, `machine` and `kernels` are for the binding to read. */
+cr_engine *cr_session_engine(cr_session *session);
+/* True in a forked child, which is no rank. It may only call cr_comm_close and cr_leave, which free memory.
+ */
+bool cr_session_forked(const cr_session *session);
+/* Ends every rank of the job, and this process, with that exit status. `session` may be NULL. */
+_Noreturn void cr_abort(cr_session *session, int status);
+
+/* Communicators */
+
+#define CR_WORLD_ID 1
+#define CR_MAX_GROUPS 32768
+
+/* One rank's handle on a group. The binding owns the memory, which must not move while it is open. */
+typedef struct cr_comm {
+    cr_queue queue;
+    cr_group group; /* `channel.rank`, `channel.size` and `channel.world_ranks` may be read, `timeout` set */
+    cr_session *session; /* NULL once closed */
+    int entry;           /* in the job's directory of groups */
+} cr_comm;
+
+/* An id for the group of these world ranks, in this order. `salt` tells such groups apart. */
+uint64_t cr_group_id(const int *world_ranks, int size, uint64_t salt);
+/* Opens the group with this id, without waiting for its other members. All pass the same id and ranks, this
+ * rank among them; NULL stands for 0 to size - 1. An id must not be used again within a job. */
+bool cr_comm_open(cr_comm *comm, cr_session *session, uint64_t id, const int *world_ranks, int size,
+                  cr_error *error);
+/* Tells the members that this rank will issue no more calls, so that those who expect one get an error.
+ * With `sent_all`, its sends have ended too. Call it before waiting for pending operations to close. */
+void cr_comm_retire(cr_comm *comm, bool sent_all);
+/* Does not wait; operations that are still pending fail. The last member to close frees the memory. */
+void cr_comm_close(cr_comm *comm);
+
+static inline bool cr_comm_broken(const cr_comm *comm) {
+    return cr_group_broken(&comm->group);
+}
+
+/* Why the communicator is broken; returns false. It also tells the launcher which rank is to blame, and may
+ * wait a moment for that rank's exit status. */
+bool cr_comm_error(cr_comm *comm, cr_error *error);
+
+/* Operations. See coll/op.h for the streams that each kind of call has. */
+
+/* Clears the op and its spans: `send_streams` and then `recv_streams` streams of `width` spans each. Without
+ * recv streams, recv is send. The caller then sets each span's data, bytes, form and reduce, and the op's
+ * root and call.root, call.reduction and call.tag. */
+void cr_op_init(cr_op *op, cr_kind kind, cr_span *spans, int width, int send_streams, int recv_streams);
+/* Adds an array's type and shape to what the ranks must agree on. Messages show the first one added. */
+void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes);
+/* Completes the signature, the spans' offsets and op->bytes. `streams` is the sum of both counts. */
+void cr_op_seal(cr_op *op, int streams);
+
+/* Runs a sealed op to its end. */
+bool cr_run(cr_comm *comm, cr_op *op, cr_error *error);
+/* Starts a sealed op, which goes on in the background. It and its buffers must stay until it has ended. */
+bool cr_start(cr_comm *comm, cr_op *op, cr_error *error);
+/* Whether a started op has ended, after advancing it if that is cheap. */
+bool cr_test(cr_op *op);
+/* The same, after waiting until it ends or the deadline passes. */
+bool cr_wait_until(cr_op *op, uint64_t deadline);
+
+/* If so, cr_comm_error says why. */
+static inline bool cr_op_failed(const cr_op *op) {
+    return cr_op_state(op) & CR_OP_FAILED;
+}
+
+/* Shared memory */
+
+/* This process's shared heap, for cr_heap_allocate, cr_heap_free and cr_heap_find. NULL sets errno. */
+cr_heap *cr_process_heap(void);
+/* The heap that holds `data`, or NULL. In a forked child it may be an ancestor's. */
+cr_heap *cr_heap_holding(const void *data);
+/* The address here of `bytes` at `offset` in a world rank's heap, valid until cr_leave. NULL if the system
+ * denies it. */
+void *cr_peer_memory(cr_session *session, int world_rank, uint64_t offset, size_t bytes);
+
+#endif
