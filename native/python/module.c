@@ -56,7 +56,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         PyModule_AddType(module, &AllReduceShortcutType) || !torch_names_intern() ||
         PyModule_AddFunctions(module, whole_array_calls) || PyModule_AddFunctions(module, piece_calls) ||
         PyModule_AddFunctions(module, exchange_calls) || PyModule_AddFunctions(module, memory_functions) ||
-        PyModule_AddFunctions(module, handover_functions) ||
+        PyModule_AddFunctions(module, handover_functions) || PyModule_AddFunctions(module, message_calls) ||
         PyModule_AddIntConstant(module, "LAYOUT_VERSION", CR_LAYOUT_VERSION) ||
         PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
         Py_DECREF(module);
