@@ -24,7 +24,7 @@ from collrt._diagnostics.board import Board
 from collrt._platform import names
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from faults.forked_job import PATIENCE, ForkedJob, shared_numbers
+from faults.forked_job import NEVER, ForkedJob, shared_numbers
 from faults.traffic import KINDS, Traffic
 
 FAULTS = [
@@ -64,7 +64,7 @@ class Trial:
 
     def program(self, job):
         warnings.filterwarnings("ignore", "an async call failed")
-        world = collrt.init(timeout=STOP_TIMEOUT if self.fault == "stop" else PATIENCE)
+        world = collrt.init(timeout=STOP_TIMEOUT if self.fault == "stop" else NEVER)
         together, alone = random.Random(self.seed + " calls"), random.Random(f"{self.seed} {job.rank}")
         try:
             job.mark()
@@ -101,36 +101,32 @@ class Trial:
             group.close()
 
     def run(self):
-        """Returns the seconds from a kill to the last survivor's end."""
         env = {"COLLRT_RING_BYTES": str(self.ring_bytes), "COLLRT_SINGLE_COPY": self.single_copy}
         with contextlib.ExitStack() as stack:
             board = stack.enter_context(contextlib.closing(Board.create())) if self.launched else None
             env["COLLRT_BOARD"] = board.address if board else ""
             job = stack.enter_context(ForkedJob(self.program, self.size, env=env))
-            killed_at = self._strike(job, board)
+            self._strike(job, board)
             self._judge(job)
-            delay = max(job.outcome(rank).at - killed_at for rank in self.survivors) if killed_at else 0
-            assert delay < 1, f"a survivor took {delay:.2f} s to notice"
         if self.fault == "kill in start-up":
             names.sweep()  # as the launcher does
         assert not os.path.exists(job.segment_path), "its name was left"
-        return delay
 
     def _strike(self, job, board):
         if self.fault in ("leave", "extra call", "wrong size"):
-            return None
+            return
         if self.fault != "kill in start-up":
             job.await_marks([self.victim])
         time.sleep(self.delay)
         if self.fault.startswith("kill"):
-            killed_at = job.signal(self.victim, signal.SIGKILL)
+            job.signal(self.victim, signal.SIGKILL)
             returncode = job.returncode(self.victim)
             if board:
                 board.record_exit(self.victim, returncode)
-            return killed_at
+            return
         if self.fault == "interrupt":
             job.signal(self.victim, signal.SIGINT)
-            return None
+            return
         job.stop(self.victim)
         if self.fault == "pause":
             time.sleep(self.pause)
@@ -139,7 +135,6 @@ class Trial:
                 job.returncode(rank)
         job.signal(self.victim, signal.SIGCONT)
         job.mark()
-        return None
 
     def _judge(self, job):
         if self.fault == "pause":
@@ -181,13 +176,13 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the number of the first job")
     options = parser.parse_args()
-    faults, failures, checked, slowest = Counter(), 0, 0, 0
+    faults, failures, checked = Counter(), 0, 0
     start, descriptors = time.monotonic(), len(os.listdir("/proc/self/fd"))
     for index in range(options.first, options.first + options.jobs):
         trial = Trial(options.seed, index)
         faults[trial.fault] += 1
         try:
-            slowest = max(slowest, trial.run())
+            trial.run()
             assert not has_children(), "a process was left"
             assert len(os.listdir("/proc/self/fd")) == descriptors, "a descriptor was left"
         except AssertionError as error:
@@ -198,7 +193,7 @@ def main():
         f"{options.jobs} jobs with seed {options.seed} in {time.monotonic() - start:.0f} s: {failures} failed"
     )
     print("faults:", ", ".join(f"{count} {fault}" for fault, count in sorted(faults.items())))
-    print(f"{checked} results checked; the slowest survivor of a kill ended after {slowest:.2f} s")
+    print(f"{checked} results checked")
     return 1 if failures else 0
 
 

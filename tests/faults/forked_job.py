@@ -21,13 +21,13 @@ from collrt._platform.environment import Seat, fresh_job_name
 for _name in ("init", "empty"):  # loaded once here, not by every rank
     getattr(collrt, _name)
 
-PATIENCE = 20
+PATIENCE = 20  # after which a test gives up on a hang
+NEVER = 3600  # a time-out that cannot be what ends a wait
 
 
 class Outcome(NamedTuple):
     value: object
     error: BaseException | None
-    at: float  # time.monotonic() when the program returned or raised
     trace: str
 
 
@@ -93,11 +93,10 @@ class ForkedJob:
         os.environ.update({**Seat(self.name, rank, self.size).as_environment(), **self._env})
         try:
             if self._join:
-                collrt.init(**{"timeout": PATIENCE, **self._init_arguments})
-            outcome = Outcome(self._program(self), None, time.monotonic(), "")
+                collrt.init(**{"timeout": NEVER, **self._init_arguments})
+            outcome = Outcome(self._program(self), None, "")
         except BaseException as error:
-            at = time.monotonic()
-            outcome = Outcome(None, error, at, traceback.format_exc())
+            outcome = Outcome(None, error, traceback.format_exc())
         with open(report, "wb") as file:
             pickle.dump(outcome, file)
         collrt.shutdown()
@@ -143,10 +142,7 @@ class ForkedJob:
         self.await_sleep([rank], stage=0)
 
     def signal(self, rank, number):
-        """Returns the time just before."""
-        at = time.monotonic()
         os.kill(self.pids[rank], number)
-        return at
 
     def stop(self, rank):
         self.signal(rank, signal.SIGSTOP)
@@ -154,6 +150,10 @@ class ForkedJob:
 
     def _has_ended(self, rank):
         return bool(select.select([self._reports[rank]], [], [], 0)[0])
+
+    def all_running(self):
+        """Whether no rank's program has returned or raised yet."""
+        return not any(map(self._has_ended, self.pids))
 
     def outcome(self, rank, patience=2 * PATIENCE):
         """None if the rank was killed before it had reported."""

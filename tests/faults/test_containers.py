@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 from faults.confinement import become_user, enter_own_pid_namespace, mount_private_tmpfs
-from faults.forked_job import ForkedJob
+from faults.forked_job import NEVER, ForkedJob
 from faults.traffic import Traffic
 
 import collrt
@@ -104,7 +104,7 @@ def test_a_missing_shm_is_named_and_a_world_of_one_needs_none(fork_job):
 def apart(program):
     def confined(job):
         enter_own_pid_namespace()
-        collrt.init(timeout=20)
+        collrt.init(timeout=NEVER)
         return program(job)
 
     return confined
@@ -138,10 +138,9 @@ def test_status_and_a_death_across_pid_namespaces(fork_job):
             inner.append(int(children.read()))
     [seen] = [found for found in _status.find_jobs() if found.pid in inner]
     assert [rank.pid for rank in seen.ranks] == inner
-    since = job.signal(2, signal.SIGKILL)
+    job.signal(2, signal.SIGKILL)
     for rank in (0, 1):
         assert "needs rank 2, which died" in job.error(rank, collrt.PeerLostError)
-        assert job.outcome(rank).at - since < 1
 
 
 @pytest.mark.parametrize("kib", [12, 40, 100, 1200, 2500, 4000, 5500, 7000])

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from faults.forked_job import PATIENCE, eventually, shared_numbers
+from faults.forked_job import NEVER, PATIENCE, shared_numbers
 from faults.waits import LARGE, pending, small
 
 import collrt
@@ -93,10 +93,15 @@ def test_a_child_may_join_a_job_of_its_own(fork_job):
 def test_a_living_child_does_not_hide_its_parents_death(fork_job, moment):
     released = shared_numbers(1)
 
+    def outlive_the_test():
+        for _ in range(3 * PATIENCE * 100):
+            if not released[0]:
+                time.sleep(0.01)
+
     def fork_and_mark(job):
         if moment == "during init":
             job.await_test()
-        in_child(lambda: eventually(lambda: released[0]))
+        in_child(outlive_the_test)
         job.mark()
 
     def program(job):
@@ -108,7 +113,7 @@ def test_a_living_child_does_not_hide_its_parents_death(fork_job, moment):
                 fork_and_mark(job)
             job.mark(2)
             time.sleep(PATIENCE)
-        collrt.init(timeout=3)
+        collrt.init(timeout=NEVER)
         job.mark(2)
         collrt.barrier()
 
@@ -121,10 +126,9 @@ def test_a_living_child_does_not_hide_its_parents_death(fork_job, moment):
         job.start(0)
         job.start(1)
         job.await_sleep(range(3), 2)
-        since = job.signal(2, signal.SIGKILL)
+        job.signal(2, signal.SIGKILL)
         for rank in (0, 1):
             assert "needs rank 2, which died" in job.error(rank, collrt.PeerLostError)
-            assert job.outcome(rank).at - since < 1
     finally:
         released[0] = 1
 

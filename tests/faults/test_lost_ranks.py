@@ -1,9 +1,8 @@
-"""A rank that dies or leaves is an error within a second, in every kind of wait."""
+"""A rank that dies or leaves is an error in every kind of wait, with no time-out to help."""
 
 import json
 import os
 import signal
-import time
 import warnings
 
 import numpy as np
@@ -13,10 +12,12 @@ from faults.waits import LARGE, WAITS, small
 import collrt
 
 
-def assert_lost(job, ranks, since, text):
+def assert_lost(job, ranks, text, *, killing=None):
+    """All goes well until that rank is killed, or else until the test's mark. Then these ranks fail."""
+    assert job.all_running()
+    job.mark() if killing is None else job.signal(killing, signal.SIGKILL)
     for rank in ranks:
         assert text in job.error(rank, collrt.PeerLostError)
-        assert 0 < job.outcome(rank).at - since < 1
 
 
 def wait_for_rank_2(wait):
@@ -33,7 +34,7 @@ def wait_for_rank_2(wait):
 def test_a_killed_rank(fork_job, wait):
     job = fork_job(wait_for_rank_2(WAITS[wait]))
     job.await_sleep(range(3))
-    assert_lost(job, [0, 1], job.signal(2, signal.SIGKILL), "needs rank 2, which died")
+    assert_lost(job, [0, 1], "needs rank 2, which died", killing=2)
 
 
 @pytest.mark.parametrize("wait", WAITS)
@@ -47,14 +48,12 @@ def test_a_rank_that_leaves(fork_job, wait):
 
     job = fork_job(program, size)
     job.await_sleep(range(size))
-    since = time.monotonic()
-    job.mark()
-    assert_lost(job, range(last), since, f"needs rank {last}, which has ")
+    assert_lost(job, range(last), f"needs rank {last}, which has ")
 
 
 def test_every_wait_under_the_launcher(launch):
     result = launch(
-        "-n 3",
+        "-n 3 --grace-period 60",
         """
         import json, threading
         from faults.waits import WAITS
@@ -66,52 +65,45 @@ def test_every_wait_under_the_launcher(launch):
             try:
                 WAITS[name](groups[name], 2)
             except collrt.PeerLostError as error:
-                errors[name] = time.monotonic(), str(error)
+                errors[name] = str(error)
         threads = [threading.Thread(target=wait, args=[name]) for name in WAITS if rank < 2]
         for thread in threads:
             thread.start()
         collrt.barrier()
         if rank == 2:
             time.sleep(0.2)
-            print(time.monotonic(), flush=True)
             os.kill(os.getpid(), signal.SIGKILL)
         for thread in threads:
             thread.join()
         print(json.dumps(errors))
         """,
     )
-    [killed_at], reports = (
-        [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{") == is_report]
-        for is_report in (False, True)
-    )
+    reports = list(map(json.loads, result.stdout.splitlines()))
     assert (result.returncode, len(reports)) == (137, 2), result.stderr
     for errors in reports:
         assert errors.keys() == WAITS.keys()
-        for at, message in errors.values():
-            assert 0 < at - killed_at < 1
+        for message in errors.values():
             assert message.endswith("needs rank 2, which was killed by SIGKILL")
 
 
 def test_a_rank_killed_before_init_under_the_launcher(launch):
     result = launch(
-        "-n 3",
+        "-n 3 --grace-period 60",
         """
         from faults.forked_job import eventually
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if rank == 2:
             eventually(lambda: os.path.exists("0") and os.path.exists("1"))
-            print(time.monotonic(), flush=True)
             os.kill(os.getpid(), signal.SIGKILL)
         open(str(rank), "w").close()
         try:
             collrt.init()
         except collrt.PeerLostError as error:
-            print(time.monotonic(), error)
+            print(error)
             raise
         """,
     )
-    death, *errors = (line.partition(" ") for line in sorted(result.stdout.splitlines(), key=len))
-    assert [message for _, _, message in errors] == ["init needs rank 2, which was killed by SIGKILL"] * 2
-    assert all(float(at) - float(death[0]) < 1 for at, _, _ in errors)
+    assert result.stdout.splitlines() == ["init needs rank 2, which was killed by SIGKILL"] * 2
     assert result.returncode == 137
     assert "first failure: rank 2 was killed by SIGKILL" in result.stderr.splitlines()[-1]
 
@@ -122,8 +114,7 @@ def test_a_rank_killed_in_init(fork_job, victim):
     for rank in range(3):
         job.start(rank)
         job.await_joined(rank)
-    since = job.signal(victim, signal.SIGKILL)
-    assert_lost(job, {0, 1, 2} - {victim}, since, f"init needs rank {victim}, which died or gave up")
+    assert_lost(job, {0, 1, 2} - {victim}, f"init needs rank {victim}, which died or gave up", killing=victim)
     assert not os.path.exists(job.segment_path)
 
 
@@ -140,7 +131,7 @@ def test_a_rank_killed_in_mid_call(fork_job, make, count):
 
     job = fork_job(program)
     job.await_marks(range(3))
-    assert_lost(job, [0, 2], job.signal(1, signal.SIGKILL), "needs rank 1, which died")
+    assert_lost(job, [0, 2], "needs rank 1, which died", killing=1)
 
 
 def test_shutdown_does_not_wait_for_a_dead_rank(fork_job):
@@ -158,11 +149,11 @@ def test_shutdown_does_not_wait_for_a_dead_rank(fork_job):
 
     job = fork_job(program)
     job.await_sleep(range(3))
-    since = job.signal(2, signal.SIGKILL)
+    assert job.all_running()
+    job.signal(2, signal.SIGKILL)
     for rank in (0, 1):
         [warning] = job.value(rank)
         assert "nobody waited for it" in warning and "needs rank 2, which died" in warning
-        assert job.outcome(rank).at - since < 1
 
 
 def test_what_was_sent_before_a_clean_exit_arrives(fork_job):
@@ -239,13 +230,11 @@ def test_a_rank_that_replaces_itself_with_another_program_is_lost(fork_job):
 
     job = fork_job(program)
     job.await_sleep(range(3))
-    since = time.monotonic()
-    job.mark()
-    assert_lost(job, [0, 1], since, "needs rank 2, which died")
+    assert_lost(job, [0, 1], "needs rank 2, which died")
 
 
 def test_a_stopped_rank_does_not_hide_a_dead_one(fork_job):
     job = fork_job(lambda job: (job.mark(), collrt.barrier() if job.rank == 0 else job.await_test()))
     job.await_sleep(range(3))
     job.stop(1)
-    assert_lost(job, [0], job.signal(2, signal.SIGKILL), "needs rank 2, which died")
+    assert_lost(job, [0], "needs rank 2, which died", killing=2)

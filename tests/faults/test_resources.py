@@ -1,5 +1,6 @@
 """Shortages and limits give a message that says what is needed, and the job's memory is its own."""
 
+import contextlib
 import errno
 import mmap
 import os
@@ -15,7 +16,7 @@ from faults.traffic import Traffic
 from faults.waits import small
 
 import collrt
-from collrt._platform import names
+from collrt._platform import locks, names
 
 TINY_RINGS = {"COLLRT_RING_BYTES": "1024"}
 
@@ -50,7 +51,7 @@ def test_a_clean_run_prints_nothing_and_leaves_no_name(launch):
     result = launch(
         "-n 3",
         """
-        from collrt._platform import names
+        from collrt._platform import locks, names
         from faults.traffic import Traffic
         world = collrt.init()
         assert names.segment_name(os.environ["COLLRT_JOB"]) not in os.listdir("/dev/shm")
@@ -240,17 +241,24 @@ PLANTS = {
 def test_something_else_under_the_jobs_name_is_refused(fork_job, plant):
     job = fork_job(None, ranks=[])
     path, other = job.segment_path, f"{names.SHM_FOLDER}/other-{job.name}"
+    staged, held = f"{other}-staged", []
     try:
         with open(os.open(other, os.O_CREAT | os.O_WRONLY, 0o600), "w") as file:
             file.write("precious")
-        PLANTS[plant](path, other)
+        PLANTS[plant](staged, other)
+        if plant != "a folder":  # a live rank's lock, or any other job on this machine would sweep it away
+            held.append(os.open(staged, os.O_RDWR))
+            assert locks.claim_rank(held[0], 2)
+        os.rename(staged, path)
         job.start(1)
         assert job.error(1, PermissionError).startswith(f"{path} is not this user's alone")
         with open(other) as file:
             assert file.read() == "precious"
     finally:
+        for fd in held:
+            os.close(fd)
         os.remove(other)
-        if os.path.lexists(path):
+        with contextlib.suppress(FileNotFoundError):
             (os.rmdir if plant == "a folder" else os.remove)(path)
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from faults.forked_job import NEVER
 from faults.waits import ASYNC, BLOCKING, LARGE, small
 
 import collrt
@@ -77,14 +78,15 @@ def test_time_that_a_whole_job_spends_suspended_causes_no_time_out(fork_job):
 def test_a_time_out_groups_the_ranks_and_names_the_odd_one(fork_job):
     def program(job):
         collrt.barrier()
-        if job.rank == 3:
-            job.await_test()
+        if job.rank in (0, 3):
+            job.await_test(2 if job.rank else 1)
+        collrt.init(timeout=NEVER if job.rank else 0.3)
         job.mark()
-        job.await_marks([0, 1, 2, 4])
-        collrt.init(timeout=0.3 if job.rank == 0 else 20)
         collrt.all_reduce(small())
 
     job = fork_job(program, 5)
+    job.await_sleep([1, 2, 4])
+    job.mark()
     states = [
         "  rank 3: absent; last: call 1, barrier  <- the odd one",
         f"  ranks 0-2, 4: call 2, {SUM}",
@@ -95,15 +97,15 @@ def test_a_time_out_groups_the_ranks_and_names_the_odd_one(fork_job):
             f"call 2, {SUM}, timed out {when} waiting for rank 3",
             *states,
         ]
-    job.mark()
+    job.mark(2)
     assert "timed out on rank 0 waiting for rank" in job.error(3, collrt.CollectiveTimeoutError)
 
 
 def test_a_time_out_names_a_rank_that_stopped_in_mid_call(fork_job):
     def program(job):
-        collrt.init(timeout=20 if job.rank == 1 else 0.3)
+        collrt.init(timeout=NEVER if job.rank else 0.3)
         if job.rank != 1:
-            job.await_test()
+            job.await_test(1 if job.rank else 2)
         job.mark()
         collrt.all_reduce(np.zeros(LARGE, np.float32))
 
@@ -111,6 +113,8 @@ def test_a_time_out_names_a_rank_that_stopped_in_mid_call(fork_job):
     job.await_sleep([1])
     job.stop(1)
     job.mark()
+    job.await_sleep([2])
+    job.mark(2)
     for rank in (0, 2):
         headline, odd, _ = job.error(rank, collrt.CollectiveTimeoutError).splitlines()
         assert headline.endswith("waiting for rank 1")
@@ -119,13 +123,16 @@ def test_a_time_out_names_a_rank_that_stopped_in_mid_call(fork_job):
 
 def test_ranks_that_wait_in_different_groups(fork_job):
     def program(job):
-        pair = collrt.new_group([1, 2], timeout=20)
+        pair = collrt.new_group([1, 2], timeout=NEVER)
+        if job.rank == 0:
+            job.await_test()
+            collrt.init(timeout=0.3)
         job.mark()
-        job.await_marks(range(3))
-        collrt.init(timeout=0.3)
         collrt.barrier(pair if job.rank == 2 else None)
 
     job = fork_job(program)
+    job.await_sleep([1, 2])
+    job.mark()
     assert "  rank 2: absent; last: call 1 of a subgroup, barrier  <- the odd one" in job.error(
         0, collrt.CollectiveTimeoutError
     )

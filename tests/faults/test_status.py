@@ -3,7 +3,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from faults.forked_job import eventually
@@ -75,14 +74,14 @@ def test_the_wait_grows_and_looking_disturbs_nothing(fork_job):
         job.await_test(2)
         return list(array)
 
-    start = time.monotonic()
     job = fork_job(program, 4)
     eventually(lambda: any(found.pid in job.pids.values() for found in _status.find_jobs()))
     eventually(lambda: [rank.call for rank in find(job.pids.values()).ranks].count(f"call 1, {SUM}") == 2)
     await_waiting(job, 2)
-    time.sleep(0.1)
-    for rank in find(job.pids.values()).ranks[::2]:
-        assert rank.awaited == {1, 3} and 0.1 <= rank.waited <= time.monotonic() - start
+    for number in 0, 2:
+        first = find(job.pids.values()).ranks[number]
+        assert first.awaited == {1, 3} and first.waited >= 0
+        eventually(lambda first=first: find(job.pids.values()).ranks[first.number].waited > first.waited)
     job.mark()
     job.await_marks(range(4))
     assert [row[2:] for row in table(job)] == [["running", "-", "-", f"call 1, {SUM}"]] * 4

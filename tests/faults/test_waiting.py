@@ -1,8 +1,12 @@
-"""Waiting costs next to nothing, and ranks that outnumber the cores need no flag."""
+"""A waiting rank sleeps, and ranks that outnumber the cores need no flag.
+
+native/tests/test_backoff.c counts spins and yields; examples/benchmarks/waiting.py measures CPU time.
+"""
 
 import os
-import resource
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +15,18 @@ from faults.waits import WAITS, small
 
 import collrt
 
-CALLS = 1000
+CALLS = 200
+SAMPLES = 40
 
 
-def test_ranks_that_wait_long_use_under_two_percent_of_a_core(fork_job):
+def sample(pid):
+    """Whether all of the process's threads are asleep, and how often they have gone to sleep."""
+    text = "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
+    sleeps = sum(map(int, re.findall(r"(?m)^voluntary_ctxt_switches:\s+(\d+)", text)))
+    return set(re.findall(r"(?m)^State:\s+(\w)", text)) == {"S"}, sleeps
+
+
+def test_ranks_that_wait_long_are_asleep_and_wake_less_often_than_their_observer(fork_job):
     waits = ["barrier", "all_reduce large", "recv", "recv from any", "wait", "sleeping on a future", "await"]
     last = len(waits)
 
@@ -25,80 +37,57 @@ def test_ranks_that_wait_long_use_under_two_percent_of_a_core(fork_job):
         job.mark()
         WAITS[waits[job.rank]](group, last)
 
-    def cpu_seconds(pid):
-        return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) builds it
+    def settled():
+        """A wait begins with a few short sleeps, so this may take a second round."""
+        samples = []
+        for _ in range(SAMPLES):
+            time.sleep(0.005)
+            samples.append({wait: sample(pid) for wait, pid in pids.items()})
+        return all(
+            sum(each[wait][0] for each in samples) > SAMPLES / 2
+            and samples[-1][wait][1] - samples[0][wait][1] < SAMPLES / 2
+            for wait in pids
+        )
 
     job, joining = fork_job(program, last + 1), fork_job(None, ranks=[0])
     job.await_sleep(range(last))
     joining.await_joined(0)
-    time.sleep(0.5)
     pids = dict(zip([*waits, "init"], [*list(job.pids.values())[:last], joining.pids[0]], strict=True))
-    start, before = time.monotonic(), {wait: cpu_seconds(pid) for wait, pid in pids.items()}
-    time.sleep(1)
-    shares = {
-        wait: (cpu_seconds(pid) - before[wait]) / (time.monotonic() - start) for wait, pid in pids.items()
-    }
-    assert 0 < min(shares.values()) <= max(shares.values()) < 0.02, shares
+    eventually(settled, "the sleep of all waiting ranks")
+    assert job.all_running() and joining.all_running()
 
 
-def count_calls(job):
-    """Returns this rank's CPU seconds per call."""
-    collrt.barrier()
-    before = resource.getrusage(resource.RUSAGE_SELF)
-    job.mark()
-    for _ in range(CALLS):
-        collrt.all_reduce(array := small() + job.rank)
-    job.mark(2)
-    after = resource.getrusage(resource.RUSAGE_SELF)
-    assert np.array_equal(array, job.size * small() + sum(range(job.size)))
-    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / CALLS
+def make_calls(job):
+    collrt.init()
+    for step in range(CALLS):
+        collrt.all_reduce(array := small() + job.rank + step)
+        assert np.array_equal(array, job.size * (small() + step) + sum(range(job.size)))
 
 
-def pinned(cpus, program):
+def pinned(count, program):
     def run(job):
-        os.sched_setaffinity(0, cpus)
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
         return program(job)
 
     return run
 
 
-def join_and_count(job):
-    collrt.init()
-    return count_calls(job)
-
-
-def some_cpus(count):
-    return sorted(os.sched_getaffinity(0))[:count]
-
-
-# A time slice is 0.75 ms or more. CPU time shows one that is spun away, whatever else the machine is doing.
-FAR_BELOW_A_SLICE = 0.25e-3
-
-
 @pytest.mark.parametrize(("size", "cpus", "jobs"), [(8, 2, 1), (8, 1, 1), (2, 1, 1), (8, 2, 2), (2, 2, 3)])
-def test_crowded_ranks_do_not_spin_their_time_slices_away(fork_job, size, cpus, jobs):
-    running = [fork_job(pinned(some_cpus(cpus), join_and_count), size, join=False) for _ in range(jobs)]
-    assert max(max(job.values()) for job in running) < FAR_BELOW_A_SLICE
+def test_ranks_that_outnumber_their_cpus(fork_job, size, cpus, jobs):
+    for job in [fork_job(pinned(cpus, make_calls), size, join=False) for _ in range(jobs)]:
+        job.values()
 
 
-def test_ranks_that_are_moved_to_one_core_after_init(fork_job):
-    assert max(fork_job(pinned(some_cpus(1), count_calls), 2).values()) < FAR_BELOW_A_SLICE
+def test_ranks_that_are_moved_to_one_cpu_after_init(fork_job):
+    fork_job(pinned(1, make_calls), 2).values()
 
 
 @pytest.mark.parametrize("size", [2, 8])
-def test_a_busy_stranger_does_not_get_a_time_slice_per_call(fork_job, size):
-    def stranger(_):
-        """Returns the CPU seconds that it got while the ranks made their calls."""
-        eventually(job.all_reached)
-        start = resource.getrusage(resource.RUSAGE_SELF)
-        while not job.all_reached(2):
+def test_ranks_that_share_their_cpu_with_a_busy_process(fork_job, size):
+    def spin(job):
+        job.mark()
+        while True:
             pass
-        end = resource.getrusage(resource.RUSAGE_SELF)
-        return end.ru_utime + end.ru_stime - start.ru_utime - start.ru_stime
 
-    job = fork_job(pinned(some_cpus(1), join_and_count), size, join=False, ranks=[])
-    busy = fork_job(pinned(some_cpus(1), stranger), 1, join=False)
-    for rank in range(size):
-        job.start(rank)
-    job.values()
-    assert busy.value(0) / CALLS < FAR_BELOW_A_SLICE
+    fork_job(pinned(1, spin), 1, join=False).await_marks([0])
+    fork_job(pinned(1, make_calls), size, join=False).values()

@@ -64,11 +64,10 @@ def _reduce_until_it_fails(after_first_call):
     collrt.init(timeout=TIMEOUT)
     after_first_call(world.rank)
     while True:
-        start = time.monotonic()
         try:
             collrt.all_reduce(array)
         except collrt.CollectiveError as error:
-            say(f"failed after {time.monotonic() - start:.1f} s: {type(error).__name__}: {error}")
+            say(f"failed with {type(error).__name__}: {error}")
             time.sleep(1.5)  # launchers stop the others as soon as one rank exits
             raise
 

@@ -60,6 +60,16 @@ class Launcher:
             kwargs["stdin"] = subprocess.PIPE
         return self.finish(self.start(*args, **kwargs), input)
 
+    def run_with_limit(self, options, *args, until):
+        """For `options` with a time limit, "{}", which must come after something that the ranks do.
+
+        The limit grows until the result shows that it did. Returns the last result, and its limit.
+        """
+        for limit in 0.25, 1, 8:
+            if until(result := self.run(options.format(limit), *args)):
+                break
+        return result, limit
+
     @staticmethod
     def finish(process, input=None):
         out, err = process.communicate(input, timeout=PATIENCE)

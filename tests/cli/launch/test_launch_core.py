@@ -33,7 +33,8 @@ def test_ctrl_c_in_a_collective(launcher):
 
 
 def test_a_real_trace_shows_the_late_rank(launcher):
-    body = f"{JOIN}time.sleep(0.3 * (rank == 1)); collrt.all_reduce(np.ones((4, 5), np.float32))"
+    call = "work = collrt.all_reduce(np.ones((4, 5), np.float32), async_op=True)"
+    body = f"{JOIN}rank == 1 and meet(); {call}; rank == 1 or meet(); work.wait()"
     result = launcher.run("-n 3 --bind core --trace out.json", body)
     assert (result.returncode, result.stderr) == (0, b"")
     events = json.loads((launcher.folder / "out.json").read_text())["traceEvents"]

@@ -80,7 +80,10 @@ def test_survivors_get_sigterm_and_then_sigkill(launcher):
             os.kill(os.getpid(), signal.SIGSTOP)
         time.sleep(60)
     """
-    result = launcher.run("-n 4 --grace-period 0.7", body)
+    options, others = "-n 4 --grace-period {}", b"collrt-launch: rank 3 did not end in time"
+    result, _ = launcher.run_with_limit(
+        options, body, until=lambda r: others in r.stderr and len(r.lines) == 3
+    )
     assert (result.returncode, sorted(result.lines)) == (1, ["saved 1", "saved 2", "saved 3"])
     assert "collrt-launch: stopped ranks 1-3" in result.errors
     assert "collrt-launch: rank 3 did not end in time and got SIGKILL" in result.errors
@@ -94,14 +97,16 @@ def test_a_rank_may_finish_long_before_the_others(launcher):
 
 def test_the_time_limit_names_who_still_ran_and_is_not_retried(launcher):
     program = "test $RANK = 1 || exec sleep 60"
-    result = launcher.run("-n 4 --timeout 0.5 --max-restarts 3 --no-python sh -c", None, program)
+    options = "-n 4 --timeout {} --max-restarts 3 --no-python sh -c"
+    result, limit = launcher.run_with_limit(options, None, program, until=lambda r: b"0, 2, 3" in r.stderr)
     assert result.returncode == 124
-    assert result.errors == ["collrt-launch: timed out after 0.5 s with ranks 0, 2, 3 still running"]
+    assert result.errors == [f"collrt-launch: timed out after {limit} s with ranks 0, 2, 3 still running"]
 
 
 def test_a_failure_outranks_the_time_limit_that_follows_it(launcher):
-    program = "test $RANK = 1 && exit 9; exec sleep 60"
-    result = launcher.run("-n 2 --timeout 0.45 --max-restarts 3 --no-python sh -c", None, program)
+    program = "trap '' TERM; test $RANK = 1 && exit 9; exec sleep 60"
+    options = "-n 2 --timeout {0} --grace-period {0} --max-restarts 3 --no-python sh -c"
+    result, _ = launcher.run_with_limit(options, None, program, until=lambda r: r.returncode == 9)
     assert (result.returncode, result.stderr.count(b"first failure")) == (9, 1)
 
 
