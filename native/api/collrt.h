@@ -16,6 +16,7 @@
 #define COLLRT_H
 
 #include "engine/engine.h"
+#include "engine/messages.h"
 #include "shm/dtype.h"
 
 /* Errors */

@@ -7,6 +7,7 @@
 
 #include "coll/group.h"
 #include "kernels/strided.h"
+#include "p2p/message.h"
 
 typedef enum {
     CR_BLOCKED,  /* nothing changed; the channel's `awaited` says who holds it up */
@@ -63,6 +64,7 @@ struct cr_op {
     int stage_count;
     size_t bytes; /* of all its arrays */
     cr_group *group;
+    cr_message message; /* for send and recv */
 
     /* Zero at the start. */
     struct cr_run {

@@ -1,0 +1,32 @@
+/* Point-to-point messages, for the bindings.
+ *
+ * A message is an op of kind CR_SEND or CR_RECV with one span. `root` is the other side's rank in the group
+ * and `call.root` its world rank; a receive may have CR_ANY_RANK in both. `call.tag` is any 64-bit number.
+ * `message.flags` selects the variants, and `message.envelope` tells what arrived; see p2p/message.h. A probe
+ * is a receive with an empty span. Such ops are started and waited for like any other.
+ *
+ * Order is MPI's: a message goes to the oldest receive that matches it, and a receive takes the oldest
+ * matching message of a sender. An op fails only if its group breaks; truncation and cancelling are not
+ * failures. */
+#ifndef COLLRT_MESSAGES_H
+#define COLLRT_MESSAGES_H
+
+#include "engine/engine.h"
+
+/* Withdraws a receive or a probe that has matched nothing. It has then ended, with `message.cancelled`. */
+bool cr_cancel(cr_op *op);
+
+/* Runs a probe without waiting. It has ended on return: matched, failed, or with `message.cancelled` if there
+ * was no such message. False, with errno, if it could not be issued for lack of memory. */
+bool cr_probe_now(cr_queue *group_queue, cr_op *op);
+
+/* As cr_wait, until one of the ops has ended: messages or collectives of one engine. Entries may be NULL, but
+ * not all. `*index` is set to that op, or with CR_WAIT_RESERVED to one whose group has the reserved place. */
+cr_wait_result cr_wait_any(cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
+                           uint64_t deadline);
+
+/* Lists the group's unexpected messages for an error's text, as lines that each begin with a newline. The
+ * text is empty if there are none. */
+void cr_describe_unexpected(cr_queue *group_queue, char *text, size_t capacity);
+
+#endif

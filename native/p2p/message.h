@@ -1,0 +1,60 @@
+/* The part of an op that only a send or a receive uses. engine/messages.h shows how to fill it in. */
+#ifndef COLLRT_MESSAGE_H
+#define COLLRT_MESSAGE_H
+
+#include "p2p/table.h"
+
+enum {
+    /* For a send. */
+    CR_SYNCHRONOUS = 1 << 0, /* ends only once a receive has matched it */
+    /* For a receive. Without these, a message of another size or dtype breaks the group. */
+    CR_ANY_TAG = 1 << 1,
+    CR_ANY_DTYPE = 1 << 2,
+    CR_UP_TO = 1 << 3,    /* a shorter message will do */
+    CR_TRUNCATE = 1 << 4, /* a longer one fills the buffer, and the rest is dropped */
+    CR_ALLOCATE = 1 << 5, /* any size: one that does not fit the buffer goes to `allocated` */
+    CR_PROBE = 1 << 6,    /* only describes the message, which stays where it is */
+    CR_CLAIM = 1 << 7,    /* with CR_PROBE, a matched probe: no other receive can get the message */
+};
+
+/* What a receive or a probe has matched. */
+typedef struct {
+    int sender, member; /* its world rank, and its rank in the group */
+    int64_t tag;
+    size_t bytes;   /* as sent: more than the buffer's if it was truncated */
+    uint32_t dtype; /* the upper half of the sent span's `form` */
+} cr_envelope;
+
+/* An entry of the unexpected-message queue. */
+typedef struct cr_unexpected cr_unexpected;
+
+/* Where an incoming message's bytes go, and how far they are. Bytes past `capacity` are dropped. */
+typedef struct {
+    cr_link link;   /* in one of its sender's lists, during a rendezvous */
+    cr_entry entry; /* among the posted receives, or among the transfers that await a packet */
+    struct cr_op *op;
+    cr_unexpected *unexpected; /* the owner, if there is no op */
+    char *data;
+    size_t capacity, bytes, position;
+    uint64_t id, address; /* of a rendezvous */
+    uint8_t phase, access;
+} cr_transfer;
+
+typedef struct {
+    uint32_t flags;
+
+    /* Results, valid once the op has ended without failing. */
+    bool cancelled;
+    cr_envelope envelope;
+    char *allocated; /* from malloc, and the caller's to free, even after a failure */
+    /* A matched probe's result. Set it in a receive, which then takes that message and no other. It is
+     * valid until then, or until the group is closed. */
+    cr_unexpected *claimed;
+
+    /* The core's. */
+    cr_transfer transfer;
+    uint64_t number, horizon;
+    bool examined; /* for a lost partner */
+} cr_message;
+
+#endif
