@@ -91,6 +91,11 @@ class Pointer:
         strides: tuple[int, ...] | None = None,
         /,
     ) -> Pointer: ...
+    @staticmethod
+    def of_tensor(tensor: object, written: bool, /) -> Pointer: ...
+    @staticmethod
+    def plain_tensor(x: object, what: str, /) -> Any:
+        """None unless `x` is a PyTorch tensor; else a tensor whose memory holds its values, or an error."""
 
 def usual_pointer(tensor_type: type, exchange_api: object, tensor: object, /) -> Pointer | None: ...
 

@@ -37,28 +37,6 @@ def alone() -> Any:
     return _native.Group((0,), 0)
 
 
-def to_ndarray(x: Any) -> NDArray[Any]:
-    """Whatever the core takes as an array, and whatever NumPy does; without a copy where possible."""
-    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
-        raise TypeError("cannot send a masked array, whose mask would be lost")
-    if isinstance(x, bytes):
-        return np.frombuffer(x, np.uint8)  # NumPy would make one string of it.
-    if not isinstance(x, np.ndarray) and str(getattr(x, "dtype", None)) == "torch.bfloat16":
-        return _copy_of_bfloat16(x)
-    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
-
-
-def _copy_of_bfloat16(tensor: Any) -> NDArray[Any]:
-    """NumPy cannot read such a tensor, but the core can."""
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise TypeError("a bfloat16 result needs the package ml_dtypes") from None
-    copy = np.empty((1, *tensor.shape), ml_dtypes.bfloat16)
-    _native.all_gather(copy, tensor, alone())
-    return copy.reshape(tensor.shape)
-
-
 def position_of(root: int, name: str, group: ProcessGroup) -> int:
     """Where the world rank `root` stands in the group."""
     try:

@@ -12,7 +12,8 @@ import numpy.typing as npt
 
 from .. import _native
 from .._platform import files
-from .arguments import membership, position_of, to_ndarray
+from .arguments import membership, position_of
+from .arrays import to_ndarray
 from .group import ProcessGroup
 from .objects import broadcast_as
 

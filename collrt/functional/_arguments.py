@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._api.arguments import integers, membership, to_ndarray
+from .._api.arguments import integers, membership
+from .._api.arrays import to_ndarray
 from .._api.group import ProcessGroup
 from .._api.init import new_group
 

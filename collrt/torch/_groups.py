@@ -9,8 +9,11 @@ import warnings
 from typing import Any
 
 import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
 
+from .. import _native
 from .._api.group import World
+from .._api.init import thread_rank
 from .._backends.hosts.store import world_from_store
 from .._platform.settings import timeout_seconds
 from ._calls import TorchGroup
@@ -22,7 +25,17 @@ _CALLBACK_PATIENCE = 5.0
 _worlds: dict[TorchGroup, World] = {}  # of the open groups
 
 
+def _refuse_thread_ranks() -> None:
+    ranks = _native.get_world() if thread_rank.get() else None
+    if ranks and ranks.size > 1 and type(c10d._world) is c10d._World:
+        raise RuntimeError(
+            "the PyTorch backend cannot run under collrt.simulate: its ranks are threads, and "
+            "torch.distributed keeps one default group for the whole process; use collrt.spawn"
+        )
+
+
 def create_group(options: Any) -> TorchGroup:
+    _refuse_thread_ranks()
     timeout, ranks = timeout_seconds(options.timeout), tuple(options.global_ranks_in_group)
     default = dist.group.WORLD
     if ranks and isinstance(default, TorchGroup) and default in _worlds:

@@ -8,11 +8,12 @@ from torch import Tensor
 from .. import _native
 from .._api.group import ProcessGroup
 from .._diagnostics.errors import MismatchError
-from ._tensors import check_device, pointer, pointers
+from ._tensors import pointer, pointers
 
 
 def check(tensor: Tensor, reduction: str) -> None:
-    check_device(tensor)
+    if not tensor.is_cpu:
+        raise TypeError(f"collrt takes CPU tensors, but this one is on {tensor.device}")
     if reduction not in ("sum", "avg"):
         raise ValueError(f"all_reduce of a sparse tensor takes SUM or AVG, not {reduction.upper()}")
     if reduction == "avg" and not (tensor.is_floating_point() or tensor.is_complex()):

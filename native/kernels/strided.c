@@ -157,14 +157,16 @@ static void move_plane(plane p, size_t item_bytes, size_t swap_bytes) {
     }
 }
 
-static void transfer(char *packed, const cr_strided *array, size_t first, size_t count, bool packing) {
+/* Moves bytes [start, start + bytes) of each item. */
+static void transfer(char *packed, const cr_strided *array, size_t first, size_t count, size_t start,
+                     size_t bytes, bool packing) {
     size_t item_bytes = array->item_bytes, swap_bytes = array->swap_bytes > 1 ? array->swap_bytes : 0;
     if (!count || !item_bytes)
         return;
     layout merged;
     merge_axes(&merged, array);
     size_t index[CR_MAX_AXES], rest = first;
-    int64_t offset = 0;
+    int64_t offset = (int64_t)start;
     for (int axis = 0; axis < merged.axes; axis++) {
         index[axis] = rest % merged.shape[axis];
         rest /= merged.shape[axis];
@@ -173,17 +175,18 @@ static void transfer(char *packed, const cr_strided *array, size_t first, size_t
     size_t width = merged.shape[0];
     steps array_steps = {merged.strides[1], merged.strides[0]};
     steps packed_steps = {(int64_t)(width * item_bytes), (int64_t)item_bytes};
-    packed += first * item_bytes;
-    while (count) {
+    packed += first * item_bytes + start;
+    for (;;) {
         /* A range that starts or ends inside a row moves that piece by itself. */
         size_t columns = least(width - index[0], count);
         size_t rows = columns == width ? least(merged.shape[1] - index[1], count / width) : 1;
         char *item = array->data + offset;
         move_plane(packing ? (plane){packed, item, packed_steps, array_steps, rows, columns}
                            : (plane){item, packed, array_steps, packed_steps, rows, columns},
-                   item_bytes, swap_bytes);
+                   bytes, swap_bytes);
+        if (!(count -= rows * columns))
+            return;
         packed += rows * columns * item_bytes;
-        count -= rows * columns;
 
         offset += offset_of(array_steps, rows, 0) - offset_of(array_steps, 0, index[0]);
         index[0] = 0;
@@ -197,9 +200,19 @@ static void transfer(char *packed, const cr_strided *array, size_t first, size_t
 }
 
 void cr_pack(char *packed, const cr_strided *array, size_t first, size_t count) {
-    transfer(packed, array, first, count, true);
+    transfer(packed, array, first, count, 0, array->item_bytes, true);
 }
 
 void cr_unpack(const cr_strided *array, const char *packed, size_t first, size_t count) {
-    transfer((char *)packed, array, first, count, false);
+    const char *mask = array->field_mask;
+    if (!mask) {
+        transfer((char *)packed, array, first, count, 0, array->item_bytes, false);
+        return;
+    }
+    for (size_t start = 0, end; start < array->item_bytes; start = end + 1) {
+        for (end = start; end < array->item_bytes && mask[end];)
+            end++;
+        if (end > start)
+            transfer((char *)packed, array, first, count, start, end - start, false);
+    }
 }

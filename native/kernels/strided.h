@@ -14,6 +14,7 @@ typedef struct {
     int axes;          /* 0 to CR_MAX_AXES */
     const int64_t *shape;
     const int64_t *strides; /* in bytes; may be negative or zero */
+    const char *field_mask; /* NULL, or for each byte of an item whether cr_unpack may write it */
 } cr_strided;
 
 /* Each moves items [first, first + count) of the logical order. `packed` is the address of item 0. */

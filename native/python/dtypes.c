@@ -1,5 +1,5 @@
 /* Element types. The reducible ones are built in; any other gets an entry when it is first seen. */
-#include "python/binding.h"
+#include "python/memory_sources.h"
 
 #define BUILT_IN(type, bytes, name) [type] = {type + 1, type, bytes, name, NULL}
 
@@ -34,6 +34,7 @@ static const element *const by_type_number[NPY_NTYPES_LEGACY] = {
 
 static const element *others;
 static PyObject *by_descr; /* dtype to the element's address */
+static PyObject *masks;    /* record dtype to its field mask as bytes, or None; never freed */
 
 const element *element_with_id(uint32_t id) {
     if (id >= 1 && id <= CR_TYPE_COUNT)
@@ -116,4 +117,44 @@ const element *element_of(PyArray_Descr *descr, size_t *swap_bytes) {
                   : PyTypeNum_ISCOMPLEX(number)   ? found->bytes / 2
                                                   : found->bytes;
     return found;
+}
+
+static void mark_fields(PyArray_Descr *descr, char *mask) {
+    size_t bytes = (size_t)PyDataType_ELSIZE(descr);
+    if (PyDataType_HASSUBARRAY(descr)) {
+        PyArray_Descr *base = PyDataType_SUBARRAY(descr)->base;
+        for (size_t offset = 0; offset < bytes; offset += (size_t)PyDataType_ELSIZE(base))
+            mark_fields(base, mask + offset);
+    } else if (PyDataType_HASFIELDS(descr)) {
+        PyObject *field;
+        for (Py_ssize_t at = 0; PyDict_Next(PyDataType_FIELDS(descr), &at, NULL, &field);)
+            mark_fields((PyArray_Descr *)PyTuple_GET_ITEM(field, 0),
+                        mask + PyLong_AsSsize_t(PyTuple_GET_ITEM(field, 1)));
+    } else {
+        memset(mask, 1, bytes);
+    }
+}
+
+static PyObject *make_field_mask(PyArray_Descr *descr, size_t bytes) {
+    char *marks = PyMem_Calloc(bytes, 1);
+    if (!marks)
+        return PyErr_NoMemory();
+    mark_fields(descr, marks);
+    PyObject *mask =
+        memchr(marks, 0, bytes) ? PyBytes_FromStringAndSize(marks, (Py_ssize_t)bytes) : Py_NewRef(Py_None);
+    PyMem_Free(marks);
+    return mask;
+}
+
+bool find_field_mask(PyArray_Descr *descr, cr_strided *layout) {
+    if (!masks && !(masks = PyDict_New()))
+        return false;
+    PyObject *mask = PyDict_GetItemWithError(masks, (PyObject *)descr);
+    if (!mask) {
+        PyObject *made = PyErr_Occurred() ? NULL : make_field_mask(descr, layout->item_bytes);
+        mask = made ? PyDict_SetDefault(masks, (PyObject *)descr, made) : NULL;
+        Py_XDECREF(made);
+    }
+    layout->field_mask = mask && mask != Py_None ? PyBytes_AS_STRING(mask) : NULL;
+    return mask;
 }

@@ -1,5 +1,5 @@
-/* Pointer: an array given by its address, from DLPack or from the PyTorch backend. */
-#include "python/binding.h"
+/* Pointer: an array given by its address, such as a DLPack tensor. */
+#include "python/memory_sources.h"
 
 /* The parts of the DLPack ABI, version 1, that reading a tensor needs. */
 typedef struct {
@@ -24,7 +24,15 @@ typedef struct {
     int (*describe)(void *object, dl_tensor *tensor); /* may be NULL */
 } dl_exchange_api;
 
-enum { DL_CPU = 1, DL_CUDA_HOST = 3, DL_READ_ONLY = 1, DL_COPIED = 2, DL_BOOL = 6 };
+enum {
+    DL_CPU = 1,
+    DL_CUDA_HOST = 3,
+    DL_READ_ONLY = 1,
+    DL_COPIED = 2,
+    DL_BOOL = 6,
+    DL_FIRST_FLOAT8,
+    DL_LAST_FLOAT8 = 14
+};
 
 /* The caller fills in the shape, and then the strides. */
 static Pointer *pointer_allocate(PyObject *owner, void *data, const element *type, Py_ssize_t axes) {
@@ -37,7 +45,7 @@ static Pointer *pointer_allocate(PyObject *owner, void *data, const element *typ
     self->owner = Py_NewRef(owner);
     self->element = type;
     self->writable = true;
-    self->layout = (cr_strided){data, type->bytes, 0, (int)axes, self->numbers, self->numbers + axes};
+    self->layout = (cr_strided){data, type->bytes, 0, (int)axes, self->numbers, self->numbers + axes, NULL};
     return self;
 }
 
@@ -63,6 +71,8 @@ static const element *real_element(const dl_tensor *tensor) {
 
 static const element *dlpack_element(const dl_tensor *tensor) {
     static const char *const families[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
+    static const char *const float8_formats[] = {"e3m4",     "e4m3", "e4m3b11fnuz", "e4m3fn",
+                                                 "e4m3fnuz", "e5m2", "e5m2fnuz",    "e8m0fnu"};
     char name[40] = "bool";
     if (tensor->lanes != 1 || tensor->bits % 8)
         return (const element *)PyErr_Format(PyExc_TypeError,
@@ -70,6 +80,8 @@ static const element *dlpack_element(const dl_tensor *tensor) {
                                              tensor->lanes, tensor->bits);
     if (tensor->code < DL_BOOL)
         snprintf(name, sizeof name, "%s%d", families[tensor->code], tensor->bits);
+    else if (tensor->code >= DL_FIRST_FLOAT8 && tensor->code <= DL_LAST_FLOAT8)
+        snprintf(name, sizeof name, "float8_%s", float8_formats[tensor->code - DL_FIRST_FLOAT8]);
     else if (tensor->code > DL_BOOL)
         snprintf(name, sizeof name, "dlpack%d", tensor->code);
     return element_named(name, tensor->bits / 8);
@@ -114,10 +126,26 @@ static PyObject *pointer_from_capsule(PyObject *capsule) {
     return (PyObject *)self;
 }
 
+/* Before version 1, DLPack cannot say "read-only". These libraries' arrays are immutable. */
+static bool is_immutable(PyObject *source) {
+    static const char *const packages[] = {"jax", "jaxlib", "pyarrow", "tensorflow"};
+    PyObject *module = PyObject_GetAttrString((PyObject *)Py_TYPE(source), "__module__");
+    const char *name = module && PyUnicode_Check(module) ? PyUnicode_AsUTF8(module) : NULL;
+    size_t length = name ? strcspn(name, ".") : 0;
+    bool found = false;
+    for (size_t index = 0; name && index < sizeof packages / sizeof *packages; index++)
+        found |= strlen(packages[index]) == length && !strncmp(packages[index], name, length);
+    Py_XDECREF(module);
+    PyErr_Clear();
+    return found;
+}
+
 PyObject *pointer_from_dlpack(PyObject *source) {
     PyObject *capsule = export_dlpack(source);
     PyObject *pointer = capsule ? pointer_from_capsule(capsule) : NULL;
     Py_XDECREF(capsule);
+    if (pointer && is_immutable(source))
+        ((Pointer *)pointer)->writable = false;
     return pointer;
 }
 
@@ -155,26 +183,34 @@ static bool read_numbers(PyObject *tuple, int64_t *numbers) {
     return true;
 }
 
+Pointer *pointer_from_tuples(PyObject *owner, void *data, const element *type, PyObject *shape,
+                             PyObject *strides) {
+    if (!PyTuple_Check(shape) ||
+        (strides && !(PyTuple_Check(strides) && PyTuple_GET_SIZE(strides) == PyTuple_GET_SIZE(shape))))
+        return (Pointer *)PyErr_Format(PyExc_TypeError,
+                                       "the shape and the strides must be tuples of one length");
+    Pointer *self = pointer_allocate(owner, data, type, PyTuple_GET_SIZE(shape));
+    int64_t steps[CR_MAX_AXES];
+    if (!self || !read_numbers(shape, self->numbers) || (strides && !read_numbers(strides, steps))) {
+        Py_XDECREF(self);
+        return NULL;
+    }
+    set_strides(self, strides ? steps : NULL);
+    return self;
+}
+
 static PyObject *pointer_new(PyObject *Py_UNUSED(type), PyObject *const *args, size_t flags,
                              PyObject *keywords) {
     Py_ssize_t count = PyVectorcall_NARGS(flags);
     PyObject *steps = count == 5 && args[4] != Py_None ? args[4] : NULL;
-    if (keywords || count < 4 || count > 5 || !PyTuple_Check(args[3]) ||
-        (steps && !(PyTuple_Check(steps) && PyTuple_GET_SIZE(steps) == PyTuple_GET_SIZE(args[3]))))
+    if (keywords || count < 4 || count > 5)
         return PyErr_Format(PyExc_TypeError,
                             "expected Pointer(owner, address, element_type, shape, strides=None)");
     void *data = PyLong_AsVoidPtr(args[1]);
     const element *type = PyErr_Occurred() ? NULL : element_with_id((uint32_t)PyLong_AsUnsignedLong(args[2]));
     if (!type)
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "unknown element type %R", args[2]);
-    Pointer *self = pointer_allocate(args[0], data, type, PyTuple_GET_SIZE(args[3]));
-    int64_t strides[CR_MAX_AXES];
-    if (!self || !read_numbers(args[3], self->numbers) || (steps && !read_numbers(steps, strides))) {
-        Py_XDECREF(self);
-        return NULL;
-    }
-    set_strides(self, steps ? strides : NULL);
-    return (PyObject *)self;
+    return (PyObject *)pointer_from_tuples(args[0], data, type, args[3], steps);
 }
 
 static void pointer_dealloc(Pointer *self) {
@@ -188,5 +224,6 @@ PyTypeObject PointerType = {
     .tp_itemsize = sizeof(int64_t),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)pointer_dealloc,
+    .tp_methods = pointer_static_methods,
     .tp_vectorcall = pointer_new,
 };

@@ -1,5 +1,5 @@
 /* The one place where an argument becomes memory. */
-#include "python/binding.h"
+#include "python/memory_sources.h"
 
 bool complain(PyObject *type, label name, const char *format, ...) {
     va_list arguments;
@@ -33,6 +33,8 @@ static PyObject *convert(PyObject *source, int role, label name) {
             PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
         return array;
     }
+    if (is_tensor(source))
+        return (PyObject *)pointer_from_tensor(source, role & WRITE ? TENSOR_WRITTEN : 0, name);
     bool buffer = PyObject_CheckBuffer(source), dlpack = PyObject_HasAttrString(source, "__dlpack__");
     if (!buffer && !dlpack) {
         complain(PyExc_TypeError, name,
@@ -62,7 +64,19 @@ static PyObject *convert(PyObject *source, int role, label name) {
     return converted;
 }
 
+/* NumPy's masked arrays and Astropy's both keep their mask under this name. */
+static bool is_masked(PyObject *ndarray) {
+    static PyObject *mask_name;
+    if (!mask_name)
+        mask_name = PyUnicode_InternFromString("_mask");
+    return mask_name && PyObject_HasAttr(ndarray, mask_name);
+}
+
 static bool describe_ndarray(view *array, PyArrayObject *ndarray, label name) {
+    if (!PyArray_CheckExact(ndarray) && is_masked((PyObject *)ndarray))
+        return complain(
+            PyExc_TypeError, name,
+            "is a masked array, and its mask would be lost; pass its data and its mask separately");
     PyArray_Descr *descr = PyArray_DESCR(ndarray);
     size_t swap_bytes;
     if (!PyTypeNum_ISNUMBER(descr->type_num) && PyDataType_REFCHK(descr))
@@ -71,15 +85,19 @@ static bool describe_ndarray(view *array, PyArrayObject *ndarray, label name) {
                         descr);
     if (!(array->element = element_of(descr, &swap_bytes)))
         return false;
-    array->layout = (cr_strided){PyArray_BYTES(ndarray), array->element->bytes, swap_bytes,
-                                 PyArray_NDIM(ndarray),  PyArray_DIMS(ndarray), PyArray_STRIDES(ndarray)};
+    array->layout =
+        (cr_strided){PyArray_BYTES(ndarray), array->element->bytes,    swap_bytes, PyArray_NDIM(ndarray),
+                     PyArray_DIMS(ndarray),  PyArray_STRIDES(ndarray), NULL};
+    /* In a view of some fields of a record array, the gaps between them hold the other fields. */
+    if (descr->type_num == NPY_VOID && (array->role & WRITE) && !PyArray_CHKFLAGS(ndarray, NPY_ARRAY_OWNDATA))
+        return find_field_mask(descr, &array->layout);
     return true;
 }
 
 static void measure(view *array) {
     const cr_strided *layout = &array->layout;
     size_t count = 1;
-    bool contiguous = !layout->swap_bytes;
+    bool contiguous = !layout->swap_bytes && !layout->field_mask;
     for (int axis = layout->axes - 1; axis >= 0; count *= (size_t)layout->shape[axis--])
         contiguous &=
             layout->shape[axis] == 1 || layout->strides[axis] == (int64_t)(count * layout->item_bytes);
@@ -87,6 +105,28 @@ static void measure(view *array) {
     array->count = count;
     array->bytes = count * layout->item_bytes;
     array->needs_stage = !contiguous && array->bytes;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    return b ? common_divisor(b, a % b) : a;
+}
+
+/* Whether two indices name the same element, as in an expanded tensor or a sliding window. It looks at the
+ * axes alone and in pairs, which finds all overlaps but those of hand-made strides. */
+static bool repeats_elements(const cr_strided *layout) {
+    for (int a = 0; a < layout->axes; a++) {
+        int64_t step = llabs(layout->strides[a]);
+        if (layout->shape[a] == 1)
+            continue;
+        if (step < (int64_t)layout->item_bytes)
+            return true;
+        for (int b = 0; b < a; b++) {
+            int64_t other = llabs(layout->strides[b]), unit = common_divisor(step, other);
+            if (layout->shape[b] > 1 && other / unit < layout->shape[a] && step / unit < layout->shape[b])
+                return true;
+        }
+    }
+    return false;
 }
 
 bool view_open(view *array, PyObject *source, int role, label name) {
@@ -112,6 +152,10 @@ bool view_open(view *array, PyObject *source, int role, label name) {
     if ((role & WRITE) && !writable)
         return complain(PyExc_ValueError, name, "is read-only, and this call writes to it");
     measure(array);
+    if (array->needs_stage && (role & WRITE) && repeats_elements(&array->layout))
+        return complain(PyExc_ValueError, name,
+                        "has elements that share memory, as a broadcast or expanded view does, and this call "
+                        "writes to it; pass a copy");
     return true;
 }
 

@@ -123,7 +123,7 @@ static void add_array(test_call *call, cr_span *span, piece part, bool read, boo
     span->data = (char *)values;
     call->op.bytes += span->bytes;
     if (plan->placement == STRIDED) {
-        cr_strided layout = {span->data, sizeof(float), 0, 1, &added->count, &added->stride};
+        cr_strided layout = {span->data, sizeof(float), 0, 1, &added->count, &added->stride, NULL};
         span->data = added->packed = malloc(span->bytes);
         call->op.stages[call->op.stage_count++] = (cr_stage){layout, added->packed, count, read, written};
     }

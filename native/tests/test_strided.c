@@ -59,7 +59,11 @@ static void choose_view(view *v) {
                                       {2, 2}, {4, 4}, {8, 8}, {8, 4}, {16, 8}, {12, 4}, {32, 16}, {6, 3}};
     const size_t *item = items[below(sizeof items / sizeof *items)];
     int axes = below(50) ? (int)below(6) : CR_MAX_AXES, order[CR_MAX_AXES];
-    *v = (view){.array = {NULL, item[0], item[1], axes, v->shape, v->strides}, .items = 1};
+    *v = (view){.array = {NULL, item[0], item[1], axes, v->shape, v->strides, NULL}, .items = 1};
+    static char mask[40];
+    for (size_t i = 0; i < item[0]; i++)
+        mask[i] = below(3) != 0;
+    v->array.field_mask = item[1] || below(3) ? NULL : mask;
     bool permuted = below(2);
     for (int i = 0; i < axes; i++) {
         int other = permuted ? (int)below((size_t)i + 1) : i;
@@ -100,7 +104,8 @@ static void check_range(view *v, size_t first, size_t count) {
     char *unpacked = noise(v->span);
     memcpy(memory, unpacked, v->span);
     for (size_t at = first * item_bytes; at < (first + count) * item_bytes; at++)
-        *byte_in_array(&v->array, at / item_bytes, at % item_bytes) = fresh[at];
+        if (!v->array.field_mask || v->array.field_mask[at % item_bytes])
+            *byte_in_array(&v->array, at / item_bytes, at % item_bytes) = fresh[at];
     v->array.data = unpacked + v->origin;
     cr_unpack(&v->array, fresh, first, count);
     require(memcmp(unpacked, memory, v->span) == 0, "cr_unpack differs from the reference");
@@ -112,7 +117,7 @@ static void check_range(view *v, size_t first, size_t count) {
 }
 
 static void check_empty_array(void) {
-    cr_strided empty = {NULL, 4, 0, 3, (int64_t[]){1, 0, 2}, (int64_t[]){0, 8, 4}};
+    cr_strided empty = {NULL, 4, 0, 3, (int64_t[]){1, 0, 2}, (int64_t[]){0, 8, 4}, NULL};
     char untouched = 'x';
     cr_pack(&untouched, &empty, 0, 0);
     cr_unpack(&empty, &untouched, 0, 0);
@@ -124,7 +129,7 @@ static void check_huge_index(void) {
 #if SIZE_MAX > UINT32_MAX
     char row[] = "abc", window[8] = "";
     size_t first = (size_t)3 << 32 | 1;
-    cr_strided huge = {row, 1, 0, 2, (int64_t[]){INT64_C(1) << 33, 3}, (int64_t[]){0, 1}};
+    cr_strided huge = {row, 1, 0, 2, (int64_t[]){INT64_C(1) << 33, 3}, (int64_t[]){0, 1}, NULL};
     cr_pack((char *)((uintptr_t)window - first), &huge, first, 7);
     require(strcmp(window, "bcabcab") == 0, "cr_pack is wrong past item 2^32");
 #endif
