@@ -1,40 +1,11 @@
-/* all_gather and broadcast: a sender has one stream, and every peer wants all of it.
+/* all_gather: each member writes its piece once, into its ring, and every peer copies it out. Two members use
+ * their pair buffers instead.
  *
- * The sender writes each byte once, into its ring, and each reader copies it out. Two members that gather
- * use their pair buffers instead. For S bytes from each of P members a member copies S in and P S out, and
- * waits once for each post_bytes of S. Reading through the kernel instead would cost every reader more.
- *
- * A broadcast waits for every member only if it differs from the call before it. In any mismatch some
- * member's call does differ, so that member finds it, while a run of equal broadcasts lets the root go
- * ahead of its readers. */
-#include <string.h>
-
+ * Cost per member, for pieces of N bytes: N copied in, P N copied out, and a round for each post_bytes. */
 #include "coll/move.h"
 
-static bool is_gather(const cr_op *op) {
-    return op->root == CR_ANY_RANK;
-}
-
 static bool uses_pairs(const cr_op *op) {
-    return is_gather(op) && op->group->channel.size == 2 && op->run.longest > CR_INLINE_BYTES;
-}
-
-static uint32_t offer_kind(const cr_op *op, size_t bytes) {
-    const cr_tuning *tuning = &op->group->tuning;
-    size_t width = (size_t)op->width;
-    if (bytes < tuning->heap_bytes || width * sizeof(uint64_t) > tuning->post_bytes)
-        return 0;
-    return cr_offer_kind(op, op->send, width, bytes / width, SIZE_MAX);
-}
-
-static bool post_offer(cr_op *op, uint32_t kind) {
-    char *room = cr_channel_claim(&op->group->channel, (size_t)op->width * sizeof(uint64_t));
-    if (!room)
-        return false;
-    for (int index = 0; index < op->width; index++)
-        ((uint64_t *)room)[index] = cr_offer_address(op, kind, &op->send[index]);
-    cr_post(op, kind, 0, CR_MOVE_OWN);
-    return true;
+    return op->group->channel.size == 2 && op->run.longest > CR_INLINE_BYTES;
 }
 
 /* The input is read once for the peer and for the member's own piece of the output. */
@@ -53,58 +24,39 @@ static void relay(cr_op *op, int peer, cr_range got) {
 
 static bool post(cr_op *op, size_t chunk_bytes) {
     cr_channel *channel = &op->group->channel;
-    cr_cursor *at = &op->run.at;
-    bool sends = is_gather(op) || op->root == channel->rank;
-    size_t bytes = sends && (!at->chunk || (at->posted & CR_POST_MORE)) ? cr_stream_bytes(op, op->send) : 0;
-    uint32_t offer = at->chunk ? 0 : offer_kind(op, bytes);
-    if (offer)
-        return post_offer(op, offer);
-
-    cr_range range = cr_chunk(bytes, at->chunk, chunk_bytes);
-    bool pairs = uses_pairs(op);
-    char *room = pairs ? cr_channel_claim_pairs(channel, 0) : cr_channel_claim(channel, range.bytes);
-    if (!room)
+    size_t bytes = cr_move_unfinished(op);
+    if (!uses_pairs(op) || cr_move_rendezvous_kind(op, bytes))
+        return cr_move_post_stream(op, bytes, chunk_bytes);
+    if (!cr_channel_claim_pairs(channel, 0))
         return false;
-    if (pairs && !at->chunk)
+    cr_range range = cr_chunk(bytes, op->run.at.chunk, chunk_bytes);
+    if (!op->run.at.chunk)
         refill(op, cr_channel_outbox(channel, !channel->rank), CR_NO_RANGE, range);
-    else if (!pairs)
-        cr_stream_post(op, op->send, range, room);
-    uint32_t flags = !range.bytes ? 0 : pairs ? CR_POST_PAIRS : CR_POST_DATA;
-    cr_post(op, flags | (cr_ends_before(range, bytes) ? CR_POST_MORE : 0), 0, CR_MOVE_OWN);
+    cr_post(op, (range.bytes ? CR_FLAG_PAIRS : 0) | (cr_ends_before(range, bytes) ? CR_FLAG_MORE : 0), 0,
+            CR_MOVE_OWN);
     return true;
 }
 
-static cr_step await(cr_op *op) {
-    if (is_gather(op) || !(op->run.repeats || op->run.at.chunk))
-        return cr_await_all(op);
-    return op->root == op->group->channel.rank ? CR_FINISHED : cr_await(op, op->root);
-}
-
 static const cr_span *stream_from(const cr_op *op, int peer) {
-    return is_gather(op) ? cr_stream(op, op->recv, peer) : peer == op->root ? op->recv : NULL;
+    return cr_stream(op, op->recv, peer);
 }
 
-static const char *locate(const cr_op *op, int peer, uint32_t flags) {
-    (void)flags;
-    return cr_channel_payload(&op->group->channel, peer);
-}
-
-static void trade(cr_op *op) {
-    cr_channel_trade_all(&op->group->channel);
+static void swap(cr_op *op) {
+    cr_channel_swap_all(&op->group->channel);
 }
 
 cr_step cr_allgather(cr_op *op) {
     const cr_group *group = op->group;
     cr_route route = {
         .chunk_bytes = uses_pairs(op) ? group->tuning.pair_bytes : group->tuning.post_bytes,
-        .own_from = is_gather(op) ? op->send : NULL,
-        .own_to = is_gather(op) ? cr_stream(op, op->recv, group->channel.rank) : NULL,
+        .own_from = op->send,
+        .own_to = cr_stream(op, op->recv, group->channel.rank),
         .post = post,
-        .await = await,
+        .await = cr_await_all,
         .stream_from = stream_from,
-        .locate = locate,
+        .locate = cr_move_payload,
         .relay = relay,
-        .trade = trade,
+        .swap = swap,
     };
     return cr_move(op, &route);
 }

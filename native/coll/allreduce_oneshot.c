@@ -1,5 +1,6 @@
-/* Small all_reduce and reduce, in one round: each member posts its array, and folds all of them itself.
- * For N bytes on P members that is N copied, P N folded and one wait. */
+/* One-shot all_reduce and reduce, for small arrays: each member publishes its array and reduces all of them.
+ *
+ * Cost per member: N copied, P N reduced, one round. */
 #include "coll/reduce.h"
 
 enum { POST, AWAIT };
@@ -30,7 +31,7 @@ cr_step cr_allreduce_oneshot(cr_op *op) {
         cr_stream_reduce(op, op->send, all, CR_TO_SELF);
     }
     if (pairs)
-        cr_channel_trade_all(channel);
+        cr_channel_swap_all(channel);
     cr_channel_next_round(channel);
     return CR_FINISHED;
 }

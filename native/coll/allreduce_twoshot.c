@@ -1,12 +1,13 @@
-/* Large all_reduce and reduce, a tile at a time. Each member hands every peer that peer's slice of the tile,
- * folds its own slice, and writes the result over the operands that it got; the buffers then go back and are
- * copied out. For N bytes on P members that is under 3 N copied or folded, whatever P is, and two waits for
- * each tile of P slices. */
+/* Two-shot all_reduce and reduce, for large arrays: a reduce-scatter and an all-gather of one tile at a time.
+ * Each member sends every peer that peer's slice through their pair buffer, reduces its own slice, and writes
+ * the result over the operands. The buffers then go back and are copied out.
+ *
+ * Cost per member: under 3 N copied or reduced, whatever P is, and two rounds for each tile of P slices. */
 #include "coll/reduce.h"
 
 enum { POST_OPERANDS, AWAIT_OPERANDS, POST_RESULTS, AWAIT_RESULTS };
 
-static void hand_out(cr_op *op, cr_range tile) {
+static void scatter_operands(cr_op *op, cr_range tile) {
     const cr_channel *channel = &op->group->channel;
     for (int index = 0; index < channel->size - 1; index++) {
         int peer = cr_nth_peer(channel, index);
@@ -34,7 +35,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
         if (!cr_channel_claim_pairs(channel, 0))
             return CR_BLOCKED;
         if (!at->chunk)
-            hand_out(op, tile);
+            scatter_operands(op, tile);
         cr_post(op, 0, 0, AWAIT_OPERANDS);
     }
     if (at->phase == AWAIT_OPERANDS) {
@@ -46,7 +47,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
                                          : CR_TO_ROOT;
         cr_operands_in_inboxes(op->group);
         cr_stream_reduce(op, op->send, cr_slice(tile, channel->size, channel->rank), to);
-        cr_channel_trade_all(channel);
+        cr_channel_swap_all(channel);
         cr_channel_next_round(channel);
         at->phase = POST_RESULTS;
     }
@@ -59,7 +60,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
     if (step != CR_FINISHED)
         return step;
     collect(op, tile, cr_chunk(op->run.longest, at->chunk + 1, tile_bytes));
-    cr_channel_trade_all(channel);
+    cr_channel_swap_all(channel);
     cr_channel_next_round(channel);
     at->chunk++;
     at->phase = POST_OPERANDS;

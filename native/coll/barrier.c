@@ -1,4 +1,4 @@
-/* barrier: one empty round. One store, and one load for each peer. */
+/* barrier: one empty round. Cost: one store, and one load for each peer. */
 #include "coll/round.h"
 
 enum { POST, AWAIT };

@@ -2,20 +2,21 @@
 #ifndef COLLRT_GROUP_H
 #define COLLRT_GROUP_H
 
+#include "coll/old_names.h"
 #include "coll/store_policy.h"
 #include "coll/tuning.h"
 #include "kernels/kernels.h"
 #include "shm/channel.h"
 
-/* Flags of a post. */
+/* Flags in a slot. */
 enum {
-    CR_POST_MORE = 1 << 1,    /* this member needs another round */
-    CR_POST_PAIRS = 1 << 2,   /* its data is in the pair buffers */
-    CR_POST_HEAP = 1 << 3,    /* it offers offsets in its heap instead of data */
-    CR_POST_PROCESS = 1 << 4, /* it offers addresses for process_vm_readv */
-    CR_POST_FIRST = 1 << 5,   /* in a lane: a message begins */
-    CR_POST_DATA = 1 << 6,    /* its data is in the post */
-    CR_POST_OFFER = CR_POST_HEAP | CR_POST_PROCESS,
+    CR_FLAG_MORE = 1 << 1,  /* this member needs another round */
+    CR_FLAG_PAIRS = 1 << 2, /* its data is in the pair buffers */
+    CR_FLAG_HEAP = 1 << 3,  /* rendezvous: the payload holds offsets in its shared heap */
+    CR_FLAG_CMA = 1 << 4,   /* rendezvous: the payload holds addresses for process_vm_readv */
+    CR_FLAG_FIRST = 1 << 5, /* in a message queue: a message begins */
+    CR_FLAG_EAGER = 1 << 6, /* the payload is the data */
+    CR_FLAG_RENDEZVOUS = CR_FLAG_HEAP | CR_FLAG_CMA,
 };
 
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
     const cr_kernels *kernels;
     cr_store_policy store_policy;
     _Atomic uint64_t timeout;
-    _Atomic uint32_t denied; /* kinds of offer that some member could not take */
+    _Atomic uint32_t denied; /* kinds of rendezvous that the system denied to some member */
     size_t mapped_bytes;     /* every member has mapped this much of every other's heap */
     /* Scratch for the running call, one entry per member. */
     const char **bases, **sources;

@@ -1,12 +1,12 @@
-/* A call without peers. Every piece that would come from a peer is the one this rank sends in its place. */
+/* A call without peers, for a group of one or a fake one. What a peer would send is a copy of this rank's. */
 #include <string.h>
 
 #include "coll/stream.h"
 
-static void imitate(const cr_op *op, const cr_span *to, const cr_span *from) {
+static void copy_or_pad(const cr_op *op, const cr_span *to, const cr_span *from) {
     for (int index = 0; index < op->width; index++) {
         size_t bytes = cr_min(to[index].bytes, from[index].bytes);
-        if (bytes)
+        if (bytes && to[index].data != from[index].data)
             memmove(to[index].data, from[index].data, bytes);
         if (bytes < to[index].bytes)
             memset(to[index].data + bytes, 0, to[index].bytes - bytes);
@@ -15,16 +15,18 @@ static void imitate(const cr_op *op, const cr_span *to, const cr_span *from) {
 
 void cr_run_locally(cr_op *op, int rank, int size) {
     cr_kind kind = op->call.kind;
+    if (kind == CR_ALL_REDUCE || (kind == CR_REDUCE && op->root == rank))
+        copy_or_pad(op, op->recv, op->send);
     if (kind == CR_REDUCE_SCATTER)
-        imitate(op, op->recv, cr_stream(op, op->send, rank));
+        copy_or_pad(op, op->recv, cr_stream(op, op->send, rank));
     if (kind == CR_SCATTER && op->root == rank)
-        imitate(op, &op->recv[rank], &op->send[rank]);
+        copy_or_pad(op, &op->recv[rank], &op->send[rank]);
     for (int member = 0; member < size; member++) {
         if (kind == CR_ALL_GATHER)
-            imitate(op, cr_stream(op, op->recv, member), op->send);
+            copy_or_pad(op, cr_stream(op, op->recv, member), op->send);
         if (kind == CR_GATHER)
-            imitate(op, &op->recv[member], &op->send[op->root]);
+            copy_or_pad(op, &op->recv[member], &op->send[op->root]);
         if (kind == CR_ALL_TO_ALL || kind == CR_ALL_TO_ALL_SINGLE)
-            imitate(op, &op->recv[member], &op->send[member]);
+            copy_or_pad(op, &op->recv[member], &op->send[member]);
     }
 }

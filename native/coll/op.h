@@ -1,7 +1,7 @@
 /* One call in flight, and the resumable steps that carry it out.
  *
- * A step does a bounded amount of work and never waits. Its driver is the caller's thread or the progress
- * thread; they take turns under the queue's lock. */
+ * A step does a bounded amount of work and never waits. The caller's thread or the progress thread runs it,
+ * under the queue's lock. In the algorithms' costs, P is the number of members and N an array's bytes. */
 #ifndef COLLRT_OP_H
 #define COLLRT_OP_H
 
@@ -43,19 +43,19 @@ typedef struct {
     int phase;
     int peer;                      /* how many peers this phase is done with */
     size_t chunk;                  /* of the streams */
-    size_t copied, pulled;         /* of the member's own piece, and of the current peer's offer */
+    size_t copied, pulled;         /* of the member's own piece, and of the current peer's array */
     uint32_t posted;               /* the flags of this member's last post */
     uint32_t any_flags, all_flags; /* of this round's posts */
-    uint32_t offers, refusals;
+    uint32_t rendezvous, denied;   /* the kinds that members used, and that this one was denied */
     uint64_t extra_sum, extra_max;
 } cr_cursor;
 
 struct cr_op {
     /* Set by the caller. Which side has a stream for each member depends on the kind of call:
-     *   all_reduce, reduce, broadcast, send, recv   neither, and both are the same stream
-     *   all_gather                                  recv
-     *   reduce_scatter                              send
-     *   all_to_all, gather, scatter                 both, with empty spans where nothing moves */
+     *   all_reduce, reduce, broadcast, send, recv   neither; both are the same stream, but a reduction may
+     *                                               have another `recv` of the same layout, and then only
+     * reads `send` all_gather                                  recv reduce_scatter send all_to_all, gather,
+     * scatter                 both, with empty spans where nothing moves */
     cr_call call;
     cr_span *send, *recv;
     int width;
@@ -63,6 +63,8 @@ struct cr_op {
     cr_stage *stages;
     int stage_count;
     size_t bytes; /* of all its arrays */
+    /* Peers never get the addresses of `send`, and each step reads `data` anew, so it may be moved. */
+    bool private_inputs;
     cr_group *group;
     cr_message message; /* for send and recv */
 
@@ -97,14 +99,14 @@ static inline cr_fault cr_fault_in(const cr_op *op, cr_fault_kind kind) {
                       .call = op->call};
 }
 
-cr_algorithm cr_barrier, cr_allgather, cr_broadcast_pair, cr_alltoall, cr_allreduce_oneshot,
+cr_algorithm cr_barrier, cr_allgather, cr_broadcast, cr_broadcast_pair, cr_alltoall, cr_allreduce_oneshot,
     cr_allreduce_twoshot, cr_reduce_scatter, cr_allreduce_zerocopy;
 
 /* Picks the algorithm for the call's kind, size and memory. */
 cr_algorithm *cr_select(cr_op *op);
 /* The same for a reduction, given that it goes through the buffers. */
 cr_algorithm *cr_select_buffered_reduction(const cr_op *op);
-/* Whether to write the call's `streams` outputs past the cache, given that `bytes` would compete for it. */
+/* Whether to write the call's `streams` outputs with non-temporal stores, if it touches `bytes`. */
 bool cr_should_stream(const cr_op *op, int streams, size_t bytes);
 /* Carries out a call at once and without peers, for a group of one or a fake one. */
 void cr_run_locally(cr_op *op, int rank, int size);

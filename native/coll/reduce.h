@@ -4,10 +4,10 @@
 
 #include "coll/round.h"
 
-/* Waits for a round. If some members offered shared arrays, as this one could not, all start again. */
+/* Waits for a round. If other members began the zero-copy algorithm, all restart with this one. */
 static inline cr_step cr_await_operands(cr_op *op) {
     cr_step step = cr_await_all(op);
-    return step == CR_FINISHED && (op->run.at.any_flags & CR_POST_HEAP) ? cr_restart(op, op->run.algorithm)
+    return step == CR_FINISHED && (op->run.at.any_flags & CR_FLAG_HEAP) ? cr_restart(op, op->run.algorithm)
                                                                         : step;
 }
 

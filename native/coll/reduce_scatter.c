@@ -1,12 +1,14 @@
-/* reduce_scatter: each member hands every peer that peer's piece, and folds the pieces that it gets. Small
- * pieces share one post; larger ones go through the pair buffers. For N bytes of input that is under N
- * copied, N folded, and one wait for each pair_bytes of the longest piece. */
+/* reduce_scatter: each member sends every peer that peer's piece, and reduces the pieces that it receives.
+ * Small pieces share one payload; larger ones go through the pair buffers.
+ *
+ * Cost per member, for N bytes of input: under N copied, N reduced, and a round for each pair_bytes of the
+ * longest piece. */
 #include "coll/reduce.h"
 
 enum { POST, AWAIT };
 
-/* Folds have no streaming form, so a result that is to go past the cache leaves through an inbox. */
-static void fold_and_refill(cr_op *op, const cr_span *own, cr_range range) {
+/* The kernels have no non-temporal form, so a result that needs such stores goes through an inbox. */
+static void reduce_and_refill(cr_op *op, const cr_span *own, cr_range range) {
     const cr_channel *channel = &op->group->channel;
     cr_stream_reduce(op, own, range, op->run.streaming ? CR_TO_NEXT : CR_TO_SELF);
     for (int index = 0; index < channel->size - 1; index++) {
@@ -51,11 +53,11 @@ cr_step cr_reduce_scatter(cr_op *op) {
     const cr_span *own = cr_stream(op, op->send, channel->rank);
     cr_range range = cr_stream_chunk(op, own, chunk_bytes);
     if (op->run.longest > chunk_bytes)
-        fold_and_refill(op, own, range);
+        reduce_and_refill(op, own, range);
     else
         cr_stream_reduce(op, own, range, CR_TO_SELF);
     if (!packed)
-        cr_channel_trade_all(channel);
+        cr_channel_swap_all(channel);
     cr_channel_next_round(channel);
     at->phase = POST;
     return ++at->chunk * chunk_bytes < op->run.longest ? CR_ADVANCED : CR_FINISHED;

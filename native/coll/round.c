@@ -57,48 +57,50 @@ bool cr_doomed(cr_op *op) {
 cr_step cr_confirm(cr_op *op) {
     cr_channel_next_round(&op->group->channel);
     op->run.exposed = false;
-    /* Orders the reads of the peers' arrays before the look at their states. */
+    /* Orders the reads of the peers' arrays before the loads of their states. */
     atomic_thread_fence(memory_order_acquire);
     return cr_doomed(op) ? CR_FAILED : CR_FINISHED;
 }
 
-uint32_t cr_offer_kind(const cr_op *op, const cr_span *spans, size_t count, size_t average,
-                       size_t process_bytes) {
+uint32_t cr_rendezvous_kind(const cr_op *op, const cr_span *spans, size_t count, size_t average,
+                            size_t cma_bytes) {
     const cr_group *group = op->group;
-    if (average >= group->tuning.heap_bytes && !(group->denied & CR_POST_HEAP)) {
+    if (op->private_inputs)
+        return 0;
+    if (average >= group->tuning.heap_bytes && !(group->denied & CR_FLAG_HEAP)) {
         uint64_t offset;
         size_t index = 0;
         while (index < count &&
                (!spans[index].bytes || cr_heap_find(group->channel.job->heap, spans[index].data, &offset)))
             index++;
         if (index == count)
-            return CR_POST_HEAP;
+            return CR_FLAG_HEAP;
     }
-    return average >= process_bytes && !(group->denied & CR_POST_PROCESS) ? CR_POST_PROCESS : 0;
+    return average >= cma_bytes && !(group->denied & CR_FLAG_CMA) ? CR_FLAG_CMA : 0;
 }
 
-uint64_t cr_offer_address(cr_op *op, uint32_t kind, const cr_span *span) {
+uint64_t cr_expose(cr_op *op, uint32_t kind, const cr_span *span) {
     uint64_t address = (uintptr_t)span->data;
-    if (kind == CR_POST_HEAP)
+    if (kind == CR_FLAG_HEAP)
         cr_heap_find(op->group->channel.job->heap, span->data, &address);
     op->run.exposed = true;
     return span->bytes ? address : 0;
 }
 
-bool cr_read_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy) {
-    if (offer.kind == CR_POST_PROCESS)
-        return cr_job_read_process(job, offer.world_rank, own, offer.address, bytes);
-    const char *heap = cr_job_map_heap(job, offer.world_rank, offer.address + bytes);
+bool cr_remote_read(cr_job *job, cr_remote remote, char *own, size_t bytes, cr_copy_fn *copy) {
+    if (remote.kind == CR_FLAG_CMA)
+        return cr_job_read_process(job, remote.world_rank, own, remote.address, bytes);
+    const char *heap = cr_job_map_heap(job, remote.world_rank, remote.address + bytes);
     if (heap)
-        copy(own, heap + offer.address, bytes);
+        copy(own, heap + remote.address, bytes);
     return heap != NULL;
 }
 
-bool cr_write_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy) {
-    if (offer.kind == CR_POST_PROCESS)
-        return cr_job_write_process(job, offer.world_rank, own, offer.address, bytes);
-    char *heap = cr_job_map_heap(job, offer.world_rank, offer.address + bytes);
+bool cr_remote_write(cr_job *job, cr_remote remote, char *own, size_t bytes, cr_copy_fn *copy) {
+    if (remote.kind == CR_FLAG_CMA)
+        return cr_job_write_process(job, remote.world_rank, own, remote.address, bytes);
+    char *heap = cr_job_map_heap(job, remote.world_rank, remote.address + bytes);
     if (heap)
-        copy(heap + offer.address, own, bytes);
+        copy(heap + remote.address, own, bytes);
     return heap != NULL;
 }

@@ -1,4 +1,4 @@
-/* What every algorithm does in a round: post, wait for the others' posts and check them, go on. */
+/* A round, the unit of every algorithm: publish a slot, wait for the peers' slots, check their signatures. */
 #ifndef COLLRT_ROUND_H
 #define COLLRT_ROUND_H
 
@@ -26,31 +26,32 @@ static inline void cr_post(cr_op *op, uint32_t flags, uint64_t extra, int phase)
     at->phase = phase;
 }
 
-/* CR_FINISHED once the post is there, belongs to the same call, and is counted in the cursor. */
+/* CR_FINISHED once the member's slot is there, belongs to the same call, and is counted in the cursor. */
 cr_step cr_await(cr_op *op, int member);
 cr_step cr_await_all(cr_op *op);
 
-/* Starts the call again with that algorithm, from the next round. */
+/* Restarts the call with that algorithm, from the next round. */
 cr_step cr_restart(cr_op *op, cr_algorithm *algorithm);
 /* Breaks the group if a member will never finish this call. */
 bool cr_doomed(cr_op *op);
 /* Ends a call in which peers' arrays were read in place. An owner that gave up may have changed them. */
 cr_step cr_confirm(cr_op *op);
 
-/* How peers can reach these spans, given their average size: CR_POST_HEAP, CR_POST_PROCESS or 0. */
-uint32_t cr_offer_kind(const cr_op *op, const cr_span *spans, size_t count, size_t average,
-                       size_t process_bytes);
-/* What to tell peers about a span. */
-uint64_t cr_offer_address(cr_op *op, uint32_t kind, const cr_span *span);
+/* How peers can access these spans in place, given their average size: CR_FLAG_HEAP, CR_FLAG_CMA or 0. */
+uint32_t cr_rendezvous_kind(const cr_op *op, const cr_span *spans, size_t count, size_t average,
+                            size_t cma_bytes);
+/* The span's address for that kind of rendezvous. Marks the op as exposed. */
+uint64_t cr_expose(cr_op *op, uint32_t kind, const cr_span *span);
 
+/* An array in a peer's memory. */
 typedef struct {
     int world_rank;
     uint32_t kind;
     uint64_t address;
-} cr_offer;
+} cr_remote;
 
-/* Copy from or to what a peer offered; false if the system denies it. */
-bool cr_read_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy);
-bool cr_write_offer(cr_job *job, cr_offer offer, char *own, size_t bytes, cr_copy_fn *copy);
+/* Single copies from or to a peer's array; false if the system denies it. */
+bool cr_remote_read(cr_job *job, cr_remote remote, char *own, size_t bytes, cr_copy_fn *copy);
+bool cr_remote_write(cr_job *job, cr_remote remote, char *own, size_t bytes, cr_copy_fn *copy);
 
 #endif

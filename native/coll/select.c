@@ -1,6 +1,6 @@
-/* Which algorithm runs a call. The choice rests on what all members know alike, except for offers of
- * shared arrays, which the first round settles. */
-#include "coll/round.h"
+/* Picks a call's algorithm. The choice depends only on what all members know, except for whether their arrays
+ * are in the shared heap, which the first round settles. */
+#include "coll/reduce.h"
 
 static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
     size_t longest = 0;
@@ -15,12 +15,20 @@ cr_algorithm *cr_select_buffered_reduction(const cr_op *op) {
     return op->run.longest <= op->group->tuning.oneshot_bytes ? cr_allreduce_oneshot : cr_allreduce_twoshot;
 }
 
+static bool in_shared_heap(const cr_op *op, const cr_span *spans, size_t count) {
+    return cr_rendezvous_kind(op, spans, count, op->run.longest, SIZE_MAX);
+}
+
 static cr_algorithm *select_reduction(cr_op *op, int streams) {
     const cr_tuning *tuning = &op->group->tuning;
-    size_t spans = (size_t)op->width * (size_t)streams;
+    size_t width = (size_t)op->width, spans = width * (size_t)streams;
     op->run.longest = longest_stream(op, op->send, streams);
-    if (op->run.longest >= tuning->heap_bytes && spans * sizeof(uint64_t) <= tuning->post_bytes &&
-        cr_offer_kind(op, op->send, spans, op->run.longest, SIZE_MAX))
+    /* Peers write into the output too, except in a reduce_scatter. */
+    bool whole = op->call.kind != CR_REDUCE_SCATTER;
+    if (op->run.longest >= tuning->heap_bytes &&
+        (whole ? 2 * width : spans) * sizeof(uint64_t) <= tuning->post_bytes &&
+        in_shared_heap(op, op->send, spans) &&
+        (!whole || op->recv == op->send || !cr_wants_result(op) || in_shared_heap(op, op->recv, width)))
         return cr_allreduce_zerocopy;
     return cr_select_buffered_reduction(op);
 }
@@ -53,11 +61,14 @@ cr_algorithm *cr_select(cr_op *op) {
         op->run.streaming = cr_should_stream(op, 1, 2 * cr_stream_bytes(op, op->recv));
         return select_reduction(op, size);
     case CR_ALL_GATHER:
+        op->run.longest = longest_stream(op, op->recv, size);
+        op->run.streaming = cr_should_stream(op, size, op->bytes);
+        return cr_allgather;
     case CR_BROADCAST:
-        op->run.longest = longest_stream(op, op->recv, op->call.kind == CR_ALL_GATHER ? size : 1);
-        op->run.streaming = cr_should_stream(op, op->call.kind == CR_ALL_GATHER ? size : 1, op->bytes);
-        bool together = op->call.kind == CR_BROADCAST && op->run.longest >= op->group->tuning.broadcast_bytes;
-        return together ? cr_broadcast_pair : cr_allgather;
+        op->run.longest = cr_stream_bytes(op, op->recv);
+        op->run.streaming = cr_should_stream(op, 1, op->bytes);
+        return op->run.longest >= op->group->tuning.broadcast_bytes && op->width == 1 ? cr_broadcast_pair
+                                                                                      : cr_broadcast;
     case CR_BARRIER:
         return cr_barrier;
     default:

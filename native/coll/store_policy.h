@@ -1,6 +1,6 @@
-/* How to write into a ring. Its lines were last in the readers' caches. Taking them back is quick if the
- * readers share a cache with the writer, and several times slower than writing to memory if they do not.
- * Which holds changes as the system moves ranks about, so the writer times a few of its copies. */
+/* Chooses normal or non-temporal stores for ring writes. Normal stores win when the readers share the
+ * writer's L3, and lose several times over when they don't. Placement changes at run time, so the writer
+ * samples its copy times. */
 #ifndef COLLRT_STORE_POLICY_H
 #define COLLRT_STORE_POLICY_H
 
@@ -9,7 +9,7 @@
 typedef struct {
     unsigned copies;
     bool streaming;
-    uint64_t cost[2]; /* of the latest timed copy, through the cache and past it, in picoseconds a byte */
+    uint64_t cost[2]; /* picoseconds a byte in the latest sample: normal, non-temporal */
 } cr_store_policy;
 
 #define CR_SAMPLED_BYTES 2048

@@ -1,4 +1,4 @@
-/* Copies and folds over a range of a stream, however many spans it crosses. */
+/* Copies and reductions over a range of a stream, however many spans it crosses. */
 #ifndef COLLRT_STREAM_H
 #define COLLRT_STREAM_H
 
@@ -86,8 +86,8 @@ static inline char *cr_part_in(const cr_part *part, const cr_span *stream) {
 
 typedef void cr_copy_fn(char *target, const char *source, size_t bytes);
 
-/* How to write to the caller's output: past the cache if the call is too large for it. */
-static inline cr_copy_fn *cr_delivery(const cr_op *op) {
+/* The copy for the caller's output: non-temporal if the call is too large for the cache. */
+static inline cr_copy_fn *cr_output_copy(const cr_op *op) {
     return op->run.streaming ? op->group->kernels->copy_streaming : op->group->kernels->copy;
 }
 
@@ -117,7 +117,7 @@ static inline void cr_stream_post(const cr_op *op, const cr_span *stream, cr_ran
 static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_range range,
                                    const char *buffer) {
     for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
-        cr_delivery(op)(cr_part_in(&part, stream), buffer + part.in_range, part.bytes);
+        cr_output_copy(op)(cr_part_in(&part, stream), buffer + part.in_range, part.bytes);
 }
 
 /* Empties a pair's buffer into the range `got` of `to`, and refills it with the range `next` of `from`. That
@@ -141,21 +141,20 @@ static inline void cr_stream_relay(const cr_op *op, char *buffer, const cr_span 
                             part.bytes);
 }
 
-/* Folds the group's `sources` into its first `targets`. */
-static inline void cr_reduce(const cr_group *group, cr_reduce_fn *fold, int targets, size_t bytes) {
-    cr_reduce_in_default_mode(fold, group->targets, targets, group->sources, group->channel.size, bytes);
+/* Reduces the group's `sources` into its first `targets`. */
+static inline void cr_reduce(const cr_group *group, cr_reduce_fn *kernel, int targets, size_t bytes) {
+    cr_reduce_in_default_mode(kernel, group->targets, targets, group->sources, group->channel.size, bytes);
 }
 
-/* A fold with much arithmetic would reach its first misses one by one, before the CPU has seen the pattern.
- */
-static inline void cr_fetch_start(const char *source, size_t bytes, int peers) {
+/* Starts the first loads. A kernel with much arithmetic would otherwise take those misses one by one. */
+static inline void cr_prefetch_start(const char *source, size_t bytes, int peers) {
     for (size_t at = 0; at < bytes && at * (size_t)peers < 4096; at += 64)
         __builtin_prefetch(source + at);
 }
 
 enum { CR_TO_SELF = 1, CR_TO_ROOT = 2, CR_TO_PEERS = 4, CR_TO_NEXT = 8 };
 
-/* Folds a range of `own` with the peers' copies of it, which start at the group's `bases`. The result goes
+/* Reduces a range of `own` with the peers' copies of it, which start at the group's `bases`. The result goes
  * to the call's output, and over the root's, every peer's or the next member's copy, as `to` says. */
 static inline void cr_stream_reduce(const cr_op *op, const cr_span *own, cr_range range, int to) {
     cr_group *group = op->group;
@@ -168,7 +167,7 @@ static inline void cr_stream_reduce(const cr_op *op, const cr_span *own, cr_rang
             group->sources[member] =
                 member == rank ? cr_part_in(&part, own) : group->bases[member] + part.in_range;
             if (member != rank)
-                cr_fetch_start(group->sources[member], part.bytes, size - 1);
+                cr_prefetch_start(group->sources[member], part.bytes, size - 1);
             if (member != rank && ((to & CR_TO_PEERS) || ((to & CR_TO_ROOT) && member == op->root)))
                 group->targets[targets++] = (char *)group->sources[member];
         }

@@ -9,7 +9,7 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     size_t size = (size_t)group_size, ranks = (size_t)machine->ranks, ring = machine->ring_bytes;
     size_t never = SIZE_MAX;
     cr_tuning tuning;
-    /* A post must hold an exchange's table, 24 bytes for each peer. */
+    /* One payload must hold an exchange's table, 24 bytes for each peer. */
     tuning.post_bytes = cr_max(ring / 4, cr_round_up(32 * size, 128));
     tuning.ring_bytes = 4 * tuning.post_bytes;
     tuning.pair_bytes = cr_round_up(2 * ring / (size == 2 ? 8 : cr_max(16, cr_min(size, 256))), 128);

@@ -1,4 +1,4 @@
-/* The three steps of every fold: widen what was loaded, combine, and finish what is to be stored. */
+/* The three steps of every reduction: widen what was loaded, combine, and finish what is to be stored. */
 #ifndef COLLRT_ARITHMETIC_H
 #define COLLRT_ARITHMETIC_H
 

@@ -115,8 +115,8 @@ INLINE size_t strand_bytes(size_t bytes, size_t strands) {
     return strands == 1 ? even / LINE_BYTES * LINE_BYTES : even < skew ? 0 : (even - skew) / 512 * 512 + skew;
 }
 
-/* Only whole lines go past the cache, since memory would have to merge a partly written one, and only in
- * one strand, since several can be much slower there. */
+/* Only whole lines get non-temporal stores, since memory would have to merge a partly written one, and only
+ * in one strand, since several can be much slower there. */
 INLINE void copy_lines(char *target, const char *source, size_t bytes, bool streaming) {
     size_t head = -(uintptr_t)target % LINE_BYTES, strands = streaming ? 1 : 4;
     if (head > bytes)

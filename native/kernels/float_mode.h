@@ -1,5 +1,5 @@
 /* A library can leave a thread flushing subnormals to zero or rounding another way, which would make one
- * rank's bits differ from the others'. Reductions run in IEEE's default mode. */
+ * rank's result differ from the others'. Reductions run in IEEE's default mode. */
 #ifndef COLLRT_FLOAT_MODE_H
 #define COLLRT_FLOAT_MODE_H
 
@@ -39,12 +39,12 @@ static inline void cr_set_float_mode(uint64_t mode) {
 }
 #endif
 
-static inline void cr_reduce_in_default_mode(cr_reduce_fn *fold, char *const *targets, int target_count,
+static inline void cr_reduce_in_default_mode(cr_reduce_fn *kernel, char *const *targets, int target_count,
                                              const char *const *sources, int source_count, size_t bytes) {
     uint64_t mode = cr_float_mode();
     if (mode & CR_FLOAT_MODE_BITS)
         cr_set_float_mode(mode & ~(uint64_t)CR_FLOAT_MODE_BITS);
-    fold(targets, target_count, sources, source_count, bytes);
+    kernel(targets, target_count, sources, source_count, bytes);
     if (mode & CR_FLOAT_MODE_BITS)
         cr_set_float_mode(mode);
 }

@@ -37,7 +37,7 @@ typedef enum {
     CR_REDUCTION_COUNT
 } cr_reduction;
 
-/* Folds `bytes` of every source in order, ((s0 . s1) . s2) ..., in one pass, and stores the result in
+/* Reduces `bytes` of every source in order, ((s0 . s1) . s2) ..., in one pass, and stores the result in
  * every target. Both counts are at least 1 and `bytes` is a whole number of elements. No pointer need be
  * aligned. A target may be exactly one of the sources; nothing overlaps otherwise. */
 typedef void cr_reduce_fn(char *const *targets, int target_count, const char *const *sources,
@@ -48,13 +48,13 @@ typedef struct {
     cr_reduce_fn *reduce[CR_TYPE_COUNT][CR_REDUCTION_COUNT]; /* NULL where the type refuses the reduction */
     /* Copies between areas that do not overlap, at any alignment. */
     void (*copy)(char *target, const char *source, size_t bytes);
-    /* The same past the cache where the CPU can; the stores are ordered when it returns. */
+    /* The same with non-temporal stores if the CPU has them; the stores are ordered when it returns. */
     void (*copy_streaming)(char *target, const char *source, size_t bytes);
     /* Reads the source once and writes both targets. */
     void (*copy_twice)(char *first, char *second, const char *source, size_t bytes);
     /* Empties `buffer` into `target` and refills it from `source` in one pass, so that the waits for all
-     * three overlap. `twin`, unless NULL, gets the source too. `streaming` sends it and the target past the
-     * cache. */
+     * three overlap. `twin`, unless NULL, gets the source too. `streaming` writes it and the target with
+     * non-temporal stores. */
     void (*relay)(char *target, char *buffer, const char *source, char *twin, size_t bytes, bool streaming);
 } cr_kernels;
 

@@ -1,7 +1,7 @@
-/* The loops of a fold, written once. Each kernel inlines them with its own three steps.
+/* The loops of a reduction, written once. Each kernel inlines them with its own three steps.
  * Every source is read at an offset before any target is written there, so a target may be a source. */
-#ifndef COLLRT_FOLD_LOOPS_H
-#define COLLRT_FOLD_LOOPS_H
+#ifndef COLLRT_REDUCE_LOOPS_H
+#define COLLRT_REDUCE_LOOPS_H
 
 #include "kernels/arithmetic.h"
 
@@ -26,8 +26,8 @@ INLINE accumulator accumulate(accumulator left, accumulator right, combine_fn *c
 }
 
 /* Two sources into one or two targets, with every pointer in a register. `bytes` is whole blocks. */
-INLINE void fold_pair(char *target, char *other_target, const char *left, const char *right, size_t bytes,
-                      STEP_PARAMETERS) {
+INLINE void reduce_pair(char *target, char *other_target, const char *left, const char *right, size_t bytes,
+                        STEP_PARAMETERS) {
     for (size_t at = 0; at < bytes; at += BLOCK_BYTES) {
         vector results[BLOCK_VECTORS];
         FOR_EACH_VECTOR(v, BLOCK_VECTORS) {
@@ -42,8 +42,8 @@ INLINE void fold_pair(char *target, char *other_target, const char *left, const 
 }
 
 /* `count` vectors, a constant, stay in registers across all sources. */
-INLINE void fold_vectors(char *const *targets, int target_count, const char *const *sources, int source_count,
-                         size_t at, size_t count, STEP_PARAMETERS) {
+INLINE void reduce_vectors(char *const *targets, int target_count, const char *const *sources,
+                           int source_count, size_t at, size_t count, STEP_PARAMETERS) {
     accumulator running[BLOCK_VECTORS];
     vector results[BLOCK_VECTORS];
     FOR_EACH_VECTOR(v, count) {
@@ -63,8 +63,8 @@ INLINE void fold_vectors(char *const *targets, int target_count, const char *con
 }
 
 /* The tail runs the same vector steps as the body, so the two cannot round differently. */
-INLINE void fold_part(char *const *targets, int target_count, const char *const *sources, int source_count,
-                      size_t at, size_t bytes, STEP_PARAMETERS) {
+INLINE void reduce_part(char *const *targets, int target_count, const char *const *sources, int source_count,
+                        size_t at, size_t bytes, STEP_PARAMETERS) {
     accumulator running = widen(load_part(sources[0] + at, bytes));
     for (int s = 1; s < source_count; s++)
         running = accumulate(running, widen(load_part(sources[s] + at, bytes)), combine);
@@ -73,23 +73,23 @@ INLINE void fold_part(char *const *targets, int target_count, const char *const 
         store_part(targets[t] + at, result, bytes);
 }
 
-INLINE void fold(char *const *targets, int target_count, const char *const *sources, int source_count,
-                 size_t bytes, STEP_PARAMETERS) {
+INLINE void reduce(char *const *targets, int target_count, const char *const *sources, int source_count,
+                   size_t bytes, STEP_PARAMETERS) {
     if (target_count < 1 || source_count < 1)
         __builtin_unreachable();
     size_t body = bytes - bytes % BLOCK_BYTES;
     if (body && source_count == 2 && target_count <= 2) {
-        fold_pair(targets[0], target_count == 2 ? targets[1] : NULL, sources[0], sources[1], body, STEPS);
+        reduce_pair(targets[0], target_count == 2 ? targets[1] : NULL, sources[0], sources[1], body, STEPS);
     } else {
         for (size_t at = 0; at < body; at += BLOCK_BYTES)
-            fold_vectors(targets, target_count, sources, source_count, at, BLOCK_VECTORS, STEPS);
+            reduce_vectors(targets, target_count, sources, source_count, at, BLOCK_VECTORS, STEPS);
     }
     size_t at = body;
 #pragma GCC unroll 1
     for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES)
-        fold_vectors(targets, target_count, sources, source_count, at, 1, STEPS);
+        reduce_vectors(targets, target_count, sources, source_count, at, 1, STEPS);
     if (at < bytes)
-        fold_part(targets, target_count, sources, source_count, at, bytes - at, STEPS);
+        reduce_part(targets, target_count, sources, source_count, at, bytes - at, STEPS);
 }
 
 #endif

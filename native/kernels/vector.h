@@ -56,7 +56,7 @@ INLINE void store_part(char *target, vector value, size_t bytes);
 INLINE accumulator widen_f16(vector halves);
 INLINE vector narrow_f16(accumulator floats);
 
-/* A store past the cache to an aligned target, and the fence that orders such stores before later ones. */
+/* A non-temporal store to an aligned target, and the fence that orders such stores before later ones. */
 INLINE void store_streaming(char *target, vector value);
 INLINE void fence_streaming(void);
 

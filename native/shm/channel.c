@@ -7,8 +7,8 @@ static size_t slots_offset(int size) {
     return cr_round_up(sizeof(cr_group_header) + (size_t)size * sizeof(cr_member), 4096);
 }
 
-/* Large arrays start just after a page does, and a copy is up to twice as slow if its target's place in a
- * page is just after its source's. So the buffers start in mid-page. */
+/* The buffers start in mid-page to avoid 4K aliasing: large arrays start just after a page boundary, and a
+ * copy is up to twice as slow if its target's offset in a page is just after its source's. */
 static size_t rings_offset(int size) {
     return cr_round_up(slots_offset(size) + CR_SLOTS * (size_t)size * sizeof(cr_slot), 4096) + 2048;
 }
@@ -25,7 +25,7 @@ bool cr_channel_open(cr_channel *channel) {
         cr_map(fd, channel->offset, cr_channel_bytes(size, channel->ring_bytes, channel->pair_bytes));
     if (!base)
         return false;
-    if (!(channel->traded = calloc((size_t)size, sizeof(bool)))) {
+    if (!(channel->swapped = calloc((size_t)size, sizeof(bool)))) {
         munmap(base, cr_channel_bytes(size, channel->ring_bytes, channel->pair_bytes));
         return false;
     }
@@ -43,7 +43,7 @@ bool cr_channel_open(cr_channel *channel) {
 
 void cr_channel_close(cr_channel *channel) {
     cr_channel_set_state(channel, CR_MEMBER_CLOSED);
-    free(channel->traded);
+    free(channel->swapped);
     munmap(channel->header, cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes));
 }
 

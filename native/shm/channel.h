@@ -1,10 +1,10 @@
 /* One member's view of a group's shared memory.
  *
- * Members go through the same numbered rounds, and each posts once in every round. Data for all readers
- * goes into the member's ring. Data for one reader goes into the two buffers that each pair of members has.
- * The pair trades them after every use, so a member always writes the lines that it has just read: they
- * are in its cache and in no other, which halves the traffic between cores. A round that uses these
- * buffers must be one in which every member waits for every other; that is their only acknowledgement. */
+ * Members go through the same numbered rounds, and each posts (publishes) one slot in every round. Data for
+ * all peers goes into the member's ring. Data for one peer goes into one of the two buffers that each pair of
+ * members has. The pair swaps them after every use, so a member always writes lines that it has just read:
+ * they are in its cache, which halves the traffic between cores. In a round that uses pair buffers every
+ * member must wait for every other, since that is their only acknowledgement. */
 #ifndef COLLRT_CHANNEL_H
 #define COLLRT_CHANNEL_H
 
@@ -23,15 +23,15 @@ typedef struct {
     char *rings, *pairs;
     cr_ring ring;
     uint64_t round;
-    bool *traded;     /* for each peer, which of the pair's two buffers each side holds */
+    bool *swapped;    /* for each peer, which of the pair's two buffers each side holds */
     unsigned shown;   /* which of the member's `calls` is current */
-    bool unannounced; /* posted or released since the last look for sleepers */
+    bool unannounced; /* posted or released since the last check for sleepers */
     bool ring_reserved, pairs_reserved;
     int awaited;    /* the member that the last claim or peek was held up by */
     size_t lacking; /* bytes that could not be reserved */
 } cr_channel;
 
-#define CR_SHOWN_FLAG 1u /* the lowest bit of a post's flags belongs to the channel */
+#define CR_SHOWN_FLAG 1u /* the lowest bit of a slot's flags belongs to the channel */
 
 size_t cr_channel_bytes(int size, size_t ring_bytes, size_t pair_bytes);
 /* The caller sets the fields up to `pair_bytes`. Does not wait for the other members. */
@@ -42,14 +42,14 @@ char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes);
 bool cr_channel_reserve_pairs(cr_channel *channel);
 void cr_channel_wake(cr_channel *channel, uint64_t events);
 
-/* Room for this round's post; NULL while a reader holds it, or with `lacking` set. */
+/* Room for this round's payload; NULL while a reader holds it, or with `lacking` set. */
 static inline char *cr_channel_claim(cr_channel *channel, size_t bytes) {
     bool usable = bytes <= CR_INLINE_BYTES || channel->ring_reserved;
     char *room = usable ? cr_ring_claim(&channel->ring, channel->round, bytes) : NULL;
     return room ? room : cr_channel_claim_slowly(channel, bytes);
 }
 
-/* The same for a post that goes with data in the pair buffers. */
+/* The same for a payload that goes with data in the pair buffers. */
 static inline char *cr_channel_claim_pairs(cr_channel *channel, size_t bytes) {
     return channel->pairs_reserved || cr_channel_reserve_pairs(channel) ? cr_channel_claim(channel, bytes)
                                                                         : NULL;
@@ -64,7 +64,7 @@ static inline const cr_slot *cr_channel_slot(const cr_channel *channel, int memb
     return channel->slots + channel->round % CR_SLOTS * (size_t)channel->size + member;
 }
 
-/* The member's post for this round, or NULL if it has not come. */
+/* The member's slot for this round, or NULL if it has not come. */
 static inline const cr_slot *cr_channel_peek(cr_channel *channel, int member) {
     const cr_slot *slot = cr_channel_slot(channel, member);
     if (cr_slot_holds(slot, channel->round))
@@ -86,24 +86,24 @@ static inline char *cr_channel_pair(const cr_channel *channel, int peer, bool ow
 }
 
 static inline char *cr_channel_outbox(const cr_channel *channel, int peer) {
-    return cr_channel_pair(channel, peer, !channel->traded[peer]);
+    return cr_channel_pair(channel, peer, !channel->swapped[peer]);
 }
 
 static inline char *cr_channel_inbox(const cr_channel *channel, int peer) {
-    return cr_channel_pair(channel, peer, channel->traded[peer]);
+    return cr_channel_pair(channel, peer, channel->swapped[peer]);
 }
 
 /* The inbox becomes the outbox. Both sides must do this after any round in which either used its outbox. */
-static inline void cr_channel_trade(cr_channel *channel, int peer) {
-    channel->traded[peer] ^= true;
+static inline void cr_channel_swap(cr_channel *channel, int peer) {
+    channel->swapped[peer] ^= true;
 }
 
-static inline void cr_channel_trade_all(cr_channel *channel) {
+static inline void cr_channel_swap_all(cr_channel *channel) {
     for (int member = 0; member < channel->size; member++)
-        cr_channel_trade(channel, member);
+        cr_channel_swap(channel, member);
 }
 
-/* Gives up this round's posts and goes on. */
+/* Releases this round's slots and payloads, and goes on to the next. */
 static inline void cr_channel_next_round(cr_channel *channel) {
     /* Orders the reads of this round before the writer's reuse; pairs with cr_channel_claim_slowly. */
     atomic_store_explicit(&channel->self->released, ++channel->round, memory_order_release);
@@ -117,7 +117,7 @@ static inline void cr_channel_announce(cr_channel *channel) {
     channel->unannounced = false;
 }
 
-/* Whether a member whose post for this round is missing last waited on that CPU. */
+/* Whether a member whose slot for this round is missing last waited on that CPU. */
 bool cr_channel_awaits_cpu(const cr_channel *channel, int cpu);
 
 /* Returns whether the call repeats the one before it. */

@@ -68,6 +68,8 @@ call_plan random_collective(uint64_t *dice, int size, size_t most_bytes) {
     plan.root = (int)roll(dice, (size_t)size);
     plan.placement = (placement)roll(dice, MIXED + 1);
     plan.seed = roll(dice, INT32_MAX);
+    plan.out_of_place = (plan.kind == CR_ALL_REDUCE || plan.kind == CR_REDUCE) && roll(dice, 2);
+    plan.private_inputs = !roll(dice, 4);
     if (!has_root(plan.kind)) {
         plan.uneven = roll(dice, 2);
         plan.extra_arrays = plan.kind == CR_ALL_TO_ALL || roll(dice, 3) ? 0 : 2;
@@ -142,6 +144,8 @@ static void add_arrays(test_call *call, int column) {
     }
     for (int to = 0; to < (sends_pieces(kind) ? size : 1); to++)
         add_array(call, op->send + to * op->width + column, (piece){rank, to, column}, true, false);
+    if (kind == CR_REDUCE && rank != op->root)
+        return;
     for (int from = 0; from < (receives_pieces(kind) ? size : 1); from++)
         add_array(call, op->recv + from * op->width + column, (piece){from, rank, column}, false, true);
 }
@@ -168,7 +172,9 @@ test_call *prepare(test_group *group, call_plan plan) {
     op->call = describe(group, &plan, op->root);
     size_t side = (size_t)(group->size * op->width);
     op->send = calloc(2 * side, sizeof *op->send);
-    op->recv = op->send + (sends_pieces(plan.kind) || receives_pieces(plan.kind) ? side : 0);
+    op->recv =
+        op->send + (sends_pieces(plan.kind) || receives_pieces(plan.kind) || plan.out_of_place ? side : 0);
+    op->private_inputs = plan.private_inputs && cr_mix(plan.seed, (uint64_t)group->rank) % 2;
     op->stages = calloc(2 * side, sizeof *op->stages);
     call->arrays = calloc(2 * side, sizeof *call->arrays);
     for (int column = 0; column < op->width; column++)

@@ -12,7 +12,7 @@ typedef struct {
     int extra_arrays;
     int root; /* in the group; for a message, the other side or CR_ANY_RANK */
     int64_t tag;
-    bool uneven;
+    bool uneven, out_of_place, private_inputs;
     placement placement;
     uint64_t seed; /* of the values */
 } call_plan;
