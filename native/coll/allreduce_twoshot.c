@@ -1,9 +1,9 @@
-/* Two-shot all_reduce and reduce, for large arrays: a reduce-scatter and an all-gather of one tile at a time.
- * Each member sends every peer that peer's slice through their pair buffer, reduces its own slice, and writes
- * the result over the operands. The buffers then go back and are copied out.
+/* Two-shot all_reduce, reduce and scan, for large arrays: a reduce-scatter and an all-gather of one tile at a
+ * time. Each member sends every peer that peer's slice through their pair buffer, reduces its own slice, and
+ * writes the result over the operands. The buffers then go back and are copied out.
  *
  * Cost per member: under 3 N copied or reduced, whatever P is, and two rounds for each tile of P slices. */
-#include "coll/reduce.h"
+#include "coll/scan.h"
 
 enum { POST_OPERANDS, AWAIT_OPERANDS, POST_RESULTS, AWAIT_RESULTS };
 
@@ -13,6 +13,14 @@ static void scatter_operands(cr_op *op, cr_range tile) {
         int peer = cr_nth_peer(channel, index);
         cr_stream_read(op, op->send, cr_slice(tile, channel->size, peer), cr_channel_outbox(channel, peer));
     }
+}
+
+static void reduce_slice(const cr_op *op, cr_range slice) {
+    int to = op->root == CR_ANY_RANK ? CR_TO_SELF | CR_TO_PEERS
+             : cr_wants_result(op)   ? CR_TO_SELF
+                                     : CR_TO_ROOT;
+    cr_operands_in_inboxes(op->group);
+    cr_stream_reduce(op, op->send, slice, to);
 }
 
 /* The buffers that bring this tile's results take the next tile's operands back. */
@@ -42,11 +50,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
         cr_step step = cr_await_operands(op);
         if (step != CR_FINISHED)
             return step;
-        int to = op->root == CR_ANY_RANK ? CR_TO_SELF | CR_TO_PEERS
-                 : cr_wants_result(op)   ? CR_TO_SELF
-                                         : CR_TO_ROOT;
-        cr_operands_in_inboxes(op->group);
-        cr_stream_reduce(op, op->send, cr_slice(tile, channel->size, channel->rank), to);
+        (cr_is_scan(op) ? cr_scan_slice : reduce_slice)(op, cr_slice(tile, channel->size, channel->rank));
         cr_channel_swap_all(channel);
         cr_channel_next_round(channel);
         at->phase = POST_RESULTS;

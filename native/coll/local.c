@@ -1,7 +1,7 @@
 /* A call without peers, for a group of one or a fake one. What a peer would send is a copy of this rank's. */
 #include <string.h>
 
-#include "coll/stream.h"
+#include "coll/scan.h"
 
 static void copy_or_pad(const cr_op *op, const cr_span *to, const cr_span *from) {
     for (int index = 0; index < op->width; index++) {
@@ -16,6 +16,10 @@ static void copy_or_pad(const cr_op *op, const cr_span *to, const cr_span *from)
 void cr_run_locally(cr_op *op, int rank, int size) {
     cr_kind kind = op->call.kind;
     if (kind == CR_ALL_REDUCE || (kind == CR_REDUCE && op->root == rank))
+        copy_or_pad(op, op->recv, op->send);
+    if (kind == CR_EXSCAN && rank == 0)
+        cr_scan_identity(op, op->recv->data, op->recv->bytes);
+    else if (cr_is_scan(op))
         copy_or_pad(op, op->recv, op->send);
     if (kind == CR_REDUCE_SCATTER)
         copy_or_pad(op, op->recv, cr_stream(op, op->send, rank));

@@ -1,6 +1,6 @@
 /* Picks a call's algorithm. The choice depends only on what all members know, except for whether their arrays
  * are in the shared heap, which the first round settles. */
-#include "coll/reduce.h"
+#include "coll/scan.h"
 
 static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
     size_t longest = 0;
@@ -60,6 +60,10 @@ cr_algorithm *cr_select(cr_op *op) {
     case CR_REDUCE_SCATTER:
         op->run.streaming = cr_should_stream(op, 1, 2 * cr_stream_bytes(op, op->recv));
         return select_reduction(op, size);
+    case CR_SCAN:
+    case CR_EXSCAN:
+        op->run.longest = op->send->bytes;
+        return op->run.longest <= op->group->tuning.scan_bytes ? cr_scan_oneshot : cr_allreduce_twoshot;
     case CR_ALL_GATHER:
         op->run.longest = longest_stream(op, op->recv, size);
         op->run.streaming = cr_should_stream(op, size, op->bytes);

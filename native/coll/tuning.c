@@ -17,6 +17,9 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     tuning.slice_bytes = cr_min(tuning.slice_bytes, tuning.pair_bytes);
     tuning.packed_bytes = size == 2 ? CR_INLINE_BYTES : cr_min(KIB, tuning.post_bytes);
     tuning.oneshot_bytes = cr_min(64 * KIB / size, tuning.post_bytes);
+    tuning.scan_bytes = size <= 3 ? never : 2 * tuning.oneshot_bytes;
+    tuning.scan_chunk_bytes =
+        cr_oversubscribed(machine) ? tuning.post_bytes : cr_min(64 * KIB, tuning.post_bytes);
     tuning.heap_bytes = cr_min(16 * KIB, ring);
     tuning.piece_bytes = machine->single_copy ? ring / 2 : never;
     tuning.message_bytes = !machine->single_copy ? never : machine->quick_copy ? ring / 2 : 2 * ring;

@@ -15,22 +15,24 @@ typedef struct {
 } cr_machine;
 
 typedef struct {
-    size_t ring_bytes;     /* a member's ring */
-    size_t post_bytes;     /* the most that one round puts into it */
-    size_t pair_bytes;     /* one buffer of a pair */
-    size_t slice_bytes;    /* the part of one that a large all_reduce uses, so that its tile stays in cache */
-    size_t packed_bytes;   /* up to here, the pieces for all peers share one payload */
-    size_t oneshot_bytes;  /* up to here, every member reduces the whole array */
-    size_t heap_bytes;     /* from here, peers use a shared array in place */
-    size_t piece_bytes;    /* from here, peers may read their piece with a single copy (CMA) */
-    size_t message_bytes;  /* the same for an async message */
-    size_t attended_bytes; /* and for one whose sender has nothing else to do */
-    size_t together_bytes; /* from here, the reader of an offered message and its sender each copy half */
-    size_t broadcast_bytes; /* the same for a broadcast to one peer */
-    size_t streaming_bytes; /* from here, output is written with non-temporal stores */
-    size_t step_bytes;      /* the most that is copied before a step returns to its driver */
-    size_t lane_bytes;      /* a lane's ring */
-    size_t chunk_bytes;     /* what one round puts into it, but for long messages */
+    size_t ring_bytes;    /* a member's ring */
+    size_t post_bytes;    /* the most that one round puts into it */
+    size_t pair_bytes;    /* one buffer of a pair */
+    size_t slice_bytes;   /* the part of one that a large all_reduce uses, so that its tile stays in cache */
+    size_t packed_bytes;  /* up to here, the pieces for all peers share one payload */
+    size_t oneshot_bytes; /* up to here, every member reduces the whole array */
+    size_t scan_bytes;    /* the same for a scan */
+    size_t scan_chunk_bytes; /* of such a scan in one round; short, so that the next member starts early */
+    size_t heap_bytes;       /* from here, peers use a shared array in place */
+    size_t piece_bytes;      /* from here, peers may read their piece with a single copy (CMA) */
+    size_t message_bytes;    /* the same for an async message */
+    size_t attended_bytes;   /* and for one whose sender has nothing else to do */
+    size_t together_bytes;   /* from here, the reader of an offered message and its sender each copy half */
+    size_t broadcast_bytes;  /* the same for a broadcast to one peer */
+    size_t streaming_bytes;  /* from here, output is written with non-temporal stores */
+    size_t step_bytes;       /* the most that is copied before a step returns to its driver */
+    size_t lane_bytes;       /* a lane's ring */
+    size_t chunk_bytes;      /* what one round puts into it, but for long messages */
 } cr_tuning;
 
 static inline bool cr_oversubscribed(const cr_machine *machine) {

@@ -8,9 +8,9 @@
 #include "kernels/kernels.h"
 
 const char *const cr_kind_names[CR_KIND_COUNT] = {
-    "nothing",           "barrier",   "all_reduce", "reduce",   "reduce_scatter",
-    "all_gather",        "broadcast", "gather",     "scatter",  "all_to_all",
-    "all_to_all_single", "send",      "recv",       "reserved",
+    "nothing",           "barrier",    "all_reduce", "reduce",   "reduce_scatter", "scan",
+    "exclusive scan",    "all_gather", "broadcast",  "gather",   "scatter",        "all_to_all",
+    "all_to_all_single", "send",       "recv",       "reserved",
 };
 const char *const cr_reduction_names[CR_REDUCTION_COUNT] = {"sum", "avg",  "prod", "min",
                                                             "max", "band", "bor",  "bxor"};
@@ -44,7 +44,7 @@ void cr_describe(const cr_call *call, char text[CR_DESCRIPTION_BYTES]) {
         append_array(text, call);
     if (call->uneven)
         append(text, " uneven");
-    if (kind == CR_ALL_REDUCE || kind == CR_REDUCE || kind == CR_REDUCE_SCATTER)
+    if (kind >= CR_ALL_REDUCE && kind <= CR_EXSCAN)
         append(text, " %s", cr_reduction_names[call->reduction % CR_REDUCTION_COUNT]);
     if (kind == CR_REDUCE || kind == CR_GATHER || kind == CR_SEND)
         append(text, " dst=%d", call->root);

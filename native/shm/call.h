@@ -11,6 +11,8 @@ typedef enum {
     CR_ALL_REDUCE,
     CR_REDUCE,
     CR_REDUCE_SCATTER,
+    CR_SCAN,
+    CR_EXSCAN,
     CR_ALL_GATHER,
     CR_BROADCAST,
     CR_GATHER,

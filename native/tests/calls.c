@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "shm/dtype.h"
+
 #define UNWRITTEN (-1.0f)
 #define SCRIBBLE 0x55
 
@@ -27,8 +29,8 @@ struct test_call {
     int array_count;
 };
 
-static bool is_fold(cr_kind kind) {
-    return kind == CR_ALL_REDUCE || kind == CR_REDUCE || kind == CR_REDUCE_SCATTER;
+static bool is_reduction(cr_kind kind) {
+    return kind >= CR_ALL_REDUCE && kind <= CR_EXSCAN;
 }
 
 static bool is_exchange(cr_kind kind) {
@@ -62,17 +64,19 @@ size_t random_items(uint64_t *dice, size_t most_bytes) {
 call_plan random_collective(uint64_t *dice, int size, size_t most_bytes) {
     static const cr_kind kinds[] = {CR_BARRIER,        CR_ALL_REDUCE, CR_ALL_REDUCE, CR_REDUCE,
                                     CR_REDUCE_SCATTER, CR_ALL_GATHER, CR_BROADCAST,  CR_GATHER,
-                                    CR_SCATTER,        CR_ALL_TO_ALL};
+                                    CR_SCATTER,        CR_ALL_TO_ALL, CR_SCAN,       CR_EXSCAN};
     call_plan plan = {.kind = kinds[roll(dice, COUNT(kinds))]};
     plan.items = random_items(dice, most_bytes);
     plan.root = (int)roll(dice, (size_t)size);
     plan.placement = (placement)roll(dice, MIXED + 1);
     plan.seed = roll(dice, INT32_MAX);
-    plan.out_of_place = (plan.kind == CR_ALL_REDUCE || plan.kind == CR_REDUCE) && roll(dice, 2);
+    plan.out_of_place = is_reduction(plan.kind) && roll(dice, 2);
     plan.private_inputs = !roll(dice, 4);
     if (!has_root(plan.kind)) {
         plan.uneven = roll(dice, 2);
-        plan.extra_arrays = plan.kind == CR_ALL_TO_ALL || roll(dice, 3) ? 0 : 2;
+        plan.extra_arrays =
+            plan.kind == CR_ALL_TO_ALL || plan.kind == CR_SCAN || plan.kind == CR_EXSCAN || roll(dice, 3) ? 0
+                                                                                                          : 2;
     }
     return plan;
 }
@@ -99,10 +103,13 @@ static float value_at(const call_plan *plan, piece part, size_t index) {
 }
 
 static float result_at(const test_call *call, piece part, size_t index) {
-    if (!is_fold(call->plan.kind))
+    if (!is_reduction(call->plan.kind))
         return value_at(&call->plan, part, index);
     float sum = 0;
-    for (part.from = 0; part.from < call->group->size; part.from++)
+    cr_kind kind = call->plan.kind;
+    int terms =
+        kind == CR_SCAN || kind == CR_EXSCAN ? call->group->rank + (kind == CR_SCAN) : call->group->size;
+    for (part.from = 0; part.from < terms; part.from++)
         sum += value_at(&call->plan, part, index);
     return sum;
 }
@@ -111,6 +118,7 @@ static void add_array(test_call *call, cr_span *span, piece part, bool read, boo
     const call_plan *plan = &call->plan;
     size_t count = items_in(plan, part), step = plan->placement == STRIDED ? 2 : 1;
     span->reduce = call->group->group.kernels->reduce[CR_FLOAT32][CR_SUM];
+    span->form = (uint64_t)cr_builtin_dtypes[CR_FLOAT32].id << 32;
     span->bytes = count * sizeof(float);
     span->offset = part.column ? cr_round_up(span[-1].offset + span[-1].bytes, 16) : 0;
     if (!count)
@@ -137,9 +145,9 @@ static void add_arrays(test_call *call, int column) {
     int rank = call->group->rank, size = call->group->size;
     if (op->recv == op->send) {
         bool receives = kind == CR_RECV || (kind == CR_BROADCAST && rank != op->root);
-        bool folds = kind == CR_ALL_REDUCE || (kind == CR_REDUCE && rank == op->root);
+        bool reduces = is_reduction(kind) && (kind != CR_REDUCE || rank == op->root);
         add_array(call, op->send + column, (piece){receives ? op->root : rank, rank, column}, !receives,
-                  receives || folds);
+                  receives || reduces);
         return;
     }
     for (int to = 0; to < (sends_pieces(kind) ? size : 1); to++)
