@@ -11,9 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from .. import _native
+from .._backends.futures import WorkFuture
 from .._diagnostics.errors import CollectiveError
-from .futures import WorkFuture
 from .work import Work
 
 
@@ -100,7 +99,7 @@ class DeferredWork(Work):
 class DeferredLine:
     """A group's deferred calls. Whichever thread first sees that the next one's sizes are in issues it."""
 
-    def __init__(self, group: _native.Group) -> None:
+    def __init__(self, group: Any) -> None:
         self.group = group
         self._waiting: deque[DeferredWork] = deque()
         self._lock = threading.RLock()

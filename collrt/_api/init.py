@@ -12,12 +12,13 @@ from collections.abc import Iterable
 from typing import cast
 
 from .. import _native
-from .._backends.shm.membership import Membership
+from .._backends.fake import FakeBackend
+from .._backends.interface import Backend
+from .._backends.shm.backend import ShmBackend
 from .._platform.environment import Seat, Spread, find_seat, fresh_job_name
 from .._platform.settings import timeout_seconds
-from .group import ProcessGroup, World
-
-MAX_FAKE_RANKS = 1 << 20
+from .group import ProcessGroup
+from .world import World
 
 
 class ThreadRank:
@@ -90,9 +91,9 @@ def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> 
     return seat
 
 
-def _join(seat: Seat | Spread, timeout: float) -> World:
+def _join(seat: Seat | Spread, timeout: float) -> Backend:
     if isinstance(seat, Seat):
-        return World(seat.rank, seat.size, timeout, Membership(seat, timeout))
+        return ShmBackend(seat, timeout)
     from .._backends.hosts import launched
 
     return launched.join(seat, timeout)
@@ -128,12 +129,9 @@ def init(
         return current
     if backend == "fake":
         rank, size = _checked_place(0 if rank is None else rank, 1 if world_size is None else world_size)
-        if size > MAX_FAKE_RANKS:
-            raise ValueError(f"a fake world can have {MAX_FAKE_RANKS} ranks, not {size}")
-        world = World(rank, size, seconds, None)
+        world = World(FakeBackend(rank, size), seconds)
     else:
-        seat = _choose_seat(rank, world_size, name)
-        world = _join(seat, seconds)
+        world = World(_join(_choose_seat(rank, world_size, name), seconds), seconds)
     make_current(world)
     return world.group
 
@@ -176,6 +174,18 @@ def new_group(
     rising order, or without `sort_ranks` in the order given. `timeout` defaults to the world's.
     """
     world = resolve(None)._world
+    members = _checked_members(ranks, world)
+    seconds = None if timeout is None else timeout_seconds(timeout)
+    return world.new_group(tuple(sorted(members)) if sort_ranks else members, seconds)
+
+
+def private_group(ranks: tuple[int, ...]) -> ProcessGroup:
+    """The group that collrt keeps for these world ranks, in this order, apart from the program's own."""
+    world = resolve(None)._world
+    return world._private_groups.get(ranks) or world.private_group(_checked_members(ranks, world))
+
+
+def _checked_members(ranks: Iterable[int], world: World) -> tuple[int, ...]:
     try:
         members = [operator.index(rank) for rank in ranks]
     except TypeError as error:
@@ -184,8 +194,7 @@ def new_group(
         raise ValueError(f"a group needs at least one rank and none twice, not {members}")
     if not 0 <= min(members) <= max(members) < world.size:
         raise ValueError(f"the world has ranks 0 to {world.size - 1}, so not all of {members}")
-    seconds = None if timeout is None else timeout_seconds(timeout)
-    return world.new_group(tuple(sorted(members) if sort_ranks else members), seconds)
+    return tuple(members)
 
 
 def wait_all() -> None:
@@ -197,7 +206,7 @@ def wait_all() -> None:
 def outstanding() -> int:
     """The number of this rank's async calls that have not ended."""
     current = _current()
-    return sum(not work._ended for work in current._world.in_flight()) if current else 0
+    return current._world.calls.count_pending() if current else 0
 
 
 def _after_fork() -> None:

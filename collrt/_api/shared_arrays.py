@@ -70,7 +70,7 @@ def share(array: npt.ArrayLike | None, src: int = 0, group: ProcessGroup | None 
         if isinstance(offer, Exception):
             raise offer
         address, shape, dtype = offer
-        view = _open_copy(address, shape, dtype) if group._world.shares_host_with(src) else None
+        view = _open_copy(address, shape, dtype) if group._world.backend.shares_host_with(src) else None
         # This also keeps the source's descriptor open until every rank has used it.
         reached = np.array(view is not None)
         _native.all_reduce(reached, "min", group)

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .. import _native
 from .._api import init
-from .._backends.shm.membership import Membership
+from .._backends.shm.backend import ShmBackend
 from .._diagnostics.board import Board
 from .._platform.environment import Seat, fresh_job_name
 from .outcome import Result, check_arguments, first_cause, live_as_rank, note_rank
@@ -40,30 +41,30 @@ class _Rank(threading.Thread):
         return self.state.seat.rank in self._errors
 
     @property
-    def membership(self) -> Membership | None:
+    def job(self) -> _native.Job | None:
         world = self.state.world
-        return world.membership if world else None
+        return world.backend.job if world and isinstance(world.backend, ShmBackend) else None
 
 
 def _standstill(ranks: list[_Rank], bystanders: set[threading.Thread]) -> list[int] | None:
     """If every rank waits on a call, their counts of progress. A thread that one started may yet help it."""
     counts, known = [], {*ranks, *bystanders}
     for rank in ranks:
-        membership = rank.membership
-        if not membership or (membership.notifier and membership.notifier.busy):
+        world, job = rank.state.world, rank.job
+        if not (world and job) or world.calls.running_callbacks:
             return None
-        stuck, count = membership.job.probe()
+        stuck, count = job.probe()
         if not stuck:
             return None
         counts.append(count)
-        known.add(membership.notifier or rank)
+        known.add(world.calls.thread or rank)
     return counts if known.issuperset(threading.enumerate()) else None
 
 
 def _abandon(ranks: list[_Rank], deadlock: bool) -> None:
     for rank in ranks:
-        if membership := rank.membership:
-            membership.job.abandon(deadlock)
+        if job := rank.job:
+            job.abandon(deadlock)
 
 
 def _watch(ranks: list[_Rank], board: Board, bystanders: set[threading.Thread]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._api.arguments import integers, membership
 from .._api.arrays import to_ndarray
 from .._api.group import ProcessGroup
-from .._api.init import new_group
+from .._api.init import private_group
 
 GroupLike: TypeAlias = "ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | None"
 
@@ -22,13 +22,7 @@ def group_and_rank(group: GroupLike) -> tuple[ProcessGroup, int]:
     if group is None or isinstance(group, ProcessGroup):
         return membership(group)
     ranks = tuple(sorted(integers(group, "a group that is not a ProcessGroup")))
-    world, _ = membership(None)
-    # Kept on the world itself: each group refers to its world, so a weak-keyed table would never let go.
-    with world._world.lock:
-        made = vars(world).setdefault("_listed_groups", {})
-        if ranks not in made:
-            made[ranks] = new_group(ranks)
-        return membership(made[ranks])
+    return membership(private_group(ranks))
 
 
 def as_array(x: Any) -> NDArray[Any]:

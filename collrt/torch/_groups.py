@@ -12,9 +12,9 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _native
-from .._api.group import World
 from .._api.init import thread_rank
-from .._backends.hosts.store import world_from_store
+from .._api.world import World
+from .._backends.hosts.store import join_through_store
 from .._platform.settings import timeout_seconds
 from ._calls import TorchGroup
 from ._line import Line
@@ -42,7 +42,9 @@ def create_group(options: Any) -> TorchGroup:
         world = _worlds[default]
         core = world.new_group(ranks, timeout)
     else:
-        world = world_from_store(options.store, options.group_rank, options.group_size, timeout)
+        world = World(
+            join_through_store(options.store, options.group_rank, options.group_size, timeout), timeout
+        )
         core = world.group
     group = TorchGroup(core, options.store, _close)
     _worlds[group] = world

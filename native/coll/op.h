@@ -67,6 +67,8 @@ struct cr_op {
     bool private_inputs;
     cr_group *group;
     cr_message message; /* for send and recv */
+    /* With CR_OP_NOTIFY in its state, called by whichever thread ends it. It must outlive that call. */
+    void (*on_end)(cr_op *op);
 
     /* Zero at the start. */
     struct cr_run {

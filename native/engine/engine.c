@@ -18,7 +18,6 @@ bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine 
         .messages = {.engine = engine, .lock = PTHREAD_MUTEX_INITIALIZER},
         .list_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    sem_init(&engine->notices, 0, 0);
     if (!cr_job_open(&engine->job, arena_fd, rank, machine->ranks, heap))
         return false;
     if (cr_mailbox_open(&engine->mailbox, &engine->job, machine, kernels))

@@ -7,7 +7,6 @@
 #define COLLRT_ENGINE_H
 
 #include <pthread.h>
-#include <semaphore.h>
 
 #include "p2p/mailbox.h"
 
@@ -42,7 +41,6 @@ struct cr_engine {
     cr_queue messages; /* also the head of the list of queues */
     pthread_mutex_t list_lock;
     _Atomic int list_editors;
-    sem_t notices; /* posted when an op with CR_OP_NOTIFY ends */
     struct {
         pthread_t thread;
         _Atomic bool started, stop;
@@ -62,6 +60,12 @@ static inline bool cr_op_ended(const cr_op *op) {
     return cr_op_state(op) & CR_OP_ENDED;
 }
 
+/* For whoever has run the op. */
+static inline void cr_op_end(cr_op *op, bool failed) {
+    if (atomic_fetch_or(&op->run.state, CR_OP_ENDED | (failed ? CR_OP_FAILED : 0)) & CR_OP_NOTIFY)
+        op->on_end(op);
+}
+
 /* Failures return false and leave errno set. The engine borrows both descriptors and the heap. */
 bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine *machine,
                     const cr_kernels *kernels, cr_heap *heap, int trace_fd);
@@ -75,6 +79,8 @@ void cr_engine_retire_group(cr_queue *queue, uint32_t state);
 void cr_engine_close_group(cr_queue *queue);
 /* If the group has pending calls, breaks it and fails them. */
 void cr_engine_break_group(cr_queue *queue, cr_fault_kind kind);
+/* Breaks the group in any case. Without a pending call, the fault is that of `call`, which was to be next. */
+void cr_engine_abort_group(cr_queue *queue, const cr_call *call, cr_fault_kind kind);
 /* Breaks every group that has a pending call. */
 void cr_engine_abandon(cr_engine *engine, cr_fault_kind kind);
 /* Advances every queue once. Returns whether a CR_OP_AWAITED op is stuck, and a count that changes with

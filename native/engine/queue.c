@@ -42,8 +42,7 @@ void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
         cr_job_show_wait(&engine->job, CR_ANY_RANK, 0);
     if (engine->trace_fd >= 0)
         cr_trace_end(queue, op, failed);
-    if (atomic_fetch_or(&op->run.state, CR_OP_ENDED | (failed ? CR_OP_FAILED : 0)) & CR_OP_NOTIFY)
-        sem_post(&engine->notices);
+    cr_op_end(op, failed);
     cr_queue_wake(queue);
 }
 
@@ -179,4 +178,14 @@ void cr_poll(cr_op *op) {
     cr_queue_unlock(queue);
     if (moved)
         cr_progress_poke(queue->engine, false);
+}
+
+void cr_engine_abort_group(cr_queue *queue, const cr_call *call, cr_fault_kind kind) {
+    cr_engine_break_group(queue, kind);
+    cr_queue_lock(queue);
+    cr_op op = {.call = *call, .group = queue->group, .run.number = queue->issued + 1};
+    cr_fault fault = cr_fault_in(&op, kind);
+    cr_group_break(queue->group, &fault);
+    cr_queue_purge(queue);
+    cr_queue_unlock(queue);
 }

@@ -14,6 +14,8 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include <semaphore.h>
+
 #include "engine/engine.h"
 
 #if NPY_ABI_VERSION < 0x02000000 /* built against NumPy 1 */
@@ -22,7 +24,6 @@
 #endif
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
-#define MAX_IN_FLIGHT (1 << 17)
 
 /* dtypes.c: a dtype apart from its byte order. These are never freed, so compare the pointers. */
 typedef struct element {
@@ -90,9 +91,7 @@ typedef struct Work Work;
 typedef struct Job {
     PyObject_HEAD cr_engine *engine;
     enum { JOB_CLOSED, JOB_OPEN, JOB_FORKED } state;
-    int users;       /* threads that are inside the engine without the GIL */
-    Work *in_flight; /* async calls, newest first; owns them until they are seen to have ended */
-    int in_flight_count, reap_at;
+    int users; /* threads that are inside the engine without the GIL */
     struct Job *next;
 } Job;
 
@@ -102,18 +101,47 @@ const cr_kernels *kernels_at(int index);
 PyObject *raise_shortage(const char *purpose, size_t bytes);
 PyObject *inspect_job(PyObject *module, PyObject *fd);
 
+/* module.c: a number that differs in each forked child. */
+extern unsigned this_process;
+
+/* tracker.c */
+typedef struct CallTracker {
+    PyObject_HEAD Work *oldest, *newest; /* owned */
+    int pending;
+    _Atomic(Work *) ended;            /* a stack, which any thread pushes onto */
+    Work *collected, *last_collected; /* taken from it, and not retired yet */
+    PyObject *ready;                  /* the watchers of calls that have ended */
+    sem_t wake_up;
+    bool closed;
+    unsigned process;
+    struct CallTracker *next;
+} CallTracker;
+
+extern PyTypeObject CallTrackerType;
+bool tracker_has_room(CallTracker *tracker);
+/* Takes in an async call that has just been submitted. */
+void tracker_add(CallTracker *tracker, Work *work);
+/* Lets go of the calls that have ended. Any code may run. */
+void tracker_collect(CallTracker *tracker);
+/* The back end's wait, for a caller that collects afterwards. */
+bool tracker_wait(Work *work, uint64_t deadline);
+/* Lets go of a call whose end the program has seen. */
+void tracker_observe(Work *work);
+
 /* group.c */
+typedef struct backend backend;
+
 typedef struct {
-    PyObject_HEAD Job *job; /* NULL for a group that is fake, spans hosts, or lacks this rank */
-    int rank, size;         /* the rank is -1 for no member */
+    PyObject_HEAD int rank, size; /* the rank is -1 for no member */
     int *world_ranks;
-    int *seats; /* in a job that spans hosts, the members' ranks in this host's engine; else NULL */
-    bool closing, closed, spans_hosts;
+    bool closing;
+    const backend *backend;
+    PyObject *data_path;    /* the back end's own state */
+    PyObject *communicator; /* words the group's error */
+    CallTracker *tracker;   /* NULL for a group outside any world, which is fake */
     const cr_kernels *kernels;
     Work *place; /* the next call of `place_thread` takes it */
     unsigned long place_thread;
-    cr_queue queue;
-    cr_group core;
 } Group;
 
 extern PyTypeObject GroupType;
@@ -123,10 +151,12 @@ PyObject *get_world(PyObject *module, PyObject *unused);
 /* The argument, or the world for NULL and None, as a borrowed reference to a group that can take a call. */
 Group *group_resolve(PyObject *argument);
 bool group_usable(Group *group);
-void close_group(Group *group);
+/* Allocates the numbers of a tuple. */
+bool read_ranks(PyObject *tuple, int **ranks);
+/* The reference to the place that this thread's next collective takes, or NULL. */
+Work *group_take_place(Group *group);
 /* Raises the error of a broken group and returns NULL. */
 PyObject *group_raise(Group *group);
-PyObject *piece_as_tuple(cr_piece piece);
 
 /* work.c and plan.c: every call is a Work, though only an async one is shown. */
 struct Work {
@@ -134,10 +164,22 @@ struct Work {
     Group *group;
     view *views;
     int view_count, stream_count;
+    /* The tracker's. */
+    bool listed, pending;
     bool observed; /* its failure has been raised or returned */
-    Work *older;
+    _Atomic bool watched;
+    PyObject *watchers;
+    Work *older, *newer, *next_ended;
     _Alignas(8) char storage[];
 };
+
+static inline bool work_failed(const Work *work) {
+    return cr_op_state(&work->op) & CR_OP_FAILED;
+}
+
+static inline bool work_is_message(const Work *work) {
+    return work->op.call.kind == CR_SEND || work->op.call.kind == CR_RECV;
+}
 
 extern PyTypeObject WorkType;
 Work *work_allocate(size_t storage_bytes);
@@ -154,12 +196,8 @@ uint64_t shape_hash(const view *array, int first_axis);
 bool plan_finish(Work *work);
 /* Takes the reference. Returns the Work if `async` is true, else None, or the sender for a receive. */
 PyObject *work_issue(Work *work, PyObject *async);
-/* Lets go of the async calls that have ended, except failures that nobody has seen. */
-void work_reap(Job *job, bool failures_too);
-
-/* handover.c: gives the plan to the group's `_issue`, and returns what that does. */
-PyObject *hand_over(Work *work, bool async);
-extern PyMethodDef handover_functions[];
+/* Lets go of all but the results of a call that has succeeded. */
+void work_release_inputs(Work *work);
 
 /* arguments.c */
 #define MAX_PARAMETERS 6

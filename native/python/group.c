@@ -1,5 +1,5 @@
 /* The native half of ProcessGroup, and which group is the world. */
-#include "python/binding.h"
+#include "python/backend.h"
 
 static PyObject *process_world;
 PyObject *world_variable; /* overrides it for a rank that is a thread */
@@ -15,7 +15,7 @@ PyObject *get_world(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
 }
 
 PyObject *group_raise(Group *group) {
-    PyObject *error = PyObject_CallMethod((PyObject *)group, "_error", NULL);
+    PyObject *error = PyObject_CallMethod(group->communicator, "error", NULL);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -25,14 +25,10 @@ PyObject *group_raise(Group *group) {
 bool group_usable(Group *group) {
     if (group->rank < 0)
         PyErr_SetString(PyExc_ValueError, "this rank is not a member of the group");
-    else if (group->job && group->job->state == JOB_FORKED)
-        PyErr_SetString(PyExc_RuntimeError, "a forked child cannot use its parent's group: it is not a rank");
     else if (group->closing)
         PyErr_SetString(PyExc_ValueError, "the group is closed");
-    else if (group->job && cr_group_broken(&group->core))
-        group_raise(group);
     else
-        return true;
+        return group->backend->check(group);
     return false;
 }
 
@@ -56,12 +52,13 @@ static PyObject *group_new(PyTypeObject *type, PyObject *Py_UNUSED(args), PyObje
     Group *self = (Group *)type->tp_alloc(type, 0);
     if (self) {
         self->rank = -1;
+        self->backend = &fake_backend;
         self->kernels = kernels_at(0);
     }
     return (PyObject *)self;
 }
 
-static bool read_ranks(PyObject *tuple, int **ranks) {
+bool read_ranks(PyObject *tuple, int **ranks) {
     if (!(*ranks = PyMem_New(int, (size_t)PyTuple_GET_SIZE(tuple))))
         return PyErr_NoMemory();
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(tuple); index++)
@@ -86,72 +83,37 @@ static int group_init(Group *self, PyObject *args, PyObject *Py_UNUSED(keywords)
     return 0;
 }
 
-static bool is_live(const Group *self) {
-    return self->job && self->job->state == JOB_OPEN && !self->closed;
-}
-
-static PyObject *group_open(Group *self, PyObject *args) {
-    Job *job;
-    unsigned long long id, offset;
-    if (!PyArg_ParseTuple(args, "O!KK", &JobType, &job, &id, &offset))
+/* The data path picks the back end: an EngineGroup, None for the fake one, or an object that is one. */
+static PyObject *group_attach(Group *self, PyObject *args) {
+    PyObject *tracker, *communicator, *path;
+    if (!PyArg_ParseTuple(args, "O!OO", &CallTrackerType, &tracker, &communicator, &path))
         return NULL;
-    if (job->state != JOB_OPEN || self->job || self->rank < 0)
-        return PyErr_Format(PyExc_ValueError, "the group cannot be opened in this job");
-    if (!cr_engine_open_group(job->engine, &self->queue, &self->core, id, offset,
-                              self->seats ? self->seats : self->world_ranks, self->size)) {
-        cr_tuning tuning = cr_tune(&job->engine->machine, self->size);
-        return raise_shortage("a group", cr_channel_bytes(self->size, tuning.ring_bytes, tuning.pair_bytes));
+    if (self->tracker || self->rank < 0)
+        return PyErr_Format(PyExc_ValueError, "expected a new group of which this rank is a member");
+    self->tracker = (CallTracker *)Py_NewRef(tracker);
+    self->communicator = Py_NewRef(communicator);
+    self->data_path = Py_NewRef(path);
+    if (Py_IS_TYPE(path, &EngineGroupType)) {
+        self->backend = &shm_backend;
+        self->kernels = ((EngineGroup *)path)->core.kernels;
+    } else if (path != Py_None) {
+        self->backend = &python_backend;
     }
-    self->job = (Job *)Py_NewRef(job);
-    self->kernels = job->engine->kernels;
     Py_RETURN_NONE;
 }
 
-static PyObject *group_set_seats(Group *self, PyObject *seats) {
-    if (self->job || self->seats || !PyTuple_Check(seats) || PyTuple_GET_SIZE(seats) != self->size)
-        return PyErr_Format(PyExc_ValueError, "expected a seat for each member of a new group");
-    return read_ranks(seats, &self->seats) ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyObject *group_span_hosts(Group *self, PyObject *local) {
-    if (self->job || !PyObject_TypeCheck(local, &GroupType))
-        return PyErr_Format(PyExc_ValueError, "expected the group of the members on this host");
-    self->kernels = ((Group *)local)->kernels;
-    self->spans_hosts = true;
-    Py_RETURN_NONE;
-}
-
-static PyObject *group_set_timeout(Group *self, PyObject *argument) {
-    double seconds = PyFloat_AsDouble(argument);
-    if (PyErr_Occurred())
-        return NULL;
-    self->core.timeout = seconds < 1e9 ? (uint64_t)(seconds * 1e9) : CR_NEVER;
-    Py_RETURN_NONE;
-}
-
-static PyObject *group_retire(Group *self, PyObject *sent_all) {
+static PyObject *group_refuse_calls(Group *self, PyObject *Py_UNUSED(unused)) {
     self->closing = true;
-    if (is_live(self))
-        cr_engine_retire_group(&self->queue, sent_all == Py_True ? CR_MEMBER_SENT_ALL : 0);
-    Py_RETURN_NONE;
-}
-
-void close_group(Group *self) {
-    if (is_live(self))
-        cr_engine_close_group(&self->queue);
-    self->closing = self->closed = true;
-}
-
-static PyObject *group_close(Group *self, PyObject *Py_UNUSED(unused)) {
-    close_group(self);
     Py_CLEAR(self->place);
     Py_RETURN_NONE;
 }
 
-static PyObject *group_interrupt(Group *self, PyObject *Py_UNUSED(unused)) {
-    if (is_live(self))
-        cr_engine_break_group(&self->queue, CR_FAULT_INTERRUPTED);
-    Py_RETURN_NONE;
+Work *group_take_place(Group *self) {
+    Work *place = self->place;
+    if (!place || self->place_thread != PyThread_get_thread_ident())
+        return NULL;
+    self->place = NULL;
+    return place;
 }
 
 static PyObject *group_reserve(Group *self, PyObject *Py_UNUSED(unused)) {
@@ -159,7 +121,7 @@ static PyObject *group_reserve(Group *self, PyObject *Py_UNUSED(unused)) {
     return issue_if(work, work, Py_True);
 }
 
-static PyObject *group_take_place(Group *self, PyObject *place) {
+static PyObject *group_set_place(Group *self, PyObject *place) {
     if (place != Py_None && !Py_IS_TYPE(place, &WorkType))
         return PyErr_Format(PyExc_TypeError, "expected a reserved place or None");
     Py_XSETREF(self->place, place == Py_None ? NULL : (Work *)Py_NewRef(place));
@@ -167,63 +129,20 @@ static PyObject *group_take_place(Group *self, PyObject *place) {
     Py_RETURN_NONE;
 }
 
-PyObject *piece_as_tuple(cr_piece piece) {
-    const element *type = element_with_id((uint32_t)(piece.form >> 32));
-    return Py_BuildValue("KKNn", (unsigned long long)piece.bytes, (unsigned long long)piece.form,
-                         PyUnicode_FromFormat("%s", type ? type->name : ""),
-                         type ? (Py_ssize_t)type->bytes : 0);
-}
-
-/* The fields of collrt._diagnostics.faults.Fault, or None. */
-static PyObject *group_fault(Group *self, PyObject *Py_UNUSED(unused)) {
-    static const char *const kinds[] = {"none",   "call",    "piece",    "died",        "left",
-                                        "closed", "timeout", "deadlock", "interrupted", "memory"};
-    if (!self->job || !cr_group_broken(&self->core))
-        Py_RETURN_NONE;
-    const cr_fault *fault = &self->core.fault;
-    char call[CR_DESCRIPTION_BYTES], peer_call[CR_DESCRIPTION_BYTES];
-    cr_describe(&fault->call, call);
-    cr_describe(&fault->peer_call, peer_call);
-    return Py_BuildValue("siiKNNNN", kinds[fault->kind], fault->rank, fault->peer,
-                         (unsigned long long)fault->number, PyUnicode_FromFormat("%s", call),
-                         PyUnicode_FromFormat("%s", peer_call), piece_as_tuple(fault->sent),
-                         piece_as_tuple(fault->expected));
-}
-
-/* How many collectives each member has started; empty once the group is closed. */
-static PyObject *group_started(Group *self, PyObject *Py_UNUSED(unused)) {
-    PyObject *counts = PyList_New(is_live(self) ? self->size : 0);
-    for (Py_ssize_t member = 0; counts && member < PyList_GET_SIZE(counts); member++) {
-        PyObject *count =
-            PyLong_FromUnsignedLongLong(atomic_load(&self->core.channel.header->members[member].started));
-        if (count)
-            PyList_SET_ITEM(counts, member, count);
-        else
-            Py_CLEAR(counts);
-    }
-    return counts;
-}
-
 static void group_dealloc(Group *self) {
-    close_group(self);
-    Py_XDECREF(self->job);
+    /* In this order: closing the data path waits for a thread that is still telling the tracker of a call. */
+    Py_XDECREF(self->communicator);
+    Py_XDECREF(self->data_path);
+    Py_XDECREF(self->tracker);
     PyMem_Free(self->world_ranks);
-    PyMem_Free(self->seats);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyMethodDef methods[] = {
-    {"_open", METHOD(group_open), METH_VARARGS, NULL},
-    {"_set_seats", METHOD(group_set_seats), METH_O, NULL},
-    {"_span_hosts", METHOD(group_span_hosts), METH_O, NULL},
-    {"_set_timeout", METHOD(group_set_timeout), METH_O, NULL},
-    {"_retire", METHOD(group_retire), METH_O, NULL},
-    {"_close", METHOD(group_close), METH_NOARGS, NULL},
-    {"_interrupt", METHOD(group_interrupt), METH_NOARGS, NULL},
+    {"_attach", METHOD(group_attach), METH_VARARGS, NULL},
+    {"_refuse_calls", METHOD(group_refuse_calls), METH_NOARGS, NULL},
     {"_reserve", METHOD(group_reserve), METH_NOARGS, NULL},
-    {"_take_place", METHOD(group_take_place), METH_O, NULL},
-    {"_fault", METHOD(group_fault), METH_NOARGS, NULL},
-    {"_started", METHOD(group_started), METH_NOARGS, NULL},
+    {"_take_place", METHOD(group_set_place), METH_O, NULL},
     {0},
 };
 

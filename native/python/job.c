@@ -1,5 +1,5 @@
 /* Job: one rank's engine, and the descriptors that it owns. */
-#include "python/binding.h"
+#include "python/backend.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -75,13 +75,13 @@ static void close_engine(Job *self) {
     *link = self->next;
     cr_engine_close(self->engine);
     close_descriptors(self->engine);
-    sem_post(&self->engine->notices);
 }
 
 static PyObject *job_close(Job *self, PyObject *Py_UNUSED(unused)) {
     /* An exception, such as Ctrl-C, may have made Python lose track of a group while it opened or closed. */
     while (self->state == JOB_OPEN && self->engine->messages.next)
-        close_group((Group *)((char *)self->engine->messages.next - offsetof(Group, queue)));
+        engine_group_close(
+            (EngineGroup *)((char *)self->engine->messages.next - offsetof(EngineGroup, queue)));
     while (self->state == JOB_OPEN &&
            self->users) { /* their calls have ended, so they are on their way out */
         PyThreadState *thread = PyEval_SaveThread();
@@ -89,7 +89,6 @@ static PyObject *job_close(Job *self, PyObject *Py_UNUSED(unused)) {
         PyEval_RestoreThread(thread);
     }
     close_engine(self);
-    work_reap(self, true);
     Py_RETURN_NONE;
 }
 
@@ -113,28 +112,6 @@ static PyObject *job_probe(Job *self, PyObject *Py_UNUSED(unused)) {
     uint64_t moves = 0;
     bool stuck = self->state == JOB_OPEN && cr_engine_probe(self->engine, &moves);
     return Py_BuildValue("NK", PyBool_FromLong(stuck), (unsigned long long)moves);
-}
-
-static PyObject *job_in_flight(Job *self, PyObject *Py_UNUSED(unused)) {
-    work_reap(self, false);
-    PyObject *works = PyList_New(0);
-    for (Work *work = self->in_flight; works && work; work = work->older)
-        if (PyList_Append(works, (PyObject *)work))
-            Py_CLEAR(works);
-    if (works)
-        PyList_Reverse(works);
-    return works;
-}
-
-static PyObject *job_await_notice(Job *self, PyObject *Py_UNUSED(unused)) {
-    if (self->state != JOB_OPEN)
-        Py_RETURN_FALSE;
-    PyThreadState *thread = PyEval_SaveThread();
-    sem_wait(&self->engine->notices);
-    while (sem_trywait(&self->engine->notices) == 0) {
-    }
-    PyEval_RestoreThread(thread);
-    Py_RETURN_TRUE;
 }
 
 static PyObject *job_fileno(Job *self, PyObject *Py_UNUSED(unused)) {
@@ -194,8 +171,6 @@ static PyMethodDef methods[] = {
     {"close", METHOD(job_close), METH_NOARGS, NULL},
     {"abandon", METHOD(job_abandon), METH_O, NULL},
     {"probe", METHOD(job_probe), METH_NOARGS, NULL},
-    {"in_flight", METHOD(job_in_flight), METH_NOARGS, NULL},
-    {"await_notice", METHOD(job_await_notice), METH_NOARGS, NULL},
     {"fileno", METHOD(job_fileno), METH_NOARGS, NULL},
     {"regions", METHOD(job_regions), METH_NOARGS, NULL},
     {"discard", METHOD(job_discard), METH_VARARGS, NULL},

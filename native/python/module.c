@@ -1,6 +1,8 @@
 /* collrt._native; collrt/_native.pyi describes it. */
 #define COLLRT_IMPORTS_NUMPY
-#include "python/binding.h"
+#include "python/backend.h"
+
+unsigned this_process;
 
 static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     int count = 0;
@@ -26,6 +28,7 @@ static void in_parent(void) {
 }
 
 static void in_child(void) {
+    this_process++;
     heap_after_fork(true);
     jobs_after_fork();
 }
@@ -52,11 +55,12 @@ PyMODINIT_FUNC PyInit__native(void) {
     world_variable = PyContextVar_New("collrt_world", NULL);
     if (!world_variable || PyModule_AddObjectRef(module, "world_variable", world_variable) ||
         PyModule_AddType(module, &JobType) || PyModule_AddType(module, &GroupType) ||
-        PyModule_AddType(module, &WorkType) || PyModule_AddType(module, &PointerType) ||
+        PyModule_AddType(module, &WorkType) || PyModule_AddType(module, &EngineGroupType) ||
+        PyModule_AddType(module, &CallTrackerType) || PyModule_AddType(module, &PointerType) ||
         PyModule_AddType(module, &AllReduceShortcutType) || !torch_names_intern() ||
         PyModule_AddFunctions(module, whole_array_calls) || PyModule_AddFunctions(module, piece_calls) ||
         PyModule_AddFunctions(module, exchange_calls) || PyModule_AddFunctions(module, memory_functions) ||
-        PyModule_AddFunctions(module, handover_functions) || PyModule_AddFunctions(module, message_calls) ||
+        PyModule_AddFunctions(module, plan_functions) || PyModule_AddFunctions(module, message_calls) ||
         PyModule_AddIntConstant(module, "LAYOUT_VERSION", CR_LAYOUT_VERSION) ||
         PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
         Py_DECREF(module);

@@ -1,5 +1,5 @@
 /* Turning a call's arrays into the engine's spans and stages. */
-#include "python/binding.h"
+#include "python/backend.h"
 
 #define NO_VIEW SIZE_MAX
 
@@ -15,7 +15,9 @@ Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, i
     work->views = (view *)work->storage;
     work->view_count = 0;
     work->stream_count = send_streams + recv_streams;
-    work->observed = false;
+    work->listed = work->pending = work->observed = false;
+    atomic_init(&work->watched, false);
+    work->watchers = NULL;
 
     cr_op *op = &work->op;
     memset(op, 0, sizeof *op);
@@ -112,8 +114,8 @@ static bool stage_overlaps(Work *work) {
 static bool packed_on_the_way(const Work *work, const view *array) {
     const cr_strided *layout = &array->layout;
     const Group *group = work->group;
-    if (work->op.call.kind != CR_ALL_TO_ALL || (array->role & WRITE) || !group->job || group->size == 1 ||
-        64 % layout->item_bytes)
+    if (work->op.call.kind != CR_ALL_TO_ALL || (array->role & WRITE) ||
+        !group->backend->packs_strided_inputs || group->size == 1 || 64 % layout->item_bytes)
         return false;
     uintptr_t low = (uintptr_t)layout->data, high = low + layout->item_bytes;
     for (int axis = 0; axis < layout->axes; axis++)
@@ -154,8 +156,7 @@ static bool make_stages(Work *work, size_t count, size_t axes) {
         if (!(array->packed = PyArray_SimpleNew(1, &bytes, NPY_UINT8)))
             return false;
         stage->packed = array->data = PyArray_BYTES((PyArrayObject *)array->packed);
-        /* A fake group leaves some outputs as they are, so it must start from their values. */
-        stage->read = (array->role & READ) || !work->group->job;
+        stage->read = (array->role & READ) || work->group->backend->skips_outputs;
         stage->written = array->role & WRITE;
     }
     return true;

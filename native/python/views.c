@@ -160,7 +160,7 @@ bool view_open(view *array, PyObject *source, int role, label name) {
 }
 
 void view_release(view *array) {
-    Py_DECREF(array->source);
+    Py_XDECREF(array->source);
     Py_XDECREF(array->owner);
     Py_XDECREF(array->packed);
 }

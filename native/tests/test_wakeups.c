@@ -1,5 +1,7 @@
 /* Every sleeper is woken by what it waits for, and no call is left without a driver. No tick helps out here
  * (see interpose.h), so a lost wake-up fails the test. */
+#include <semaphore.h>
+
 #include "engine/queue.h"
 #include "tests/calls.h"
 #include "tests/interpose.h"
@@ -120,6 +122,13 @@ static void call_behind_a_sleeper(test_rank *self) {
         perform(self->world, (call_plan){CR_SEND, 1, .root = 0});
 }
 
+static sem_t notice;
+
+static void post_notice(cr_op *op) {
+    REQUIRE(cr_op_ended(op));
+    sem_post(&notice);
+}
+
 static void notices(test_rank *self) {
     if (self->rank) {
         meet();
@@ -127,9 +136,11 @@ static void notices(test_rank *self) {
         return;
     }
     test_call *call = start(self->world, barrier);
+    sem_init(&notice, 0, 0);
+    op_of(call)->on_end = post_notice;
     REQUIRE(!(atomic_fetch_or(&op_of(call)->run.state, CR_OP_NOTIFY) & CR_OP_ENDED));
     meet();
-    REQUIRE(sem_wait(&self->engine.notices) == 0 && cr_op_ended(op_of(call)));
+    REQUIRE(sem_wait(&notice) == 0 && cr_op_ended(op_of(call)));
     finish(call);
 }
 

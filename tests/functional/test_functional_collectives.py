@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import collrt
 from collrt import functional as F
+from collrt._backends.fake import FakeBackend
 
 
 def values(rank, shape, dtype=np.float32):
@@ -121,9 +122,11 @@ def test_a_list_of_ranks_is_a_group_in_rising_order():
 
 
 def test_a_list_makes_one_group_for_each_world_and_does_not_keep_the_world(monkeypatch):
-    made, new_group = [], collrt.new_group
+    made, open_group = [], FakeBackend.open_group
     monkeypatch.setattr(
-        "collrt.functional._arguments.new_group", lambda ranks: made.append(ranks) or new_group(ranks)
+        FakeBackend,
+        "open_group",
+        lambda self, ranks, *rest: made.append(ranks) or open_group(self, ranks, *rest),
     )
     for _ in range(2):
         world = weakref.ref(collrt.init("fake", rank=1, world_size=3))
@@ -132,7 +135,7 @@ def test_a_list_makes_one_group_for_each_world_and_does_not_keep_the_world(monke
         collrt.shutdown()
         gc.collect()
         assert world() is None
-    assert made == [(0, 1), (0, 1)]
+    assert made == [(0, 1, 2), (0, 1)] * 2
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)

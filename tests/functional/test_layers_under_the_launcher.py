@@ -7,7 +7,8 @@ from pathlib import Path
 PROGRAM = """
 import sys
 sys.path.insert(0, sys.argv[1])
-import collrt, test_objects
+import collrt
+from api import test_objects
 from functional import test_functional_collectives
 from jagged import test_jagged_collectives
 

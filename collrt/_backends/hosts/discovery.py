@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from ..._api.group import World
 from ..._platform import files, locks, names
 from ..._platform.environment import Seat, fresh_job_name
+from ..interface import Backend
+from ..shm.backend import ShmBackend
 from ..shm.bootstrap import Meeting
-from ..shm.membership import Membership
 from .link import Link
 
 Swap = Callable[[str], list[str]]  # gives every rank's word, in rank order
@@ -28,19 +28,19 @@ def _find_hosts(job: str, rank: int, size: int, timeout: float, swap: Swap) -> l
         return [int(word) for word in swap(str(first))]
 
 
-def join(rank: int, size: int, timeout: float, swap: Swap, connect: Callable[[], Link]) -> World:
-    """Make the world. `connect` is called only if the ranks are on several hosts."""
+def join(rank: int, size: int, timeout: float, swap: Swap, connect: Callable[[], Link]) -> Backend:
+    """Join the job. `connect` is called only if the ranks are on several hosts."""
     job = swap(fresh_job_name())[0]
     host_of = _find_hosts(job, rank, size, timeout, swap)
     seated = [other for other in range(size) if host_of[other] == host_of[rank]]
     seat = Seat(job, seated.index(rank), len(seated))
     if len(seated) == size:
-        return World(rank, size, timeout, Membership(seat, timeout))
-    from .world import SpanningWorld
+        return ShmBackend(seat, timeout)
+    from .backend import HostsBackend
 
     link = connect()
     try:
-        return SpanningWorld(rank, host_of, timeout, Membership(seat, timeout), link)
+        return HostsBackend(rank, host_of, seat, timeout, link)
     except BaseException:
         link.close(abort=True)
         raise

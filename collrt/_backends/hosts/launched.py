@@ -9,11 +9,12 @@ import importlib
 import os
 import stat
 
-from ..._api.group import World
 from ..._diagnostics.errors import CollectiveError
 from ..._platform.environment import Spread
+from ..interface import Backend
+from ..shm.backend import ShmBackend
 from . import discovery
-from .store import world_from_store
+from .store import join_through_store
 
 _LONGEST_WAIT = 1e8
 
@@ -28,7 +29,7 @@ def _require(module: str, extra: str, launcher: str) -> None:
         ) from None
 
 
-def _join_through_gloo(spread: Spread, timeout: float) -> World:
+def _join_through_gloo(spread: Spread, timeout: float) -> Backend:
     _require("torch.distributed", "torch", spread.launcher)
     from torch.distributed import DistError
     from torch.distributed.rendezvous import rendezvous
@@ -38,7 +39,7 @@ def _join_through_gloo(spread: Spread, timeout: float) -> World:
         store, _, _ = next(rendezvous("env://", spread.rank, spread.size, timeout=limit))
     except DistError as error:
         raise CollectiveError(f"init could not reach torchrun's store: {error}") from None
-    return world_from_store(store, spread.rank, spread.size, timeout)
+    return join_through_store(store, spread.rank, spread.size, timeout)
 
 
 def _abort_mpich_job() -> None:
@@ -49,7 +50,7 @@ def _abort_mpich_job() -> None:
             os.write(fd, b"cmd=abort exitcode=1\n")
 
 
-def _join_through_mpi(spread: Spread, timeout: float) -> World:
+def _join_through_mpi(spread: Spread, timeout: float) -> Backend:
     try:
         _require("mpi4py.MPI", "mpi", spread.launcher)
     except ImportError:
@@ -59,16 +60,16 @@ def _join_through_mpi(spread: Spread, timeout: float) -> World:
 
     link = MpiLink(spread.rank, spread.size, timeout)
     try:
-        world = discovery.join(spread.rank, spread.size, timeout, link.swap, lambda: link)
+        backend = discovery.join(spread.rank, spread.size, timeout, link.swap, lambda: link)
     except BaseException:
         link.close(abort=True)
         raise
-    if type(world) is World:  # the ranks share memory after all
+    if isinstance(backend, ShmBackend):  # the ranks share memory after all
         link.close(abort=False)
     else:
-        link.before_finalize(world.close)
-    return world
+        link.before_finalize(lambda: backend.close_world())
+    return backend
 
 
-def join(spread: Spread, timeout: float) -> World:
+def join(spread: Spread, timeout: float) -> Backend:
     return (_join_through_gloo if spread.launcher == "torchrun" else _join_through_mpi)(spread, timeout)

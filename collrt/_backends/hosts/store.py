@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..._api.group import World
 from ..._diagnostics.errors import CollectiveTimeoutError, PeerLostError
 from ..._diagnostics.wording import name_ranks
 from ..._platform.environment import fresh_job_name
+from ..interface import Backend
 from . import discovery
 from .link import Link
 
@@ -72,8 +72,8 @@ class _Session:
         return [value.decode() for value in self._store.multi_get(keys)]
 
 
-def world_from_store(store: Any, rank: int, size: int, timeout: float) -> World:
-    """The world of the `size` ranks that call this with one store. It does not become the current world."""
+def join_through_store(store: Any, rank: int, size: int, timeout: float) -> Backend:
+    """Join the job of the `size` ranks that call this with one store."""
     import torch.distributed as dist
 
     def connect() -> Link:

@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ... import _native
-from ..._api.group import ProcessGroup
 from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from ..._diagnostics.wording import name_ranks
+from ..shm.backend import ShmBackend
+from ..tracking import CallTracker
 from .link import Bytes
 from .mailbox import GRACE, TICK, Mailbox, disagreement, subject
 from .notes import PIECE, Note
@@ -27,10 +28,22 @@ class BrokenError(Exception):
     """Ends the running collective; the mailbox has the cause."""
 
 
+class LocalGroup(_native.Group):
+    """The members of a group that are on this host."""
+
+    def __init__(
+        self, shm: ShmBackend, steps: CallTracker, ranks: tuple[int, ...], group_id: int, timeout: float
+    ) -> None:
+        super().__init__(ranks, ranks.index(shm.rank))
+        self.ranks, self.size = ranks, len(ranks)
+        self.communicator = shm.open_group(ranks, group_id, timeout)
+        self._attach(steps, self.communicator, self.communicator.data_path)
+
+
 class Team:
     """A group's members by host. The first member on each host leads it, and speaks for it on the link."""
 
-    def __init__(self, ranks: tuple[int, ...], host_of: Sequence[int], local: ProcessGroup, mailbox: Mailbox):
+    def __init__(self, ranks: tuple[int, ...], host_of: Sequence[int], local: LocalGroup, mailbox: Mailbox):
         by_host: dict[int, list[int]] = {}
         for member, rank in enumerate(ranks):
             by_host.setdefault(host_of[rank], []).append(member)
@@ -54,7 +67,7 @@ class Team:
     def set_timeout(self, seconds: float) -> None:
         """Those who know best who is absent give up first: its neighbours, the leaders, the rest."""
         self.timeout = seconds
-        self.local._change_timeout(seconds + 2 * GRACE)
+        self.local.communicator.set_timeout(seconds + 2 * GRACE)
 
     def begin(self, plan: Plan) -> None:
         """Check that all members on this host make this call."""
@@ -79,7 +92,7 @@ class Team:
     def interrupt(self) -> None:
         """Stop this host's part. A neighbour that is not in this call yet may still be finishing the last."""
         if self._neighbours_in_call:
-            self.local._abandon()
+            self.local.communicator.abort()
 
     def _await_neighbours(self, work: _native.Work) -> None:
         patience = Patience(self.timeout)
@@ -93,7 +106,9 @@ class Team:
                 with self._changed:
                     self.mailbox.check_members(self._call, self._gone_before)
                     self._stop_if_broken()
-                started = dict(zip(self.local.ranks, self.local._started(), strict=False))
+                started = dict(
+                    zip(self.local.ranks, self.local.communicator.data_path.started(), strict=False)
+                )
                 absent = [rank for rank, count in started.items() if count < started[self.mailbox.post.rank]]
                 if patience.is_over() and absent:
                     self._time_out(name_ranks(absent))
@@ -105,7 +120,7 @@ class Team:
             self._fail_as_host_did()
 
     def _fail_as_host_did(self) -> NoReturn:
-        fault = self.local._read_fault()
+        fault = self.local.communicator.fault()
         if fault.kind == "timeout":
             self._time_out(f"rank {fault.peer}")
         if fault.kind != "died":
@@ -113,7 +128,7 @@ class Team:
                 self._changed.wait_for(lambda: self.mailbox.broken, 4 * GRACE)
         if fate := FATES.get(fault.kind):
             self._fail(PeerLostError, f"{subject(self._call)} needs rank {fault.peer}, which {fate}")
-        error, message = self.local._explain()
+        error, message = self.local.communicator.explain()
         self._fail(error, f"{subject(self._call)} failed in a step within the host: {message}")
 
     def _time_out(self, awaited: str) -> NoReturn:

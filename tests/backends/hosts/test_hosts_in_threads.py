@@ -12,9 +12,9 @@ from conformance.run import run_checks
 
 import collrt
 from collrt._api import init
+from collrt._api.world import World
 from collrt._backends.hosts import discovery, post, reductions
-from collrt._backends.hosts.world import SpanningWorld
-from collrt._backends.shm.membership import Membership
+from collrt._backends.hosts.backend import HostsBackend
 from collrt._platform.environment import Seat, fresh_job_name
 
 
@@ -54,7 +54,7 @@ def on_hosts(host_of, program):
         host = host_of[rank]
         seat = Seat(f"{job} {host}", host_of[:rank].count(host), host_of.count(host), is_thread=True)
         init.thread_rank.set(init.ThreadRank(seat))
-        init.make_current(SpanningWorld(rank, host_of, 20, Membership(seat, 20), links[rank]))
+        init.make_current(World(HostsBackend(rank, host_of, seat, 20, links[rank]), 20))
         try:
             program()
         except BaseException as error:

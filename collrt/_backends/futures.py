@@ -1,8 +1,7 @@
-"""Futures for async calls. A Python thread settles them, so their callbacks never hold up progress."""
+"""The future of an async call."""
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import threading
 import traceback
@@ -10,14 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from .. import _native
-from .work import Work
-
 
 class WorkFuture(Future[list[Any]]):
     """Waiting on it drives the call, so a callback can wait for a later future than its own."""
 
-    def __init__(self, work: Work | _native.Work) -> None:
+    def __init__(self, work: Any) -> None:
         super().__init__()
         self._work = work
         self._settling = threading.Lock()
@@ -61,41 +57,3 @@ class WorkFuture(Future[list[Any]]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         return super().exception(None if self.done() else self._drive(timeout))
-
-
-class Notifier(threading.Thread):
-    """Settles a job's futures as their calls end, in the order in which they were made."""
-
-    def __init__(self, job: _native.Job) -> None:
-        super().__init__(name="collrt-futures", daemon=True)
-        self.busy = False
-        self._job = job
-        self._watched: dict[WorkFuture, _native.Work] = {}
-        self.start()
-
-    def future_of(self, work: _native.Work) -> WorkFuture:
-        future = WorkFuture(work)
-        self._watched[future] = work
-        if work._watch():
-            self._watched.pop(future, None)
-            future._settle()
-        return future
-
-    def run(self) -> None:
-        running = True
-        while running:
-            running = self._job.await_notice()
-            self.busy = True
-            self._settle_ended()
-            self.busy = False
-
-    def _settle_ended(self) -> None:
-        for future, work in self._watched.copy().items():
-            if work._ended:
-                self._watched.pop(future, None)
-                future._settle_unattended()
-
-    def finish(self) -> None:
-        """After the job has closed: let the last callbacks run."""
-        with contextlib.suppress(RuntimeError):  # a callback itself is shutting down
-            self.join()

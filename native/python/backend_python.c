@@ -1,7 +1,8 @@
-/* A group that spans hosts has no engine: its finished plans go to collrt/_backends/hosts, which works on
- * them with the functions here. */
-#include "python/binding.h"
+/* The bridge to a back end that is written in Python, such as collrt/_backends/hosts: its calls become
+ * methods of the data path, and the functions here let those read, stage and end a plan. */
+#include "python/backend.h"
 
+#include <math.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -9,15 +10,49 @@
 
 #define EXIT_SECONDS 5
 
-PyObject *hand_over(Work *work, bool async) {
-    atomic_store(&work->op.run.state, CR_OP_ENDED); /* so that result() lists the outputs */
-    return PyObject_CallMethod((PyObject *)work->group, "_issue", "OO", work, async ? Py_True : Py_False);
+/* Takes the reference, which may be NULL. */
+static bool succeeded(PyObject *result) {
+    Py_XDECREF(result);
+    return result;
 }
 
+static bool check(Group *Py_UNUSED(group)) {
+    return true; /* `submit` does, under its own lock */
+}
+
+static bool submit(Work *work, bool async) {
+    Work *place = work_is_message(work) ? NULL : group_take_place(work->group);
+    return succeeded(PyObject_CallMethod(work->group->data_path, "submit", "OON", work,
+                                         async ? Py_True : Py_False,
+                                         place ? (PyObject *)place : Py_NewRef(Py_None)));
+}
+
+static bool wait_for(Work *work, uint64_t deadline) {
+    double seconds = deadline == CR_NEVER ? INFINITY : ((double)deadline - (double)cr_now()) / 1e9;
+    return succeeded(PyObject_CallMethod(work->group->data_path, "wait", "Od", work, seconds));
+}
+
+static bool poll_once(Work *work) {
+    return wait_for(work, 0);
+}
+
+static bool hand_over(Work *work, bool Py_UNUSED(urgent)) {
+    return succeeded(PyObject_CallMethod(work->group->data_path, "hand_over", "O", work));
+}
+
+static void abandon(Work *work) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    succeeded(PyObject_CallMethod(work->group->data_path, "interrupt", NULL));
+    PyErr_Restore(type, error, traceback);
+}
+
+const backend python_backend = {check, submit, wait_for, poll_once, hand_over, .abandon = abandon};
+
 static Work *as_plan(PyObject *argument) {
-    if (Py_IS_TYPE(argument, &WorkType) && ((Work *)argument)->group->spans_hosts)
+    if (Py_IS_TYPE(argument, &WorkType) && ((Work *)argument)->group->backend == &python_backend)
         return (Work *)argument;
-    return (Work *)PyErr_Format(PyExc_TypeError, "expected a call of a group that spans hosts");
+    return (Work *)PyErr_Format(PyExc_TypeError, "expected a call of a back end that is written in Python");
 }
 
 /* The bytes as an array that keeps the plan alive, and their form. */
@@ -80,6 +115,19 @@ static PyObject *stage_plan(PyObject *Py_UNUSED(module), PyObject *args) {
         PyThreadState *thread = PyEval_SaveThread();
         cr_stage_step(&work->op, unpack, SIZE_MAX);
         PyEval_RestoreThread(thread);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *end_plan(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *argument;
+    int failed, sender;
+    Work *work = PyArg_ParseTuple(args, "Opi", &argument, &failed, &sender) ? as_plan(argument) : NULL;
+    if (!work)
+        return NULL;
+    if (!cr_op_ended(&work->op)) {
+        work->op.run.sender = sender;
+        cr_op_end(&work->op, failed);
     }
     Py_RETURN_NONE;
 }
@@ -148,8 +196,12 @@ static PyObject *limit_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
     Py_RETURN_NONE;
 }
 
-PyMethodDef handover_functions[] = {
-    {"limit_exit", limit_exit, METH_NOARGS, NULL},  {"read_plan", read_plan, METH_O, NULL},
-    {"stage_plan", stage_plan, METH_VARARGS, NULL}, {"describe_piece", describe_piece, METH_VARARGS, NULL},
-    {"fold", fold_arrays, METH_VARARGS, NULL},      {0},
+PyMethodDef plan_functions[] = {
+    {"end_plan", end_plan, METH_VARARGS, NULL},
+    {"limit_exit", limit_exit, METH_NOARGS, NULL},
+    {"read_plan", read_plan, METH_O, NULL},
+    {"stage_plan", stage_plan, METH_VARARGS, NULL},
+    {"describe_piece", describe_piece, METH_VARARGS, NULL},
+    {"fold", fold_arrays, METH_VARARGS, NULL},
+    {0},
 };

@@ -6,9 +6,8 @@ import contextlib
 import errno
 import os
 import resource
-import threading
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from ... import _native
 from ..._diagnostics import activity
@@ -16,14 +15,13 @@ from ..._diagnostics.board import Board
 from ..._platform import files, locks, names, prctl
 from ..._platform.environment import Seat
 from ..._platform.settings import Settings, last_level_cache_bytes
+from ..interface import Backend
 from .bootstrap import ARENA_LABEL, Meeting, Terms
+from .communicator import ShmCommunicator
 from .directory import Directory
 
-if TYPE_CHECKING:
-    from ..._api.futures import Notifier
-
 _DESCRIPTORS = 6  # at the peak: the board, the segment, the arena twice, the heap, and a file being read
-_open_memberships: weakref.WeakSet[Membership] = weakref.WeakSet()
+_open_backends: weakref.WeakSet[ShmBackend] = weakref.WeakSet()
 _seats_of_ancestors: set[tuple[str, int]] = set()
 
 
@@ -41,18 +39,20 @@ def _explain_limit(error: OSError) -> OSError | None:
     return None
 
 
-class Membership:
-    def __init__(self, seat: Seat, timeout: float) -> None:
+class ShmBackend(Backend):
+    def __init__(self, seat: Seat, timeout: float, world_ranks: Sequence[int] | None = None) -> None:
+        """`world_ranks` are those of this host's ranks, in a job that has others too."""
         if seat.size > _native.MAX_RANKS:
             raise ValueError(f"a host can hold {_native.MAX_RANKS} ranks of a job, not {seat.size}")
         self.seat = seat
-        self.notifier: Notifier | None = None
+        self.world_ranks = world_ranks or range(seat.size)
+        self.local_rank_of = {rank: local for local, rank in enumerate(self.world_ranks)}
+        self.rank, self.size = self.world_ranks[seat.rank], seat.size
         self.board: Board | None = None
-        self._notifier_lock = threading.Lock()
         try:
             with contextlib.ExitStack() as on_failure:
-                _open_memberships.add(self)
-                on_failure.callback(_open_memberships.discard, self)
+                _open_backends.add(self)
+                on_failure.callback(_open_backends.discard, self)
                 self.job = self._join(timeout, on_failure)
                 on_failure.pop_all()
         except OSError as error:
@@ -103,13 +103,8 @@ class Membership:
             self.board.close()
         self.board = None
 
-    def get_notifier(self) -> Notifier:
-        from ..._api.futures import Notifier
-
-        with self._notifier_lock:
-            if self.notifier is None:
-                self.notifier = Notifier(self.job)
-            return self.notifier
+    def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ShmCommunicator:
+        return ShmCommunicator(self, ranks, group_id, timeout)
 
     def activities(self) -> list[activity.Activity]:
         return activity.read(self.job.fileno())
@@ -120,18 +115,16 @@ class Membership:
             return None
         return self.board.blame(self.seat.rank, lost_rank, died)
 
-    def close(self) -> None:
+    def close(self, failing: bool) -> None:
         self.job.close()
-        _open_memberships.discard(self)
+        _open_backends.discard(self)
         self._close_board()
-        if self.notifier:
-            self.notifier.finish()
 
 
 def _after_fork() -> None:
-    for membership in list(_open_memberships):
-        membership._close_board()
-        _seats_of_ancestors.add((membership.seat.job, membership.seat.rank))
+    for backend in list(_open_backends):
+        backend._close_board()
+        _seats_of_ancestors.add((backend.seat.job, backend.seat.rank))
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,134 @@
+"""One rank's groups and async calls, from `init` to `shutdown`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import warnings
+from _blake2 import blake2b  # hashlib's, without loading OpenSSL in every rank
+from collections import Counter
+
+from .. import _native
+from .._backends.interface import Backend
+from .._backends.tracking import CallTracker
+from .._diagnostics.activity import WORLD_ID
+from .._diagnostics.errors import CollectiveError
+from .group import ProcessGroup
+
+
+class World:
+    """It owns the back end from the start, also if opening the world's own group fails."""
+
+    def __init__(self, backend: Backend, timeout: float) -> None:
+        self.backend, self.rank, self.size = backend, backend.rank, backend.size
+        self.calls = CallTracker()
+        self.lock = threading.RLock()
+        self._pid = os.getpid()
+        self._groups: dict[ProcessGroup, None] = {}
+        self._private_groups: dict[tuple[int, ...], ProcessGroup] = {}
+        self._made: Counter[bytes] = Counter()
+        self._closed = False
+        backend.close_world = self.close
+        try:
+            self.group = self._open(tuple(range(self.size)), WORLD_ID, timeout)
+        except BaseException:
+            backend.close(failing=True)
+            raise
+
+    def _open(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ProcessGroup:
+        group = ProcessGroup(self, ranks, timeout, self.backend.open_group(ranks, group_id, timeout))
+        self._groups[group] = None
+        return group
+
+    def new_group(self, ranks: tuple[int, ...], timeout: float | None = None, kind: str = "") -> ProcessGroup:
+        """The k-th group of a kind that each member makes of the same ranks is the same group."""
+        timeout = timeout or self.group._timeout
+        if self.rank not in ranks:
+            return ProcessGroup(self, ranks, timeout, None)
+        with self.lock:
+            members = blake2b(f"{kind}{ranks}".encode(), digest_size=16).digest()
+            digest = blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
+            group = self._open(ranks, int.from_bytes(digest, "little") | 1 << 63, timeout)
+            self._made[members] += 1
+        return group
+
+    def private_group(self, ranks: tuple[int, ...]) -> ProcessGroup:
+        """collrt's own group of these ranks, made at its first use. It never pairs with the program's."""
+        group = self._private_groups.get(ranks)
+        if group is None:
+            with self.lock:
+                if ranks not in self._private_groups:
+                    self._private_groups[ranks] = self.new_group(ranks, kind="private")
+                group = self._private_groups[ranks]
+        return group
+
+    def wait_all(self) -> None:
+        _issue_deferred(list(self._groups))
+        first_error = None
+        for work in self.calls.unfinished():
+            _wait_quietly(work)
+            first_error = first_error or work.exception()
+        if first_error:
+            raise first_error
+
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def close_groups(self, groups: list[ProcessGroup], finish_work: bool = True) -> None:
+        if self.is_forked():
+            return  # they are the parent's
+        with self.lock:
+            groups = [group for group in groups if self._groups.pop(group, False) is None]
+        try:
+            if finish_work:
+                self._finish_work(groups)
+        finally:
+            for group in groups:
+                self._release(group)
+
+    def _release(self, group: ProcessGroup) -> None:
+        group._refuse_calls()
+        group._communicator.close()
+
+    def _finish_work(self, groups: list[ProcessGroup]) -> None:
+        """Peers learn at each stage what this rank will no longer do, so none waits for it in vain."""
+        unreported = {group for group in groups if group._communicator.explanation is None}
+        _issue_deferred(groups)
+        closing = set(groups)
+        pending = [work for work in self.calls.unfinished() if work._group in closing]
+        sends = [work for work in pending if work._kind == "send"]
+        for sent_all, works in ((False, sends), (True, pending)):
+            for group in groups:
+                group._refuse_calls()
+                group._communicator.retire(sent_all)
+            for work in works:
+                _wait_quietly(work)
+        for work in pending:
+            if work._group in unreported and (error := work.exception()):
+                unreported.remove(work._group)
+                warnings.warn(
+                    f"an async call failed, and nobody waited for it: {error}", RuntimeWarning, stacklevel=5
+                )
+
+    def close(self, finish_work: bool = True) -> None:
+        if self._closed or self.is_forked():
+            return
+        self._closed = True
+        try:
+            self.close_groups(list(self._groups), finish_work)
+        finally:
+            self.backend.close(failing=not finish_work)
+            self.calls.close()
+            del self.backend.close_world
+
+
+def _issue_deferred(groups: list[ProcessGroup]) -> None:
+    for group in groups:
+        if group._deferred:
+            group._deferred.issue_all()
+
+
+def _wait_quietly(work: _native.Work) -> None:
+    with contextlib.suppress(CollectiveError):
+        work.wait()

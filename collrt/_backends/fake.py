@@ -1,0 +1,33 @@
+"""The fake back end: one rank of any world, with no peers. native/python/backend_fake.c runs its calls."""
+
+from __future__ import annotations
+
+from .._diagnostics.errors import CollectiveError
+from .interface import Backend, Communicator, Explanation
+
+MAX_RANKS = 1 << 20
+
+
+class FakeCommunicator(Communicator):
+    """No call is ever pending, and there is nobody to tell of anything."""
+
+    def explain(self) -> Explanation:
+        return CollectiveError, "a fake group never breaks"
+
+    def set_timeout(self, seconds: float) -> None: ...
+    def interrupt(self) -> None: ...
+    def abort(self) -> None: ...
+    def retire(self, sent_all: bool) -> None: ...
+    def close(self) -> None: ...
+
+
+class FakeBackend(Backend):
+    def __init__(self, rank: int, size: int) -> None:
+        if size > MAX_RANKS:
+            raise ValueError(f"a fake world can have {MAX_RANKS} ranks, not {size}")
+        self.rank, self.size = rank, size
+
+    def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> Communicator:
+        return FakeCommunicator()
+
+    def close(self, failing: bool) -> None: ...

@@ -1,0 +1,89 @@
+"""What a back end supplies: a `Backend` for the rank, and a `Communicator` for each of its groups.
+
+A back end checks no argument and has no handles of its own. The extension plans each call and gives it to
+the communicator's `data_path`; native/python/backend.h is that half of the interface.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from typing import Protocol
+
+from .. import _native
+from .._diagnostics.errors import CollectiveError
+
+Explanation = tuple[type[CollectiveError], str]
+
+
+class DataPath(Protocol):
+    """Moves the data of a group's calls, for a back end that is written in Python."""
+
+    def submit(self, work: _native.Work, is_async: bool, place: _native.Work | None, /) -> None:
+        """Start the call, or raise if the group can take none. `_native.end_plan` ends it."""
+
+    def wait(self, work: _native.Work, seconds: float, /) -> None:
+        """Return once the call has ended or the time has passed."""
+
+    def hand_over(self, work: _native.Work, /) -> None:
+        """See the call to its end, although nobody waits for it."""
+
+    def interrupt(self) -> None:
+        """As `Communicator.interrupt`."""
+
+
+class Communicator(abc.ABC):
+    """One member's connection to a group."""
+
+    data_path: _native.EngineGroup | DataPath | None = None  # None for the fake one
+    explanation: Explanation | None = None  # set once the group's fault has been reported
+
+    def error(self) -> CollectiveError:
+        """The error of a broken group. It is new each time, since raising one again piles up tracebacks."""
+        if self.explanation is None:
+            self.explanation = self.explain()
+        error, message = self.explanation
+        return error(message)
+
+    @abc.abstractmethod
+    def explain(self) -> Explanation:
+        """Why the group has broken."""
+
+    @abc.abstractmethod
+    def set_timeout(self, seconds: float) -> None:
+        """How long a call may make no progress."""
+
+    @abc.abstractmethod
+    def interrupt(self) -> None:
+        """If a call is pending, fail it and break the group, for all members."""
+
+    @abc.abstractmethod
+    def abort(self) -> None:
+        """Break the group for all members, whether or not a call is pending."""
+
+    @abc.abstractmethod
+    def retire(self, sent_all: bool) -> None:
+        """Tell the members that this rank issues no more calls, or also has nothing left to send."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Fail the pending calls and free the group."""
+
+
+class Backend(abc.ABC):
+    """One rank's connection to its job."""
+
+    rank: int
+    size: int
+    close_world: Callable[[], None]  # set by the world, for a back end whose transport is about to end
+
+    @abc.abstractmethod
+    def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> Communicator:
+        """Join the group of these world ranks, without waiting for them. All members pass the same id."""
+
+    def shares_host_with(self, rank: int) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def close(self, failing: bool) -> None:
+        """Leave the job. With `failing`, the process's exit must not wait for the other ranks."""

@@ -1,0 +1,50 @@
+/* The interface between a checked call and a back end. collrt/_backends/interface.py is the half that opens
+ * and closes groups.
+ *
+ * A back end gets a Work whose op is fully planned, moves the data, and ends the op. All else about a call
+ * (its checks, handle, futures and lifetime) is common. Functions that return false have raised. */
+#ifndef COLLRT_BACKEND_H
+#define COLLRT_BACKEND_H
+
+#include "python/binding.h"
+
+struct backend {
+    /* Raises if the group can take no call. */
+    bool (*check)(Group *group);
+    /* Starts the call, and may end it. Without `async`, the caller waits next. */
+    bool (*submit)(Work *work, bool async);
+    /* Returns once the call has ended or the deadline has passed. */
+    bool (*wait)(Work *work, uint64_t deadline);
+    /* Advances the call if that needs no waiting. */
+    bool (*poll)(Work *work);
+    /* Lets a call that nobody waits for go on in the background. */
+    bool (*hand_over)(Work *work, bool urgent);
+    /* Fails a blocking call whose caller has been interrupted, and its group. Keeps the exception. */
+    void (*abandon)(Work *work);
+
+    /* The rest is optional. */
+    int (*sender)(const Work *work); /* the world rank for `op.run.sender`, if that is another number */
+    bool (*peers_may_read)(const Work *work); /* the arrays of a call that has ended */
+    bool packs_strided_inputs;                /* it takes spans with `strided` set */
+    bool skips_outputs;                       /* it may leave an output unwritten */
+};
+
+extern const backend shm_backend, fake_backend, python_backend;
+
+/* backend_shm.c: a group's part of the engine. */
+typedef struct {
+    PyObject_HEAD Job *job;
+    int *local_ranks; /* the members as the engine numbers them: among the ranks of this host */
+    bool closed;
+    cr_queue queue;
+    cr_group core;
+} EngineGroup;
+
+extern PyTypeObject EngineGroupType;
+void engine_group_close(EngineGroup *group);
+PyObject *piece_as_tuple(cr_piece piece);
+
+/* backend_python.c: what a back end that is written in Python does with a plan. */
+extern PyMethodDef plan_functions[];
+
+#endif

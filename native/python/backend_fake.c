@@ -1,0 +1,20 @@
+/* The fake back end: every call ends at once, with this rank's own data in place of its peers'. */
+#include "python/backend.h"
+
+static bool check(Group *Py_UNUSED(group)) {
+    return true;
+}
+
+static bool submit(Work *work, bool Py_UNUSED(async)) {
+    cr_op *op = &work->op;
+    const Group *group = work->group;
+    cr_stage_step(op, false, SIZE_MAX);
+    cr_run_locally(op, group->rank, group->size);
+    cr_stage_step(op, true, SIZE_MAX);
+    op->run.sender = group->world_ranks[op->root == CR_ANY_RANK ? (group->rank + 1) % group->size : op->root];
+    cr_op_end(&work->op, false);
+    return true;
+}
+
+/* No call is ever pending, so nothing waits or polls. */
+const backend fake_backend = {.check = check, .submit = submit, .skips_outputs = true};

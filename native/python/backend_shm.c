@@ -1,0 +1,258 @@
+/* The shared-memory back end: calls go straight to the engine, with no Python on the way. */
+#include "python/backend.h"
+
+static EngineGroup *engine_group(const Group *group) {
+    return (EngineGroup *)group->data_path;
+}
+
+static bool refuse_forked_child(const Job *job) {
+    return job->state != JOB_FORKED ||
+           PyErr_Format(PyExc_RuntimeError, "a forked child cannot use its parent's group: it is not a rank");
+}
+
+static bool check(Group *group) {
+    EngineGroup *self = engine_group(group);
+    if (!refuse_forked_child(self->job))
+        return false;
+    if (self->closed)
+        return PyErr_Format(PyExc_ValueError, "the group is closed");
+    return !cr_group_broken(&self->core) || group_raise(group);
+}
+
+static bool submit(Work *work, bool async) {
+    Group *group = work->group;
+    EngineGroup *self = engine_group(group);
+    cr_engine *engine = self->job->engine;
+    cr_op *op = &work->op;
+    if (op->stage_count && work_is_message(work)) {
+        PyThreadState *thread = PyEval_SaveThread();
+        cr_stage_step(op, false, SIZE_MAX);
+        PyEval_RestoreThread(thread);
+    }
+    /* Code may have run since the group was looked up. From this check on, none does. */
+    if (!group_usable(group))
+        return false;
+    if (async && !cr_progress_start(engine))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    if (work_is_message(work) && op->root != CR_ANY_RANK) /* the engine numbers the ranks of its host */
+        op->call.root = self->core.channel.world_ranks[op->root];
+    Work *place = work_is_message(work) ? NULL : group_take_place(group);
+    bool issued = cr_submit(&self->queue, op, place ? &place->op : NULL, !async);
+    if (place)
+        cr_progress_poke(engine, false); /* calls may have queued up behind it */
+    Py_XDECREF(place);
+    if (!issued)
+        return raise_shortage("a lane for messages", engine->mailbox.tuning.lane_bytes);
+    if (async)
+        cr_hand_over(op, cr_op_heavy(op));
+    return true;
+}
+
+static bool wait_for(Work *work, uint64_t deadline) {
+    cr_op *op = &work->op;
+    Job *job = engine_group(work->group)->job;
+    cr_backoff backoff = {0};
+    for (bool first = true; !cr_op_ended(op); first = false) {
+        if (!refuse_forked_child(job))
+            return false;
+        if (!first && deadline == CR_NEVER)
+            atomic_fetch_or(&op->run.state, CR_OP_AWAITED);
+        job->users++;
+        PyThreadState *thread = PyEval_SaveThread();
+        cr_wait_result result = cr_wait(op, &backoff, deadline);
+        PyEval_RestoreThread(thread);
+        job->users--;
+        if (result == CR_WAIT_OVER)
+            break;
+        if (PyErr_CheckSignals())
+            return false;
+        if (result == CR_WAIT_RESERVED) {
+            PyObject *filled = PyObject_CallMethod((PyObject *)work->group, "_fill_reserved", NULL);
+            if (!filled)
+                return false;
+            Py_DECREF(filled);
+        }
+        if (deadline != CR_NEVER && cr_now() >= deadline)
+            break;
+    }
+    return true;
+}
+
+static bool poll_once(Work *work) {
+    if (!refuse_forked_child(engine_group(work->group)->job))
+        return false;
+    cr_poll(&work->op);
+    return true;
+}
+
+static bool hand_over(Work *work, bool urgent) {
+    if (!refuse_forked_child(engine_group(work->group)->job))
+        return false;
+    atomic_fetch_and(&work->op.run.state, ~CR_OP_AWAITED);
+    cr_hand_over(&work->op, urgent);
+    return true;
+}
+
+static bool is_live(const EngineGroup *self) {
+    return self->job && self->job->state == JOB_OPEN && !self->closed;
+}
+
+static void abandon(Work *work) {
+    if (is_live(engine_group(work->group)))
+        cr_engine_break_group(&engine_group(work->group)->queue, CR_FAULT_INTERRUPTED);
+}
+
+static int sender(const Work *work) {
+    const Group *group = work->group;
+    if (work->op.root != CR_ANY_RANK)
+        return group->world_ranks[work->op.root];
+    const int *local_ranks = engine_group(group)->local_ranks;
+    int local = work->op.run.sender, member = local < group->size && local_ranks[local] == local ? local : 0;
+    while (local_ranks[member] != local)
+        member++;
+    return group->world_ranks[member];
+}
+
+/* After a failure a peer may not have noticed yet, and may go on using an array whose address it was given.
+ * A collective's mismatch is found before any use, except by the readers of a broadcast; a message's, which
+ * has no number, can break the group at any moment. */
+static bool peers_may_read(const Work *work) {
+    if (!work->op.run.exposed || !work_failed(work))
+        return false;
+    const cr_fault *fault = &engine_group(work->group)->core.fault;
+    bool found_early = fault->number && (fault->kind == CR_FAULT_CALL || fault->kind == CR_FAULT_PIECE);
+    return !found_early || work->op.call.kind == CR_BROADCAST || work_is_message(work);
+}
+
+const backend shm_backend = {
+    .check = check,
+    .submit = submit,
+    .wait = wait_for,
+    .poll = poll_once,
+    .hand_over = hand_over,
+    .abandon = abandon,
+    .sender = sender,
+    .peers_may_read = peers_may_read,
+    .packs_strided_inputs = true,
+};
+
+static PyObject *engine_group_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Job *job;
+    PyObject *ranks;
+    unsigned long long id, offset;
+    if (!PyArg_ParseTuple(args, "O!O!KK", &JobType, &job, &PyTuple_Type, &ranks, &id, &offset))
+        return NULL;
+    if (job->state != JOB_OPEN)
+        return PyErr_Format(PyExc_ValueError, "the group cannot be opened in this job");
+    EngineGroup *self = (EngineGroup *)type->tp_alloc(type, 0);
+    int size = (int)PyTuple_GET_SIZE(ranks);
+    if (!self || !read_ranks(ranks, &self->local_ranks)) {
+        Py_XDECREF(self);
+        return NULL;
+    }
+    if (!cr_engine_open_group(job->engine, &self->queue, &self->core, id, offset, self->local_ranks, size)) {
+        cr_tuning tuning = cr_tune(&job->engine->machine, size);
+        raise_shortage("a group", cr_channel_bytes(size, tuning.ring_bytes, tuning.pair_bytes));
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->job = (Job *)Py_NewRef(job);
+    return (PyObject *)self;
+}
+
+void engine_group_close(EngineGroup *self) {
+    if (is_live(self))
+        cr_engine_close_group(&self->queue);
+    self->closed = true;
+}
+
+static void engine_group_dealloc(EngineGroup *self) {
+    engine_group_close(self);
+    Py_XDECREF(self->job);
+    PyMem_Free(self->local_ranks);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *close_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    engine_group_close(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_timeout(EngineGroup *self, PyObject *argument) {
+    double seconds = PyFloat_AsDouble(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    self->core.timeout = seconds < 1e9 ? (uint64_t)(seconds * 1e9) : CR_NEVER;
+    Py_RETURN_NONE;
+}
+
+static PyObject *retire(EngineGroup *self, PyObject *sent_all) {
+    if (is_live(self))
+        cr_engine_retire_group(&self->queue, sent_all == Py_True ? CR_MEMBER_SENT_ALL : 0);
+    Py_RETURN_NONE;
+}
+
+static PyObject *interrupt(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    if (is_live(self))
+        cr_engine_break_group(&self->queue, CR_FAULT_INTERRUPTED);
+    Py_RETURN_NONE;
+}
+
+static PyObject *abort_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    if (is_live(self))
+        cr_engine_abort_group(&self->queue, &(cr_call){.kind = CR_RESERVED}, CR_FAULT_INTERRUPTED);
+    Py_RETURN_NONE;
+}
+
+PyObject *piece_as_tuple(cr_piece piece) {
+    const element *type = element_with_id((uint32_t)(piece.form >> 32));
+    return Py_BuildValue("KKNn", (unsigned long long)piece.bytes, (unsigned long long)piece.form,
+                         PyUnicode_FromFormat("%s", type ? type->name : ""),
+                         type ? (Py_ssize_t)type->bytes : 0);
+}
+
+/* The fields of collrt._diagnostics.faults.Fault, or None. */
+static PyObject *fault_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    static const char *const kinds[] = {"none",   "call",    "piece",    "died",        "left",
+                                        "closed", "timeout", "deadlock", "interrupted", "memory"};
+    if (!cr_group_broken(&self->core))
+        Py_RETURN_NONE;
+    const cr_fault *fault = &self->core.fault;
+    char call[CR_DESCRIPTION_BYTES], peer_call[CR_DESCRIPTION_BYTES];
+    cr_describe(&fault->call, call);
+    cr_describe(&fault->peer_call, peer_call);
+    return Py_BuildValue("siiKNNNN", kinds[fault->kind], fault->rank, fault->peer,
+                         (unsigned long long)fault->number, PyUnicode_FromFormat("%s", call),
+                         PyUnicode_FromFormat("%s", peer_call), piece_as_tuple(fault->sent),
+                         piece_as_tuple(fault->expected));
+}
+
+/* How many collectives each member has started; empty once the group is closed. */
+static PyObject *started(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    PyObject *counts = PyList_New(is_live(self) ? self->core.channel.size : 0);
+    for (Py_ssize_t member = 0; counts && member < PyList_GET_SIZE(counts); member++) {
+        PyObject *count =
+            PyLong_FromUnsignedLongLong(atomic_load(&self->core.channel.header->members[member].started));
+        if (count)
+            PyList_SET_ITEM(counts, member, count);
+        else
+            Py_CLEAR(counts);
+    }
+    return counts;
+}
+
+static PyMethodDef methods[] = {
+    {"set_timeout", METHOD(set_timeout), METH_O, NULL}, {"retire", METHOD(retire), METH_O, NULL},
+    {"close", METHOD(close_method), METH_NOARGS, NULL}, {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
+    {"abort", METHOD(abort_method), METH_NOARGS, NULL}, {"fault", METHOD(fault_method), METH_NOARGS, NULL},
+    {"started", METHOD(started), METH_NOARGS, NULL},    {0},
+};
+
+PyTypeObject EngineGroupType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.EngineGroup",
+    .tp_basicsize = sizeof(EngineGroup),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = engine_group_new,
+    .tp_dealloc = (destructor)engine_group_dealloc,
+    .tp_methods = methods,
+};
