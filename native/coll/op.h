@@ -67,6 +67,10 @@ struct cr_op {
     bool private_inputs;
     cr_group *group;
     cr_message message; /* for send and recv */
+    /* For a call of several collectives, or NULL. Called when one has finished, on any thread. It returns
+     * CR_FINISHED, or plans the next (kind, root, width, spans, bytes) and returns CR_ADVANCED, or sets
+     * `run.lacking` and returns CR_FAILED. The signature stays, and no other call comes between. */
+    cr_algorithm *next_step;
     /* With CR_OP_NOTIFY in its state, called by whichever thread ends it. It must outlive that call. */
     void (*on_end)(cr_op *op);
 
@@ -81,6 +85,8 @@ struct cr_op {
         bool attended; /* its caller waits for it at once */
         bool exposed;  /* peers may hold addresses of its arrays */
         int sender;    /* of a received message, as a world rank */
+
+        size_t lacking; /* bytes that `next_step` could not allocate */
 
         /* The engine's. */
         struct cr_queue *queue;

@@ -65,6 +65,21 @@ bool cr_stage_step(cr_op *op, bool unpack, size_t limit) {
     return true;
 }
 
+static cr_step start_next_step(cr_op *op) {
+    cr_step step = op->next_step(op);
+    if (step == CR_FAILED) {
+        cr_fault fault = cr_fault_in(op, CR_FAULT_MEMORY);
+        fault.expected.bytes = op->run.lacking;
+        cr_group_break(op->group, &fault);
+    } else if (step == CR_ADVANCED) {
+        op->run.at = (cr_cursor){0};
+        op->run.repeats = true; /* the first step has compared the signatures */
+        op->run.streaming = false;
+        op->run.algorithm = cr_select(op);
+    }
+    return step;
+}
+
 /* Packing waits for the call's turn, since an earlier call may still be writing to its arrays. */
 static cr_step step_collective(cr_op *op) {
     cr_group *group = op->group;
@@ -79,6 +94,8 @@ static cr_step step_collective(cr_op *op) {
     }
     if (op->run.chapter == RUN) {
         cr_step step = op->run.algorithm(op);
+        if (step == CR_FINISHED && op->next_step)
+            step = start_next_step(op);
         if (step != CR_FINISHED)
             return step;
         cr_channel_finish_call(&group->channel, op->run.number);
@@ -125,7 +142,7 @@ bool cr_queue_purge(cr_queue *queue) {
 }
 
 static void take_first_steps(cr_queue *queue, cr_op *op, int spins) {
-    while (!cr_op_ended(op)) {
+    while (!cr_op_ended(op) && !cr_op_heavy(op)) {
         if (cr_queue_advance(queue))
             continue;
         if (spins-- == 0)

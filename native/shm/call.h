@@ -2,6 +2,7 @@
 #ifndef COLLRT_CALL_H
 #define COLLRT_CALL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,7 +28,8 @@ typedef enum {
 
 #define CR_SHOWN_AXES 6
 #define CR_DTYPE_NAME_BYTES 24
-#define CR_DESCRIPTION_BYTES 320
+#define CR_NAME_BYTES 128
+#define CR_DESCRIPTION_BYTES 400
 #define CR_ANY_RANK (-1)
 
 typedef struct {
@@ -37,8 +39,18 @@ typedef struct {
     char dtype[CR_DTYPE_NAME_BYTES];
     int32_t root;    /* a world rank; for a message, the other side */
     uint32_t arrays; /* 0 unless the call is coalesced */
-    uint16_t kind, reduction, axes, uneven;
+    uint16_t kind, reduction, axes;
+    bool uneven;
+    bool is_template;         /* `name` is the whole description, with the placeholders below */
+    uint64_t inner_steps;     /* so far in its group; they have numbers, but people do not count them */
+    char name[CR_NAME_BYTES]; /* of the public call, unless that is the kind's */
 } cr_call;
+
+/* Placeholders, so that a call's text is only formatted when somebody reads it. */
+#define CR_SHOW_ROOT "\1"
+#define CR_SHOW_REDUCTION "\2"
+#define CR_SHOW_TAG "\3"
+#define CR_SHOW_ARRAY "\4" /* the dtype and shape, with "*" for a negative length */
 
 extern const char *const cr_kind_names[CR_KIND_COUNT];
 extern const char *const cr_reduction_names[];

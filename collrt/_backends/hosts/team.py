@@ -21,7 +21,7 @@ from .plan import Plan, Span
 from .post import FATES, Transfer
 
 NOTHING: Bytes = np.empty(0, np.uint8)
-_CALL = struct.Struct("=Q320s")
+_CALL = struct.Struct("=Q400s")
 
 
 class BrokenError(Exception):
