@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from ..._diagnostics.board import Board
-from . import binding, linux
+from . import binding, linux, summary
 from .environment import Environment
 from .errors import LaunchError
 from .guard import Signals
 from .options import Options
 from .output import Output
 from .rank import Rank
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .preload import ForkServer
 
 _SETTLE_SECONDS = 0.5  # for the peers of a failed rank to report their own errors
 _BLAME_SECONDS = 3.0  # for a rank that has left its peers to finish exiting
@@ -25,9 +29,11 @@ _KILL_SECONDS = 10.0  # for the kernel to take down a killed process
 class Attempt:
     def __init__(self, options: Options, output: Output, signals: Signals) -> None:
         self.ranks: list[Rank] = []
-        self.first_to_fail: Rank | None = None
+        self.first_to_fail: Rank | None = None  # after those that --tolerate allows
         self.hurried = False  # no more grace
         self._called_off = False
+        self._tolerated = 0
+        self._server: ForkServer | None = None
         self._live: dict[int, Rank] = {}
         self._options = options
         self._output = output
@@ -40,7 +46,7 @@ class Attempt:
             return not self._live or self._called_off or self._output.reader_left
 
         try:
-            self._start_ranks(Environment(self._options, restarts, self._board.address, trace_folder))
+            self._start(Environment(self._options, restarts, self._board.address, trace_folder))
             self._loop.wait(lambda: over() or self.first_to_fail)
             self._loop.wait(over, _SETTLE_SECONDS)
             self._loop.wait(lambda: over() or self._blame_is_settled(), _BLAME_SECONDS)
@@ -53,6 +59,11 @@ class Attempt:
                 for stream in rank.streams:
                     stream.close()
             self._board.close()
+
+    @property
+    def pids(self) -> list[int]:
+        """Of the ranks that are running."""
+        return list(self._live)
 
     def call_off(self, number: int = signal.SIGTERM, group_has_it: bool = False) -> None:
         """Ask the ranks to end, by this signal. The grace period begins."""
@@ -76,6 +87,8 @@ class Attempt:
         for pid, status in ended:
             if rank := self._live.pop(pid, None):
                 self._record_exit(rank, os.waitstatus_to_exitcode(status))
+            elif self._server and pid == self._server.process.pid:
+                self._server.process.returncode = os.waitstatus_to_exitcode(status)
 
     def blame_chain(self) -> list[Rank]:
         """The first rank seen to fail, the peer that it had lost, the peer that that had lost, ..."""
@@ -97,32 +110,70 @@ class Attempt:
         if lost is not None and 0 <= lost < len(self.ranks):
             rank.lost = lost
         if rank.failed and not self.first_to_fail:
+            self._judge_failure(rank)
+
+    def _judge_failure(self, rank: Rank) -> None:
+        allowed = self._options.tolerate
+        if self._tolerated == allowed:
             self.first_to_fail = rank
+            return
+        self._tolerated += 1
+        for stream in rank.streams:
+            stream.drain()
+        self._output.say(f"{summary.describe_end(rank)}; going on (failure {self._tolerated} of {allowed})")
+
+    def _is_ending(self) -> bool:
+        return self._called_off or self._signals.end_is_coming
 
     def _start_ranks(self, environment: Environment) -> None:
-        options = self._options
-        places = None
+        options, mask = self._options, self._signals.original_mask
+        places: Sequence[set[int] | None] = [None] * options.size
         if options.bind != "none":
             places = binding.plan(options.bind, options.size, os.sched_getaffinity(0))
-        for number in range(options.size):
-            cpus = places[number] if places else None
-            variables = environment.of_rank(number, cpus)
-            try:
-                rank = Rank(number, self._output.open_streams(number))
-                rank.start(
-                    options.command, variables, cpus, number == options.stdin, self._signals.original_mask
+        if not options.preload:
+            for rank, cpus in self._new_ranks(places):
+                variables = environment.common | environment.of_rank(rank.number, cpus)
+                rank.start(options.command, variables, cpus, rank.number == options.stdin, mask)
+            return
+        from .preload import ForkServer
+
+        # Libraries read their thread counts as they load, so those of the smallest place hold for all.
+        smallest = min(places, key=lambda cpus: len(cpus or ()))
+        server = self._server = ForkServer(options, self._output, self._is_ending)
+        try:
+            server.start(environment.common | environment.thread_counts(smallest), mask)
+            for rank, cpus in self._new_ranks(places):
+                server.fork(
+                    rank, environment.of_rank(rank.number, smallest), cpus, rank.number == options.stdin
                 )
-            except OSError as error:
-                is_limit = isinstance(error, BlockingIOError)
-                cause = "too many processes (see ulimit -u and pids.max)" if is_limit else error.strerror
-                raise LaunchError(f"cannot start rank {number} of {options.size}: {cause}") from None
-            self.ranks.append(rank)
-            self._live[rank.pid] = rank
+        finally:
+            if len(self.ranks) < options.size or self._is_ending():
+                self.call_off(signal.SIGKILL)  # none of them has begun
+            server.close(release=0 if self._called_off else options.size)
+
+    def _new_ranks(self, places: Sequence[set[int] | None]) -> Iterator[tuple[Rank, set[int] | None]]:
+        """Yields each rank for the caller to start, and then takes charge of it."""
+        for number, cpus in enumerate(places):
+            yield (rank := Rank(number, self._output.open_streams(number))), cpus
+            if rank.pid:
+                self.ranks.append(rank)
+                self._live[rank.pid] = rank
             self._loop.step()
-            if self._called_off or self._signals.end_is_coming:
+            if self._is_ending():
                 if rank.pid in self._live:  # it may be younger than the signal, and has done nothing yet
+                    rank.stopped = True
                     linux.send([rank.pid], signal.SIGKILL)
                 return
+
+    def _start(self, environment: Environment) -> None:
+        try:
+            self._start_ranks(environment)
+        except OSError as error:
+            is_limit = isinstance(error, BlockingIOError)
+            cause = "too many processes (see ulimit -u and pids.max)" if is_limit else error.strerror
+            raise LaunchError(
+                f"cannot start rank {len(self.ranks)} of {self._options.size}: {cause}"
+            ) from None
 
     def _wait_in_grace(self, condition: Callable[[], object], seconds: float) -> None:
         self._loop.wait(lambda: condition() or self.hurried, seconds)

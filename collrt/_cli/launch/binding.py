@@ -5,6 +5,14 @@ from __future__ import annotations
 import contextlib
 
 _SYSTEM = "/sys/devices/system"
+_CORE = "topology/thread_siblings_list"
+# A socket, a level-3 cache, a level-2 cache (indexes 0 and 1 are the two of level 1), a core.
+_LEVELS = (
+    "topology/core_siblings_list",
+    "cache/index3/shared_cpu_list",
+    "cache/index2/shared_cpu_list",
+    _CORE,
+)
 
 
 def _read_cpus(path: str) -> set[int]:
@@ -23,15 +31,24 @@ def _nodes(allowed: set[int], system: str) -> list[set[int]]:
     return [node for node in (*nodes, allowed.difference(*nodes)) if node]
 
 
+def _split(places: list[set[int]], system: str, sharers: str) -> list[set[int]]:
+    """Divide each place among the CPUs that the file `sharers` lists together. No file divides nothing."""
+    parts = []
+    for place in places:
+        by_list: dict[frozenset[int], set[int]] = {}
+        for cpu in sorted(place):
+            listed = _read_cpus(f"{system}/cpu/cpu{cpu}/{sharers}") or ({cpu} if sharers == _CORE else ())
+            by_list.setdefault(frozenset(listed), set()).add(cpu)
+        parts += by_list.values()
+    return parts
+
+
 def _cores(allowed: set[int], system: str) -> list[set[int]]:
-    """The hardware threads of each core, node by node."""
-    cores = []
-    for node in _nodes(allowed, system):
-        while node:
-            cpu = min(node)
-            cores.append({cpu} | _read_cpus(f"{system}/cpu/cpu{cpu}/topology/thread_siblings_list") & node)
-            node -= cores[-1]
-    return cores
+    """The hardware threads of each core, in an order that keeps every node and cache domain together."""
+    places = _nodes(allowed, system)
+    for sharers in _LEVELS:
+        places = _split(places, system, sharers)
+    return places
 
 
 def plan(kind: str, size: int, allowed: set[int], system: str = _SYSTEM) -> list[set[int]]:

@@ -33,8 +33,9 @@ class Signals:
     def __init__(self, guard: int, relay: int, numbers: set[int], original_mask: set[int]) -> None:
         self.original_mask = original_mask
         self.guard_lives = True
+        self.resized = False  # the terminal was; for the reader to reset
         self.undecided: set[int] = set()
-        self.direct_fd = linux.open_signals(numbers)
+        self.direct_fd = linux.open_signals({*numbers, signal.SIGWINCH})
         self.relay_fd = relay
         self._guard = guard
         self._pings = 0
@@ -56,6 +57,8 @@ class Signals:
         for number, sender in linux.read_signals(self.direct_fd):
             if number == signal.SIGCHLD:
                 children.append(sender)
+            elif number == signal.SIGWINCH:
+                self.resized = True
             elif os.getppid() == self._guard:
                 self.undecided.add(number)
                 self._pings += 1
@@ -115,8 +118,8 @@ def run(work: Callable[[Signals], int]) -> int:
     # What `nohup` or the shell's `&` made us ignore stays ignored.
     numbers: set[int] = {number for number in _PASSED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
     numbers.add(signal.SIGCHLD)
-    original_mask = set(signal.pthread_sigmask(signal.SIG_BLOCK, {*numbers, _PING}))
-    strangers = linux.descendants() if linux.has_children() else []  # from a shell that ran `exec`
+    original_mask = set(signal.pthread_sigmask(signal.SIG_BLOCK, {*numbers, _PING, signal.SIGWINCH}))
+    inherited = linux.descendants() if linux.has_children() else []  # from a shell that ran `exec`
     prctl.adopt_orphans()
     guard = os.getpid()
     try:
@@ -130,7 +133,7 @@ def run(work: Callable[[Signals], int]) -> int:
     os.close(relay_out)
     returncode = _watch(supervisor, relay_in, {*numbers, _PING})
     if returncode < 0 or returncode == LAUNCHER_FAILED:
-        _kill_descendants(strangers)
+        _kill_descendants(inherited)
         names.sweep()
     if returncode < 0:
         raise LaunchError(f"the job's supervisor {describe_exit(returncode)}", shell_status(returncode))

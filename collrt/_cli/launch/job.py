@@ -8,7 +8,7 @@ import signal
 import time
 
 from ..._platform import names
-from . import summary
+from . import mpi, summary
 from .attempt import Attempt
 from .errors import LAUNCHER_FAILED, TIMED_OUT, LaunchError, shell_status
 from .guard import ENDING_SIGNALS, Signals
@@ -54,6 +54,9 @@ class Job:
             self._loop.watch(fd, self._on_signals)
         if self._options.timeout:
             self._loop.call_later(self._options.timeout, self._on_timeout)
+        if self._options.size > 1 and not self._options.mpi:
+            runs_python = not self._options.no_python
+            mpi.warn_of_separate_worlds(self._loop, lambda: self._attempt.pids, runs_python, self._output.say)
         try:
             self._output.create_logs()
             status, last_lines = self._run_attempts(recording)
@@ -126,6 +129,9 @@ class Job:
             self._loop.unwatch(self._signals.relay_fd)
             self._attempt.hurried = True
             self._stop(shell_status(-signal.SIGKILL), "the launcher was killed", signal.SIGKILL)
+        if self._signals.resized and self._output.resize_terminals():
+            self._attempt.forward(signal.SIGWINCH)  # the terminal's own came before the new size
+        self._signals.resized = False
         if children:
             self._attempt.reap(children[0])
 

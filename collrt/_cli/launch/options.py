@@ -16,10 +16,13 @@ HELP = f"""{USAGE}
 Run N copies of a program as the ranks of one job. What follows the program goes to it unchanged.
 
 program:
-  -n, --nproc N           the number of ranks; "auto" is one for each usable CPU
+  -n, -np, --nproc N      the number of ranks; "auto" is one for each usable CPU
   -m MODULE               run a module, as python -m does
   -c CODE                 run a string, as python -c does
   --no-python             run the program itself, not through Python
+  --preload MODULES       import these once and fork the ranks, such as numpy or torch,mylib
+  --mpi                   run an MPI program (mpi4py, or built for MPICH) on collrt's MPI library
+  --gloo                  make PyTorch's Gloo groups collrt's
   --bind core|numa|none   pin each rank to a core or a NUMA node (default: none)
 
 input and output:
@@ -33,6 +36,7 @@ ending:
   --timeout TIME          stop the job after this long, with status 124; such as 90, 10m or 2h
   --grace-period TIME     how long ranks have to end before SIGKILL (default: 5 seconds)
   --max-restarts N        start all ranks again after a failure, up to N times (default: 0)
+  --tolerate K            go on while at most K ranks have failed (default: 0)
 
   -h, --help              show this text
   --version               show collrt's version
@@ -44,6 +48,9 @@ class Options:
     size: int = 0
     command: list[str]
     no_python: bool = False
+    preload: str = ""
+    mpi: bool = False
+    gloo: bool = False
     bind: str = "none"
     tag_output: bool = False
     show_ranks: frozenset[int] | None = None
@@ -53,6 +60,7 @@ class Options:
     timeout: float | None = None
     grace_period: float = 5.0
     max_restarts: int = 0
+    tolerate: int = 0
 
     def shows(self, rank: int) -> bool:
         return self.show_ranks is None or rank in self.show_ranks
@@ -101,17 +109,26 @@ def _binding(text: str) -> str:
     return text
 
 
+def _modules(text: str) -> str:
+    names = [name.strip() for name in text.split(",")]
+    if not all(part.isidentifier() for name in names for part in name.split(".")) or text.endswith(".py"):
+        raise ValueError(text)
+    return ",".join(names)
+
+
 def _path(text: str) -> str:
     if not text or text.startswith("-") or text.endswith(".py"):  # the next option, or the script
         raise ValueError(text)
     return text
 
 
-_FLAGS = {"--no-python": "no_python", "--tag-output": "tag_output"}
+_FLAGS = {"--no-python": "no_python", "--tag-output": "tag_output", "--mpi": "mpi", "--gloo": "gloo"}
 _SIZE = ("size", _size, f'a number of ranks from 1 to {MAX_RANKS}, or "auto"')
 _VALUED: dict[str, tuple[str, Callable[[str], object], str]] = {
     "-n": _SIZE,
+    "-np": _SIZE,
     "--nproc": _SIZE,
+    "--preload": ("preload", _modules, "module names such as numpy or torch,mylib"),
     "--bind": ("bind", _binding, '"core", "numa" or "none"'),
     "--show-ranks": ("show_ranks", _rank_list, 'ranks such as 0 or 0,4-7, or "none"'),
     "--log-dir": ("log_dir", _path, "a folder"),
@@ -120,6 +137,7 @@ _VALUED: dict[str, tuple[str, Callable[[str], object], str]] = {
     "--timeout": ("timeout", _positive_duration, "a time above zero, such as 90, 10m or 2h"),
     "--grace-period": ("grace_period", _duration, "a time such as 0, 30 or 2m"),
     "--max-restarts": ("max_restarts", _count, "a whole number, 0 or more"),
+    "--tolerate": ("tolerate", _count, "a whole number, 0 or more"),
 }
 
 
@@ -130,7 +148,7 @@ def _misuse(message: str) -> LaunchError:
 def _unknown(name: str) -> LaunchError:
     import difflib
 
-    known = [option for option in (*_FLAGS, *_VALUED, "--help", "--version") if len(option) > 2]
+    known = [option for option in (*_FLAGS, *_VALUED, "--help", "--version") if option[1] == "-"]
     close = [option for option in known if name.startswith(option) or option.startswith(name)]
     close = close or difflib.get_close_matches(name, known, 1, 0.7)
     hint = f"did you mean {close[0]}?" if close else "the program's own options go after its name"
@@ -167,6 +185,8 @@ def _take_option(options: Options, words: list[str]) -> None:
         if not words:
             raise _misuse(f"{name} needs {expected}")
         value = words.pop(0)
+    if name == "--preload" and options.preload:
+        value = f"{options.preload},{value}"
     try:
         setattr(options, attribute, convert(value))
     except ValueError:
@@ -219,5 +239,13 @@ def parse(arguments: list[str]) -> Options:
     for name, rank in ("--stdin", options.stdin), ("--show-ranks", max(options.show_ranks or [0])):
         if rank is not None and rank >= options.size:
             raise _misuse(f"{name} names rank {rank}, but the last rank is {options.size - 1}")
+    if options.tolerate >= options.size:
+        raise _misuse(
+            f"--tolerate {options.tolerate} leaves none of the {options.size} ranks to finish the job"
+        )
+    if options.preload and options.no_python:
+        raise _misuse("--preload and --no-python exclude each other")
+    if "mpi4py.MPI" in options.preload.split(","):
+        raise _misuse("--preload cannot take mpi4py.MPI, whose import joins the job; preload mpi4py instead")
     options.command = _command(words, options.no_python)
     return options

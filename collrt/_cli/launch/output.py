@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
 
 from .errors import LaunchError
@@ -12,7 +14,8 @@ from .sink import Sink, open_sinks
 _READ_BYTES = 1 << 16
 _LONGEST_LINE = 16 << 20  # a longer one is passed on in parts
 _LONGEST_REPEAT = 4096
-_TAIL_BYTES = 8192
+_TAIL_BYTES = 32 << 10
+_MOST_TERMINALS = 256  # the whole machine has 4,096
 _UNFINISHED_DELAY = 0.05  # print() writes a line in several parts; wait that long for the rest
 _LAST_READS = 32  # more than a pipe holds, yet an end if some stray process keeps writing
 
@@ -72,23 +75,32 @@ class Lines:
 
 
 class Stream:
-    """A pipe from one rank."""
+    """A pipe or a pseudo-terminal from one rank."""
 
-    def __init__(self, output: Output, lines: Lines | None, log: str | None) -> None:
-        self._fd, self.write_fd = os.pipe()
+    def __init__(self, output: Output, lines: Lines | None, log: str | None, ends: tuple[int, int]) -> None:
+        self._fd, self.write_fd = ends
         os.set_blocking(self._fd, False)
-        self.tail = b""
+        self.tail = bytearray()
         self._output = output
         self._lines = lines
         self._log = log
         self._watch()
 
-    def close(self) -> None:
-        """Pass on what is left in the pipe."""
+    def drain(self) -> None:
+        """Pass on what is in the pipe."""
         for _ in range(_LAST_READS):
             if self._fd < 0 or not self._read():
                 break
+
+    def close(self) -> None:
+        self.drain()
         self._end()
+
+    def resize(self) -> None:
+        from . import terminal
+
+        if self._fd >= 0 and self._lines:
+            terminal.copy_size(self._lines.sink.fd, self._fd)
 
     def _watch(self) -> None:
         if self._fd >= 0:
@@ -106,10 +118,15 @@ class Stream:
             data = os.read(self._fd, _READ_BYTES)
         except BlockingIOError:
             return False
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            data = b""  # how a terminal says that its writers are gone
         if not data:
             self._end()
             return False
-        self.tail = (self.tail + data)[-_TAIL_BYTES:]
+        self.tail += data
+        del self.tail[:-_TAIL_BYTES]
         if self._log:
             self._append_to_log(self._log, data)
         if self._lines:
@@ -139,6 +156,7 @@ class Output:
         self.stdout, self.stderr = open_sinks(loop)
         self.lost_some = False
         self._options = options
+        self._terminals: dict[tuple[int, str], Stream] = {}
         self._interactive = os.isatty(0) or self.stdout.is_terminal
 
     def create_logs(self) -> None:
@@ -157,6 +175,12 @@ class Output:
         if self.stdout is self.stderr and not self._options.log_dir:
             return [out]
         return [out, self._open_stream(rank, self.stderr, "err")]
+
+    def resize_terminals(self) -> bool:
+        """Follow the size of the launcher's terminal. Returns whether any rank has one."""
+        for stream in self._terminals.values():
+            stream.resize()
+        return bool(self._terminals)
 
     def say(self, *lines: str) -> None:
         text = "".join(f"collrt-launch: {line}\n" for line in lines)
@@ -185,4 +209,12 @@ class Output:
         prompts = alone or (self._interactive and rank == options.stdin)
         tag = f"[{rank}] ".encode() if options.tag_output else b""
         lines = Lines(self.loop, sink, tag, prompts) if options.shows(rank) else None
-        return Stream(self, lines, self._log_path(options.log_dir, rank, kind) if options.log_dir else None)
+        log = self._log_path(options.log_dir, rank, kind) if options.log_dir else None
+        self._terminals.pop((rank, kind), None)  # that of an earlier attempt
+        if lines and sink.is_terminal and len(self._terminals) < _MOST_TERMINALS:
+            from . import terminal
+
+            with contextlib.suppress(OSError):  # the machine has none left
+                stream = self._terminals[rank, kind] = Stream(self, lines, log, terminal.open_like(sink.fd))
+                return stream
+        return Stream(self, lines, log, os.pipe())

@@ -8,7 +8,21 @@ import signal
 
 from ..._platform import prctl
 from .errors import CANNOT_RUN, NOT_FOUND
-from .output import Stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .output import Stream
+
+
+def attach(outputs: list[int], cpus: set[int] | None, reads_stdin: bool) -> None:
+    """In a new rank: take its stdout (first), its stderr (last), its stdin and its CPUs."""
+    os.dup2(outputs[0], 1)
+    os.dup2(outputs[-1], 2)
+    if not reads_stdin:
+        os.close(0)
+        os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
+    if cpus:
+        os.sched_setaffinity(0, cpus)
 
 
 class Rank:
@@ -32,7 +46,7 @@ class Rank:
         variables: dict[str, str],
         cpus: set[int] | None,
         reads_stdin: bool,
-        signal_mask: set[int],
+        signal_mask: set[int] | None,
     ) -> None:
         parent = os.getpid()
         try:
@@ -41,7 +55,11 @@ class Rank:
                 status = CANNOT_RUN
                 try:
                     prctl.die_with_parent(parent)
-                    self._prepare(cpus, reads_stdin, signal_mask)
+                    attach([stream.write_fd for stream in self.streams], cpus, reads_stdin)
+                    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them; exec would keep that
+                        signal.signal(number, signal.SIG_DFL)
+                    if signal_mask is not None:
+                        signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
                     os.execvpe(command[0], command, variables)
                 except OSError as error:
                     status = NOT_FOUND if error.errno == errno.ENOENT else status
@@ -51,15 +69,3 @@ class Rank:
         finally:
             for stream in self.streams:
                 os.close(stream.write_fd)
-
-    def _prepare(self, cpus: set[int] | None, reads_stdin: bool, signal_mask: set[int]) -> None:
-        os.dup2(self.streams[0].write_fd, 1)
-        os.dup2(self.streams[-1].write_fd, 2)
-        if not reads_stdin:
-            os.close(0)
-            os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
-        if cpus:
-            os.sched_setaffinity(0, cpus)
-        for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and exec would keep that
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)

@@ -27,7 +27,7 @@ class Sink:
             # O_NONBLOCK on the inherited descriptor would change the shell's and the ranks' too.
             with contextlib.suppress(OSError):
                 fd = os.open(os.ttyname(fd), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        self._fd = fd
+        self.fd = fd
         self._room = select.poll()
         self._room.register(fd, select.POLLOUT)
 
@@ -59,16 +59,16 @@ class Sink:
     def _flush(self) -> None:
         try:
             while self.backlog and self._room.poll(0):
-                del self.backlog[: os.write(self._fd, self._next_piece())]
+                del self.backlog[: os.write(self.fd, self._next_piece())]
         except BlockingIOError:
             pass
         except OSError as error:
             self.error = error
             self.backlog.clear()
         if self.backlog:
-            self._loop.watch(self._fd, self._flush, select.EPOLLOUT)
+            self._loop.watch(self.fd, self._flush, select.EPOLLOUT)
             return
-        self._loop.unwatch(self._fd)
+        self._loop.unwatch(self.fd)
         while self._waiting:
             self._waiting.pop(0)()
 

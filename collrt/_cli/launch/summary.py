@@ -11,6 +11,7 @@ from .rank import Rank
 
 _TRACEBACK = "Traceback (most recent call last):"
 _CRASH = "Fatal Python error:"
+_SURVIVED = ("Exception ignored", "Exception in thread")  # these head errors that end no process
 _REPORT_LINES = 12
 _PLAIN_LINES = 3
 _LINE_WIDTH = 400
@@ -20,24 +21,54 @@ def name_ranks(ranks: Iterable[Rank]) -> str:
     return wording.name_ranks(rank.number for rank in ranks)
 
 
-def last_words(stderr: bytes) -> tuple[list[str], str]:
+def _plain_lines(stderr: bytes | bytearray) -> list[str]:
+    """As a terminal would show them, without colours and without PyTorch's prefix."""
+    import re
+
+    text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", stderr.decode(errors="replace"))
+    lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
+    lines = [re.sub(r"^\[rank\d+\]: ?", "", line)[:_LINE_WIDTH] for line in lines]
+    return [line for line in lines if line]
+
+
+def _reports(lines: list[str]) -> list[tuple[int, int | None]]:
+    """Where each of Python's error reports starts, and the line of its exception. A crash has none."""
+    reports: list[tuple[int, int | None]] = []
+    start, margin = None, ""
+    for at, line in enumerate(lines):
+        if _CRASH in line:
+            return [(at, None)]
+        if line.endswith(_TRACEBACK) and not line.startswith("   "):  # deeper ones are a group's members
+            start, margin = at, "  | " if line.endswith(f"Group {_TRACEBACK}") else ""
+        elif start is None:
+            if line.startswith('  File "'):  # a syntax error, or a traceback whose start was cut off
+                start, margin = at, ""
+        elif not line.removeprefix(margin).startswith(" "):
+            reports.append((start, at))
+            start = None
+    return reports
+
+
+def last_words(stderr: bytes | bytearray) -> tuple[list[str], str]:
     """The lines worth repeating from the end of a rank's stderr, and the exception among them."""
-    lines = [line.rstrip().rpartition("\r")[2] for line in stderr.decode(errors="replace").split("\n")]
-    lines = [line[:_LINE_WIDTH] for line in lines if line]
-    for start in reversed(range(len(lines))):
-        if _CRASH in lines[start]:
-            return lines[start : start + _REPORT_LINES], ""
-        if lines[start].endswith(_TRACEBACK) or lines[start].startswith('  File "'):
-            raised = next((at for at in range(start + 1, len(lines)) if not lines[at].startswith(" ")), None)
-            if raised is None:
-                continue
-            while start and lines[start].startswith(" "):
-                start -= 1
-            if _CRASH in lines[max(start - 1, 0)]:
-                continue
-            shown = lines[max(start, raised + 1 - _REPORT_LINES) : raised + _PLAIN_LINES]
-            return shown, lines[raised]
-    return lines[-_PLAIN_LINES:], ""
+    lines = _plain_lines(stderr)
+    if not (reports := _reports(lines)):
+        return lines[-_PLAIN_LINES:], ""
+    fatal = [(start, at) for start, at in reports if not (start and lines[start - 1].startswith(_SURVIVED))]
+    start, raised = (fatal or reports)[-1]
+    if raised is None:
+        return lines[start : start + _REPORT_LINES], ""
+    shown = lines[max(start, raised + 1 - _REPORT_LINES) : raised + _PLAIN_LINES]
+    return shown, lines[raised].removeprefix("  | ")
+
+
+def describe_end(rank: Rank) -> str:
+    assert rank.returncode is not None
+    ending = f"rank {rank.number} {describe_exit(rank.returncode)}"
+    if rank.returncode == -signal.SIGKILL:
+        return f"{ending} (by someone else, or for lack of memory)"
+    exception = last_words(rank.streams[-1].tail)[1]
+    return f"{ending}: {exception}" if exception and rank.returncode > 0 else ending
 
 
 def first_failure(chain: list[Rank]) -> Rank:
@@ -62,16 +93,10 @@ def _describe_others(ranks: list[Rank], first: Rank) -> list[str]:
 
 def describe_failure(ranks: list[Rank], chain: list[Rank]) -> list[str]:
     first, origin = first_failure(chain), chain[-1]
-    assert first.returncode is not None
     lines = _describe_others(ranks, first) + describe_kills(ranks)
-    quoted, exception = last_words(first.streams[-1].tail)
-    if quoted:
+    if quoted := last_words(first.streams[-1].tail)[0]:
         lines += [f"the last lines from rank {first.number}:", *(f"  | {line}" for line in quoted)]
-    ending = f"rank {first.number} {describe_exit(first.returncode)}"
-    if first.returncode == -signal.SIGKILL:
-        ending += " (by someone else, or for lack of memory)"
-    elif exception and first.returncode > 0:
-        ending += f": {exception}"
+    ending = describe_end(first)
     if origin is not first:
         how = "it was still running" if origin.stopped else "it exited with status 0"
         if origin.stopped and (its_exception := last_words(origin.streams[-1].tail)[1]):

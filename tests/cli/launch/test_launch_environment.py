@@ -63,7 +63,8 @@ def test_threads_are_shared_out_and_the_users_value_wins(monkeypatch, usable, si
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
     monkeypatch.setattr(cpus, "quota", lambda: usable)
     monkeypatch.setattr(os, "environ", given)
-    variables = environment.Environment(parse([f"-n{size}", "-c", ""]), 0, "", None).of_rank(0, None)
+    chosen = environment.Environment(parse([f"-n{size}", "-c", ""]), 0, "", None)
+    variables = chosen.common | chosen.of_rank(0, None)
     assert tuple(map(variables.get, THREADS)) == expected
 
 
@@ -108,6 +109,13 @@ def test_binding_on_two_nodes_of_two_cores_of_two_threads(tmp_path, kind, size, 
     files |= {"node/online": "0-1", "node/node0/cpulist": "0,2,4,6", "node/node1/cpulist": "1,3,5,7"}
     write_tree(tmp_path, files)
     assert binding.plan(kind, size, set(allowed), str(tmp_path)) == expected
+
+
+def test_consecutive_ranks_share_a_cache_however_the_cpus_are_numbered(tmp_path):
+    files = {f"cpu/cpu{cpu}/cache/index3/shared_cpu_list": ["0,2,4", "1,3,5"][cpu % 2] for cpu in range(6)}
+    write_tree(tmp_path, files)
+    assert binding.plan("core", 4, set(range(6)), str(tmp_path)) == [{0}, {2}, {4}, {1}]
+    assert binding.plan("core", 8, {0, 1, 2, 3}, str(tmp_path)) == [{0}, {0}, {2}, {2}, {1}, {1}, {3}, {3}]
 
 
 def test_binding_without_any_topology(tmp_path):

@@ -90,6 +90,26 @@ def test_survivors_get_sigterm_and_then_sigkill(launcher):
     assert result.errors[-1].endswith("rank 0 exited with status 1: KeyError: 'mine'")
 
 
+@pytest.mark.parametrize(("allowed", "status"), [(1, 12), (2, 0)])
+def test_tolerated_failures_leave_the_others_running(launcher, allowed, status):
+    body = f"""
+        table = board()
+        if rank == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        wait_until(lambda: table.returncode(3 if rank == 2 else 2))
+        if rank == 2:
+            sys.exit(12)
+        time.sleep({60 if status else 0.6})  # beyond the time that the peers of a failed rank get
+        print("finished")
+    """
+    result = launcher.run(f"-n 4 --tolerate {allowed}", body)
+    assert (result.returncode, result.lines) == (status, [] if status else ["finished"] * 2)
+    assert (
+        "rank 3 was killed by SIGKILL" in result.errors[0] and f"failure 1 of {allowed}" in result.errors[0]
+    )
+    assert "rank 2 exited with status 12" in result.errors[-1]
+
+
 def test_a_rank_may_finish_long_before_the_others(launcher):
     result = launcher.run("-n 2 --no-python sh -c", None, "test $RANK = 0 || sleep 0.7; echo $RANK")
     assert (result.returncode, result.lines, result.stderr) == (0, ["0", "1"], b"")
@@ -128,6 +148,16 @@ def test_restarts_begin_afresh(launcher, allowed, status):
 
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "s.py", line 1, in f\n    g()\n'
+GROUP = """\
+  + Exception Group Traceback (most recent call last):
+  |   File "s.py", line 3, in <module>
+  | ExceptionGroup: both (1 sub-exception)
+  +-+---------------- 1 ----------------
+    | Traceback (most recent call last):
+    |   File "s.py", line 1, in f
+    | KeyError: 1
+    +------------------------------------
+"""
 CRASH = 'Fatal Python error: Aborted\n\nCurrent thread 0x1 (most recent call first):\n  File "s.py", line 1\n'
 
 
@@ -138,6 +168,10 @@ CRASH = 'Fatal Python error: Aborted\n\nCurrent thread 0x1 (most recent call fir
         (f"{TRACEBACK}A: 1\n\nDuring handling:\n\n{TRACEBACK}B: 2\ndetail\n", "Traceback", "B: 2"),
         ('  File "s.py", line 1\n    x x\n      ^\nSyntaxError: bad\n', "  File", "SyntaxError: bad"),
         (f"noise\n{CRASH}\nExtension modules: numpy\n", "Fatal Python error", ""),
+        ("".join(f"[rank1]: {line}\n" for line in f"{TRACEBACK}B: 2".split("\n")), "Traceback", "B: 2"),
+        (f"{TRACEBACK}\x1b[1;35mB\x1b[0m: \x1b[35m2\x1b[0m\n", "Traceback", "B: 2"),
+        (f"{TRACEBACK}A: 1\nException ignored in: <function f>\n{TRACEBACK}B: 2\n", "Traceback", "A: 1"),
+        (GROUP, "  + Exception Group", "ExceptionGroup: both (1 sub-exception)"),
         ("1\n2\n\r10%\r20%\n4\n5", "20%", ""),
     ],
 )

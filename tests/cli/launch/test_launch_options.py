@@ -20,7 +20,13 @@ def test_a_module_and_a_program_run(launcher):
     assert sorted(launcher.run("-n 3 --no-python printenv RANK").lines) == ["0", "1", "2"]
 
 
+def test_the_package_is_the_command_too(launcher):
+    launcher.command = (sys.executable, "-m", "collrt")
+    assert launcher.run("-np 2 --gloo --no-python printenv COLLRT_AS_GLOO").lines == ["1", "1"]
+
+
 def test_spellings():
+    assert parse(["-np=2", "--preload", "a, b.c", "--preload=d", "-c", ""]).preload == "a,b.c,d"
     options = parse(["-n4", "--timeout=2m", "--show-ranks", "0,2-3", "--stdin", "none", "--", __file__, "-n"])
     assert (options.size, options.timeout, options.show_ranks, options.stdin) == (4, 120, {0, 2, 3}, None)
     assert options.command == [sys.executable, __file__, "-n"]
@@ -52,6 +58,10 @@ def test_spellings():
         ("-n 2 --trace train.py config.py", 2, "not 'train.py'"),
         ("-n 2 --tag-output=no -m x", 2, "takes no value"),
         ("--nproc-per-node 2 -m x", 2, "did you mean --nproc?"),
+        ("-n 2 --tolerate 2 -m x", 2, "leaves none of the 2 ranks"),
+        ("-n 2 --preload train.py", 2, "--preload needs module names"),
+        ("-n 2 --preload a,,b -m x", 2, "--preload needs module names"),
+        ("-n 2 --preload numpy --no-python true", 2, "exclude each other"),
         ("-n 2 missing.py", 2, "cannot find the script 'missing.py'"),
         ("-n 2 printenv", 2, "use --no-python printenv"),
         ("-n 2 --no-python no-such-program", 127, "cannot find the program"),

@@ -2,6 +2,8 @@ import fcntl
 import os
 import pty
 import signal
+import struct
+import subprocess
 import sys
 import termios
 import time
@@ -61,6 +63,28 @@ def test_ctrl_c_reaches_each_rank_once(launcher, terminal):
     os.write(user, b"\x03")
     assert launcher.read_until(user, b"stopped by SIGINT").count(b"once") == 3
     assert process.wait(20) == 130
+
+
+@pytest.mark.parametrize("preload", ["", "--preload json"])
+def test_shown_ranks_get_a_terminal_that_follows_the_launchers_size(launcher, terminal, preload):
+    user, attached = terminal
+    body = """
+        open(f"ttys{rank}", "w").write(f"{os.isatty(1)} {os.isatty(2)}")
+        if rank < 2:
+            print(os.get_terminal_size().columns, "wide")
+            wait_until(lambda: os.get_terminal_size().columns == 55)
+            os.write(1, b"\\x1b[31ma\\tb\\n" * 3000)
+    """
+    fcntl.ioctl(user, termios.TIOCSWINSZ, struct.pack("4H", 30, 123, 0, 0))
+    process = launcher.start(
+        f"-n 3 --show-ranks 0,1 {preload}", body, **attached | {"stderr": subprocess.PIPE}
+    )
+    assert launcher.read_until(user, b"\n", 2) == b"123 wide\r\n" * 2
+    fcntl.ioctl(user, termios.TIOCSWINSZ, struct.pack("4H", 30, 55, 0, 0))
+    assert launcher.read_until(user, b"\n", 6000) == b"\x1b[31ma\tb\r\n" * 6000
+    assert launcher.finish(process).returncode == 0
+    seen = [(launcher.folder / f"ttys{rank}").read_text() for rank in range(3)]
+    assert seen == ["True False", "True False", "False False"]
 
 
 def test_ranks_that_die_of_ctrl_c_are_no_failure(launcher):
