@@ -13,9 +13,14 @@ import ctypes
 import gc
 import sys
 import weakref
+from types import ModuleType
 from typing import Any
 
 _libc = ctypes.CDLL(None)
+
+
+def _keep_forever(value: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 def _open_files() -> list[Any]:
@@ -55,7 +60,7 @@ class QuickExit:
     def note_imports(self) -> None:
         self._preloaded = {name: module for name, module in sys.modules.items() if name not in self._own}
         self._preloaded.pop("__mp_main__", None)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._preloaded))
+        _keep_forever(self._preloaded)
         self._files = _open_files()
         _flush(self._files)  # or every rank would write what is buffered
         _libc.fflush(None)
@@ -68,6 +73,9 @@ class QuickExit:
     def _at_exit(self) -> None:
         files = [*self._files, *_open_files()]
         _flush(files)
-        vars(sys)["_collrt_files"] = _LastFiles(files)  # Python clears this module last
+        # Python collects the program's garbage, and then clears the modules that remain, the newest first.
+        newest = sys.modules[f"{__name__}.files"] = ModuleType("files")
+        vars(newest)["files"] = _LastFiles(files)
+        _keep_forever(newest)
         for name in self._preloaded:
             sys.modules.pop(name, None)
