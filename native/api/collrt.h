@@ -44,12 +44,16 @@ typedef struct {
 __attribute__((format(printf, 3, 4))) bool cr_fail(cr_error *error, cr_error_kind kind, const char *format,
                                                    ...);
 
+/* The same after the system has refused shared memory for `purpose`. */
+bool cr_fail_for_memory(cr_error *error, const char *purpose, size_t bytes);
+
 /* Joining and leaving */
 
 /* Which rank of which job this process is. */
 typedef struct {
     int rank, size;
     uint64_t job[2];      /* a hash of the job's name */
+    char name[128];       /* its start, for messages */
     char board[96];       /* the address of collrt-launch's status board, or empty */
     const char *launcher; /* "collrt-launch", "torchrun", "mpiexec" or "srun"; NULL without one */
     bool spans_hosts;     /* the launcher put the ranks on several hosts, so cr_join refuses it */
@@ -79,11 +83,20 @@ typedef struct cr_session cr_session;
 cr_session *cr_join(const cr_placement *placement, const cr_join_options *options, cr_error *error);
 /* Closes the communicators that are still open, tells the peers, and frees the session. Does not wait. */
 void cr_leave(cr_session *session);
+/* Like cr_leave, but keeps the session's memory for threads that may still look at it. Call cr_leave later.
+ */
+void cr_disconnect(cr_session *session);
 /* `job.rank`, `job.size`, `machine` and `kernels` are for the binding to read. */
 cr_engine *cr_session_engine(cr_session *session);
 /* True in a forked child, which is no rank. It may only call cr_comm_close and cr_leave, which free memory.
  */
 bool cr_session_forked(const cr_session *session);
+/* Whether that rank has died or left. */
+bool cr_rank_gone(cr_session *session, int world_rank);
+/* For a session that is one host's part of a larger job: the numbers by which messages name its ranks. */
+bool cr_label_ranks(cr_session *session, const int *labels);
+/* The kernel tables that this CPU can run, best first; NULL after the last. */
+const cr_kernels *cr_kernels_at(int index);
 /* Ends every rank of the job, and this process, with that exit status. `session` may be NULL. */
 _Noreturn void cr_abort(cr_session *session, int status);
 
@@ -119,6 +132,8 @@ static inline bool cr_comm_broken(const cr_comm *comm) {
 /* Why the communicator is broken; returns false. It also tells the launcher which rank is to blame, and may
  * wait a moment for that rank's exit status. */
 bool cr_comm_error(cr_comm *comm, cr_error *error);
+/* The same for a communicator of this session that may have been closed since it broke. */
+bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error);
 
 /* Operations. See coll/op.h for the streams that each kind of call has. */
 

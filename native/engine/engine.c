@@ -13,6 +13,7 @@ bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine 
         .machine = *machine,
         .kernels = kernels,
         .trace_fd = trace_fd,
+        .trace_prefix = "",
         /* Where ranks are oversubscribed, most of that time goes to those that are waited for. */
         .yield_time = (cr_oversubscribed(machine) ? 10 : 2) * CR_MILLISECOND,
         .messages = {.engine = engine, .lock = PTHREAD_MUTEX_INITIALIZER},

@@ -35,8 +35,9 @@ struct cr_engine {
     cr_job job;
     cr_machine machine;
     const cr_kernels *kernels;
-    int trace_fd;        /* or -1 */
-    uint64_t yield_time; /* how long a blocked driver yields before it sleeps */
+    int trace_fd;             /* or -1 */
+    const char *trace_prefix; /* of group ids, to keep two bindings' groups apart */
+    uint64_t yield_time;      /* how long a blocked driver yields before it sleeps */
     cr_mailbox mailbox;
     cr_queue messages; /* also the head of the list of queues */
     pthread_mutex_t list_lock;

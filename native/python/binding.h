@@ -16,7 +16,7 @@
 
 #include <semaphore.h>
 
-#include "engine/engine.h"
+#include "api/collrt.h"
 
 #if NPY_ABI_VERSION < 0x02000000 /* built against NumPy 1 */
 #define NPY_NTYPES_LEGACY NPY_NTYPES
@@ -247,10 +247,5 @@ static inline PyObject *issue_if(bool planned, Work *work, PyObject *async) {
     {name, METHOD(function), METH_FASTCALL | METH_KEYWORDS, name "(" signature ")\n--\n\n" text}
 
 extern PyMethodDef whole_array_calls[], message_calls[], piece_calls[], exchange_calls[], memory_functions[];
-
-/* memory.c */
-cr_heap *process_heap(void);
-void heap_before_fork(void);
-void heap_after_fork(bool child);
 
 #endif

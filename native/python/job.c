@@ -48,8 +48,10 @@ static PyObject *job_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED
     machine.quick_copy = quick_copy;
     if (rank < 0 || rank >= machine.ranks || machine.ranks > CR_MAX_RANKS || !kernels_at(kernels))
         return PyErr_Format(PyExc_ValueError, "no such rank or kernels");
-    cr_heap *heap = process_heap();
-    Job *self = heap ? (Job *)type->tp_alloc(type, 0) : NULL;
+    cr_heap *heap = cr_process_heap();
+    if (!heap)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Job *self = (Job *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->engine = PyMem_RawMalloc(sizeof *self->engine);

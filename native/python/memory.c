@@ -3,71 +3,25 @@
 
 #include <sys/mman.h>
 
-/* A forked child keeps its ancestors' heaps, since it may hold arrays in them. */
-typedef struct heap_link {
-    cr_heap heap;
-    struct heap_link *inherited;
-} heap_link;
-
-static heap_link *heaps;
-
-static cr_heap *own_heap(void) {
-    return heaps && heaps->heap.fd >= 0 ? &heaps->heap : NULL;
-}
-
-cr_heap *process_heap(void) {
-    if (own_heap())
-        return own_heap();
-    heap_link *link = PyMem_RawMalloc(sizeof *link);
-    if (!link || !cr_heap_open(&link->heap)) {
-        PyErr_SetFromErrno(PyExc_OSError);
-        PyMem_RawFree(link);
-        return NULL;
-    }
-    link->inherited = heaps;
-    heaps = link;
-    return &link->heap;
-}
-
-void heap_before_fork(void) {
-    if (own_heap())
-        pthread_mutex_lock(&own_heap()->lock);
-}
-
-void heap_after_fork(bool child) {
-    cr_heap *heap = own_heap();
-    if (heap && child)
-        cr_heap_disown(heap);
-    if (heap)
-        pthread_mutex_unlock(&heap->lock);
-}
-
-static cr_heap *heap_holding(const void *data) {
-    uint64_t offset;
-    heap_link *link = heaps;
-    while (link && !cr_heap_find(&link->heap, data, &offset))
-        link = link->inherited;
-    return link ? &link->heap : NULL;
-}
-
 /* An allocator's context is the size from which it uses the heap. */
 static bool goes_to_heap(void *context, size_t bytes) {
-    return bytes >= (uintptr_t)context && own_heap();
+    return bytes >= (uintptr_t)context && cr_process_heap();
 }
 
 static void *allocate(void *context, size_t bytes) {
-    return goes_to_heap(context, bytes) ? cr_heap_allocate(own_heap(), bytes) : malloc(bytes);
+    return goes_to_heap(context, bytes) ? cr_heap_allocate(cr_process_heap(), bytes) : malloc(bytes);
 }
 
 static void *allocate_zeros(void *context, size_t count, size_t item_bytes) {
     size_t bytes;
     if (__builtin_mul_overflow(count, item_bytes, &bytes))
         return NULL;
-    return goes_to_heap(context, bytes) ? cr_heap_allocate(own_heap(), bytes) : calloc(count, item_bytes);
+    return goes_to_heap(context, bytes) ? cr_heap_allocate(cr_process_heap(), bytes)
+                                        : calloc(count, item_bytes);
 }
 
 static void release(void *Py_UNUSED(context), void *data, size_t Py_UNUSED(bytes)) {
-    cr_heap *heap = heap_holding(data);
+    cr_heap *heap = cr_heap_holding(data);
     if (heap)
         cr_heap_free(heap, data);
     else
@@ -75,7 +29,7 @@ static void release(void *Py_UNUSED(context), void *data, size_t Py_UNUSED(bytes
 }
 
 static void *reallocate(void *context, void *data, size_t bytes) {
-    cr_heap *heap = heap_holding(data);
+    cr_heap *heap = cr_heap_holding(data);
     if (!heap)
         return realloc(data, bytes);
     void *moved = allocate(context, bytes);
@@ -103,8 +57,10 @@ static PyObject *heap_allocator(PyObject *Py_UNUSED(module), PyObject *argument)
 }
 
 static PyObject *set_allocator(PyObject *Py_UNUSED(module), PyObject *allocator) {
-    if (!PyCapsule_GetPointer(allocator, "mem_handler") || !process_heap())
+    if (!PyCapsule_GetPointer(allocator, "mem_handler"))
         return NULL;
+    if (!cr_process_heap())
+        return PyErr_SetFromErrno(PyExc_OSError);
     return PyDataMem_SetHandler(allocator);
 }
 

@@ -23,13 +23,8 @@ static PyObject *kernel_copy_is_quick(PyObject *Py_UNUSED(module), PyObject *Py_
     return PyBool_FromLong(cr_kernel_copy_is_quick());
 }
 
-static void in_parent(void) {
-    heap_after_fork(false);
-}
-
 static void in_child(void) {
     this_process++;
-    heap_after_fork(true);
     jobs_after_fork();
 }
 
@@ -66,6 +61,6 @@ PyMODINIT_FUNC PyInit__native(void) {
         Py_DECREF(module);
         return NULL;
     }
-    pthread_atfork(heap_before_fork, in_parent, in_child);
+    pthread_atfork(NULL, NULL, in_child);
     return module;
 }

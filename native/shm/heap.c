@@ -10,14 +10,16 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "shm/files.h"
+
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* from Linux 6.1; earlier ones refuse it */
 #endif
 
 bool cr_heap_open(cr_heap *heap) {
-    *heap = (cr_heap){.fd = memfd_create("collrt-heap", MFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
+    *heap = (cr_heap){.fd = cr_create_file("collrt-heap"), .lock = PTHREAD_MUTEX_INITIALIZER};
     struct stat status;
-    if (heap->fd < 0 || fchmod(heap->fd, 0600) || fstat(heap->fd, &status))
+    if (heap->fd < 0 || fstat(heap->fd, &status))
         return false;
     heap->inode = status.st_ino;
     return true;
@@ -29,6 +31,7 @@ void cr_heap_close(cr_heap *heap) {
     close(heap->fd);
     free(heap->used.items);
     free(heap->gaps.items);
+    free(heap->retained.items);
 }
 
 static size_t first_from(const cr_extents *list, size_t offset) {
@@ -65,10 +68,12 @@ static bool resize(cr_extents *list, size_t capacity) {
 }
 
 static bool make_room(cr_heap *heap) {
-    if (heap->used.count + 2 <= heap->capacity) /* there is at most one more gap than there are blocks */
+    /* There is at most one more gap than there are blocks. */
+    if (heap->used.count + heap->retained.count + 2 <= heap->capacity)
         return true;
     size_t capacity = 2 * heap->capacity + 16;
-    if (!resize(&heap->used, capacity) || !resize(&heap->gaps, capacity))
+    if (!resize(&heap->used, capacity) || !resize(&heap->gaps, capacity) ||
+        !resize(&heap->retained, capacity))
         return false;
     heap->capacity = capacity;
     return true;
@@ -107,7 +112,32 @@ bool cr_memory_suffices(size_t bytes) {
     return bytes <= available;
 }
 
+static void add_gap(cr_extents *gaps, cr_extent gap) {
+    size_t next = first_from(gaps, gap.offset);
+    if (next < gaps->count && gaps->items[next].offset == gap.offset + gap.bytes)
+        gap.bytes += take(gaps, next).bytes;
+    if (next && gaps->items[next - 1].offset + gaps->items[next - 1].bytes == gap.offset)
+        gaps->items[next - 1].bytes += gap.bytes;
+    else
+        insert(gaps, gap);
+}
+
+static bool child_reads(const cr_heap *heap, cr_extent block) {
+    return heap->fork.lent && !cr_unlocked(heap->fd, block.offset, block.bytes);
+}
+
+static void free_retained(cr_heap *heap) {
+    for (size_t index = heap->retained.count; index--;) {
+        if (!child_reads(heap, heap->retained.items[index])) {
+            cr_extent block = take(&heap->retained, index);
+            cr_discard(heap->fd, block.offset, block.bytes);
+            add_gap(&heap->gaps, block);
+        }
+    }
+}
+
 static char *carve(cr_heap *heap, size_t bytes) {
+    free_retained(heap);
     if (!make_room(heap) || (!heap->base && !map_window(heap)))
         return NULL;
     size_t alignment = bytes >= CR_HUGE_PAGE ? CR_HUGE_PAGE : 1;
@@ -161,31 +191,20 @@ size_t cr_heap_block_bytes(cr_heap *heap, const void *data) {
 }
 
 void cr_heap_free(cr_heap *heap, void *data) {
-    if (heap->fd < 0)
+    cr_extent block = {(size_t)((char *)data - heap->base), cr_heap_block_bytes(heap, data)};
+    if (heap->fd < 0) { /* in a forked child */
+        mmap(data, block.bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
         return;
-    size_t offset = (size_t)((char *)data - heap->base);
-    cr_discard(heap->fd, offset, cr_heap_block_bytes(heap, data));
-
-    pthread_mutex_lock(&heap->lock);
-    cr_extents *gaps = &heap->gaps;
-    cr_extent gap = take(&heap->used, first_from(&heap->used, offset));
-    size_t next = first_from(gaps, offset);
-    if (next < gaps->count && gaps->items[next].offset == offset + gap.bytes)
-        gap.bytes += take(gaps, next).bytes;
-    if (next && gaps->items[next - 1].offset + gaps->items[next - 1].bytes == offset)
-        gaps->items[next - 1].bytes += gap.bytes;
-    else
-        insert(gaps, gap);
-    pthread_mutex_unlock(&heap->lock);
-}
-
-void cr_heap_disown(cr_heap *heap) {
-    /* Block by block, since strict accounting would charge a private mapping of the whole window. */
-    for (size_t index = 0; index < heap->used.count; index++) {
-        cr_extent block = heap->used.items[index];
-        mmap(heap->base + block.offset, block.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED,
-             heap->fd, (off_t)block.offset);
     }
-    close(heap->fd);
-    heap->fd = -1;
+    bool retain = child_reads(heap, block);
+    if (!retain)
+        cr_discard(heap->fd, block.offset, block.bytes);
+    pthread_mutex_lock(&heap->lock);
+    take(&heap->used, first_from(&heap->used, block.offset));
+    free_retained(heap);
+    if (retain)
+        insert(&heap->retained, block);
+    else
+        add_gap(&heap->gaps, block);
+    pthread_mutex_unlock(&heap->lock);
 }

@@ -22,7 +22,14 @@ typedef struct {
     size_t window_bytes;
     pthread_mutex_t lock;
     cr_extents used, gaps;
-    size_t capacity; /* of both lists, so that freeing never allocates */
+    cr_extents retained; /* blocks that are freed here, but that a forked child still reads */
+    size_t capacity;     /* of each list, so that freeing never allocates */
+    struct {
+        char *copies; /* during a fork: of the blocks that the child gets a copy of */
+        size_t copied_bytes;
+        int fd;            /* during a fork: the open of the file through which it maps the others */
+        _Atomic bool lent; /* some child has mapped blocks */
+    } fork;
 } cr_heap;
 
 /* The kernel answers a file that outgrows memory by killing a process, so ask first. */
@@ -36,8 +43,9 @@ void *cr_heap_allocate(cr_heap *heap, size_t bytes);
 size_t cr_heap_block_bytes(cr_heap *heap, const void *data);
 /* Returns the pages to the system. */
 void cr_heap_free(cr_heap *heap, void *data);
-/* In a forked child: keeps the blocks readable, makes writes to them private, and never frees them. */
-void cr_heap_disown(cr_heap *heap);
+/* Around a fork. The child gets the blocks as private memory, and its heap is closed. */
+void cr_heap_before_fork(cr_heap *heap);
+void cr_heap_after_fork(cr_heap *heap, bool in_child);
 
 static inline bool cr_heap_find(cr_heap *heap, const void *data, uint64_t *offset) {
     char *base = atomic_load_explicit(&heap->base, memory_order_acquire);

@@ -1,12 +1,13 @@
 #include "shm/job.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define PATROL_INTERVAL (100 * CR_MILLISECOND)
+#include "shm/files.h"
+
+#define LOCK_CHECK_INTERVAL (100 * CR_MILLISECOND)
 
 _Static_assert(sizeof(cr_job_header) + CR_MAX_RANKS * sizeof(cr_rank_record) <=
                    CR_LANES_OFFSET - CR_JOB_OFFSET,
@@ -47,27 +48,39 @@ static void record_departure(cr_job *job, int rank, cr_rank_state how) {
 
 void cr_job_leave(cr_job *job) {
     record_departure(job, job->rank, CR_RANK_LEFT);
+    cr_monitor_stop(job);
     cr_job_unmap_heaps(job);
     free(job->windows);
     munmap(job->header, cr_job_bytes(job->size));
 }
 
-static bool lock_dropped(const cr_job *job, int rank) {
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank + 1, .l_len = 1};
-    return fcntl(job->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+void cr_job_announce_abort(cr_job *job, int status) {
+    uint32_t none = 0;
+    atomic_compare_exchange_strong(&job->header->aborted, &none, CR_ABORTED | (uint8_t)status);
+}
+
+void cr_job_obey_abort(const cr_job *job) {
+    uint32_t aborted = atomic_load(&job->header->aborted);
+    if (aborted)
+        _exit((uint8_t)aborted);
+}
+
+void cr_job_record_end(cr_job *job, int rank) {
+    cr_job_obey_abort(job);
+    record_departure(job, rank, cr_job_departure(job, rank) == CR_FAULT_LEFT ? CR_RANK_LEFT : CR_RANK_DIED);
 }
 
 void cr_job_patrol(cr_job *job, uint64_t now) {
-    uint64_t last = atomic_load_explicit(&job->header->patrolled_at, memory_order_relaxed);
-    uint64_t distance = now > last ? now - last : last - now; /* time namespaces shift clocks */
-    if (distance < PATROL_INTERVAL || !atomic_compare_exchange_strong(&job->header->patrolled_at, &last, now))
+    if (!cr_take_turn(&job->header->locks_checked_at, now, LOCK_CHECK_INTERVAL))
         return;
     for (int rank = 0; rank < job->size; rank++) {
         /* A rank can be killed between marking a departure and counting it. */
         bool counted = cr_job_departure(job, rank) && !cr_job_whole(job);
-        if (rank != job->rank && !counted && lock_dropped(job, rank))
-            record_departure(job, rank,
-                             cr_job_departure(job, rank) == CR_FAULT_LEFT ? CR_RANK_LEFT : CR_RANK_DIED);
+        /* The kernel searches a list of all locks, so spare it the ranks whose monitor is known to run. */
+        bool monitored = atomic_load(&job->header->ranks[rank].life) & FUTEX_TID_MASK;
+        if (rank != job->rank && !counted && !monitored &&
+            cr_unlocked(job->fd, (size_t)cr_rank_byte(rank), 1))
+            cr_job_record_end(job, rank);
     }
 }
 

@@ -2,10 +2,22 @@
 #ifndef COLLRT_JOB_H
 #define COLLRT_JOB_H
 
+#include <linux/futex.h>
+
 #include "shm/heap.h"
 #include "shm/layout.h"
 
 typedef struct cr_window cr_window;
+
+/* The thread through which the kernel reports deaths; see monitor.c. */
+typedef struct {
+    pthread_t thread;
+    bool started;
+    _Atomic uint32_t stop;
+    _Atomic(_Atomic uint32_t *) sleeps_on;
+    struct robust_list_head list;
+    struct robust_list entry;
+} cr_monitor;
 
 typedef struct {
     int fd; /* the arena; this open of it holds the rank's lock, byte rank + 1 */
@@ -15,6 +27,7 @@ typedef struct {
     cr_heap *heap;
     uint64_t token;
     _Atomic(cr_window *) *windows; /* on the peers' heaps */
+    cr_monitor monitor;
 } cr_job;
 
 static inline size_t cr_job_bytes(int size) {
@@ -25,8 +38,18 @@ static inline size_t cr_job_bytes(int size) {
 bool cr_job_open(cr_job *job, int fd, int rank, int size, cr_heap *heap);
 void cr_job_leave(cr_job *job);
 
-/* Looks for ranks whose lock the kernel has dropped. One rank in each interval does that for all. */
+/* Once it runs, a peer's death wakes this job's sleepers at once. cr_job_leave stops it. */
+bool cr_monitor_start(cr_job *job);
+void cr_monitor_stop(cr_job *job);
+/* Looks for ranks whose lock the kernel has dropped, in case no monitor has seen them die. One rank in each
+ * interval does that for all. */
 void cr_job_patrol(cr_job *job, uint64_t now);
+/* Records that the rank's process has ended, and wakes every sleeper. */
+void cr_job_record_end(cr_job *job, int rank);
+/* Makes every rank exit with that status when it notices a death. The caller then exits. */
+void cr_job_announce_abort(cr_job *job, int status);
+/* Exits if a rank has aborted the job. */
+void cr_job_obey_abort(const cr_job *job);
 /* CR_FAULT_DIED, CR_FAULT_LEFT or CR_FAULT_NONE. All that the rank published before it went is visible. */
 cr_fault_kind cr_job_departure(const cr_job *job, int rank);
 

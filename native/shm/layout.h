@@ -1,6 +1,6 @@
 /* Every structure that lies in a job's shared memory.
  *
- * A job has one sparse file, the arena: the directory of groups (kept by Python), the job's header and rank
+ * A job has one sparse file, the arena: the directory of groups, the job's header and rank
  * records, a lane for each ordered pair of ranks, and a region for each group. Pages exist only where they
  * were reserved, and all zeros is the right initial state everywhere. Each 128 bytes that the fast path
  * touches have one writer. Raise CR_LAYOUT_VERSION with any change here or in the order of the rounds. */
@@ -13,7 +13,7 @@
 #include "shm/call.h"
 #include "shm/system.h"
 
-#define CR_LAYOUT_VERSION 2
+#define CR_LAYOUT_VERSION 3
 #define CR_MAX_RANKS 4096
 #define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
@@ -72,6 +72,7 @@ typedef struct {
     _Atomic uint64_t interest;          /* the events that should ring it */
 
     CR_APART _Atomic uint32_t state;
+    _Atomic uint32_t life; /* a robust futex; see monitor.c */
     int32_t pid, heap_fd;
     uint64_t heap_inode;
     uint64_t token, token_address; /* proves that `pid` is still this rank */
@@ -89,12 +90,14 @@ typedef struct {
     CR_APART _Atomic uint64_t seen_at, yield_again_at, yield_pause;
 } cr_cpu_record;
 #define CR_CPU_RECORDS 256
+#define CR_ABORTED 0x100u
 
 typedef struct {
     CR_APART _Atomic uint32_t version, size;
     _Atomic uint32_t departures;
+    _Atomic uint32_t aborted; /* 0, or CR_ABORTED and the exit status */
     CR_APART _Atomic uint32_t sleepers;
-    CR_APART _Atomic uint64_t patrolled_at;
+    CR_APART _Atomic uint64_t locks_checked_at;
     cr_cpu_record cpus[CR_CPU_RECORDS];
     cr_rank_record ranks[];
 } cr_job_header;

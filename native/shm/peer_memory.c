@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "shm/files.h"
 #include "shm/job.h"
 
 /* Another thread may still use an outgrown window, so it stays mapped; doubling bounds the waste. */
@@ -20,11 +21,11 @@ static char *map_heap(const cr_rank_record *peer, size_t bytes) {
     char path[64];
     struct stat status;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", peer->pid, peer->heap_fd);
-    /* In another pid namespace that path names a stranger's file. */
+    /* In another pid namespace that path names an unrelated file. */
     if (stat(path, &status) || status.st_ino != peer->heap_inode || !S_ISREG(status.st_mode) ||
         status.st_nlink)
         return NULL;
-    int fd = open(path, O_RDWR | O_CLOEXEC);
+    int fd = cr_open_file(path, O_RDWR);
     if (fd < 0)
         return NULL;
     char *base = cr_map(fd, 0, bytes);

@@ -17,6 +17,12 @@ uint64_t cr_now(void) {
     return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
 }
 
+bool cr_take_turn(_Atomic uint64_t *last_turn, uint64_t now, uint64_t interval) {
+    uint64_t last = atomic_load_explicit(last_turn, memory_order_relaxed);
+    uint64_t distance = now > last ? now - last : last - now; /* time namespaces shift clocks */
+    return distance >= interval && atomic_compare_exchange_strong(last_turn, &last, now);
+}
+
 size_t cr_page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
@@ -67,7 +73,11 @@ void cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds) 
     syscall(SYS_futex, word, FUTEX_WAIT, seen, nanoseconds == CR_NEVER ? NULL : &limit, NULL, 0);
 }
 
+void cr_futex_wake(_Atomic uint32_t *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
 void cr_futex_ring(_Atomic uint32_t *word) {
     atomic_fetch_add(word, 1);
-    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    cr_futex_wake(word);
 }

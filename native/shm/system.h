@@ -36,6 +36,14 @@ static inline void cr_relax(void) {
 uint64_t cr_now(void);
 size_t cr_page_bytes(void);
 
+static inline uint64_t cr_deadline_after(uint64_t timeout) {
+    uint64_t now = cr_now();
+    return timeout < CR_NEVER - now ? now + timeout : CR_NEVER;
+}
+
+/* True for one of the callers that share `last_turn`, once in each interval. */
+bool cr_take_turn(_Atomic uint64_t *last_turn, uint64_t now, uint64_t interval);
+
 /* Maps part of a file for writing, where a forked child does not see it and core dumps skip it. */
 void *cr_map(int fd, uint64_t offset, size_t bytes);
 /* Makes pages exist, so that a shortage is an error here and not SIGBUS at the first touch. */
@@ -46,6 +54,8 @@ bool cr_resident(const void *address);
 
 /* Sleeps while the word holds `seen`, at most `nanoseconds`; a signal ends the sleep too. */
 void cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds);
+/* Wakes all who sleep on the word. */
+void cr_futex_wake(_Atomic uint32_t *word);
 /* Changes the word and wakes all who sleep on it. */
 void cr_futex_ring(_Atomic uint32_t *word);
 
