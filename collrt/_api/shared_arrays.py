@@ -10,8 +10,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 import numpy.typing as npt
 
-from .. import _native
-from .._platform import files
+from .. import _native, _system
 from .arguments import membership, position_of
 from .arrays import to_ndarray
 from .group import ProcessGroup
@@ -93,7 +92,7 @@ def _make_copy(
             raise TypeError(
                 f"share needs an array without Python objects on its source rank, not {source!r:.80}"
             )
-        fd = files.create("collrt-share")
+        fd = _system.create_file("collrt-share")
         stack.callback(os.close, fd)
         os.ftruncate(fd, max(array.nbytes, 1))
         if not _native.memory_suffices(array.nbytes):
@@ -108,11 +107,11 @@ def _make_copy(
                 file.write(np.ascontiguousarray(piece).view(np.uint8).data)
     except Exception as error:
         return error
-    return files.address_of(fd), array.shape, array.dtype
+    return _system.file_address(fd), array.shape, array.dtype
 
 
 def _open_copy(address: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any] | None:
-    fd = files.open_address(address, os.O_RDONLY)
+    fd = _system.open_address(address, os.O_RDONLY)
     if fd is None:
         return None
     try:

@@ -18,11 +18,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .._backends.shm import bootstrap
+from .. import _system
 from .._diagnostics import activity
-from .._diagnostics.errors import CollectiveError
 from .._diagnostics.wording import name_ranks
-from .._platform import locks, names
 
 _SHOWN_ROWS = 16
 _RANKS_WIDTH = 32
@@ -55,7 +53,7 @@ class Job(NamedTuple):
 
 
 def _holders_in(pid: int) -> Iterator[Holder]:
-    prefixes = (f"/memfd:{bootstrap.ARENA_LABEL} ", f"{names.SHM_FOLDER}/{names.prefix()}")
+    prefixes = (f"/memfd:{_system.ARENA_LABEL} ", _system.segment_prefix())
     for fd in os.listdir(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
             if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(prefixes):
@@ -92,9 +90,9 @@ def _command_of(pid: int) -> str:
 
 
 def _state(fd: int, rank: int, pid: int, waits: bool) -> str:
-    if not locks.rank_lives(fd, rank):
+    if not _system.rank_lives(fd, rank):
         return "dead"
-    return "stopped" if activity.is_stopped(pid) else "waiting" if waits else "running"
+    return "stopped" if _system.is_stopped(pid) else "waiting" if waits else "running"
 
 
 def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
@@ -113,7 +111,7 @@ def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
     for number, record in enumerate(records):
         pid = pids.get(number, record.pid)
         state = "left" if record.state == "left" else _state(fd, number, pid, bool(record.waiting_since))
-        rank = Rank(number, pid, state, record.last_call())
+        rank = Rank(number, pid, state, record.call)
         if state == "waiting":
             awaited = behind[record.number] if number in in_world else frozenset()
             if record.waiting_for not in awaited:
@@ -124,14 +122,11 @@ def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
 
 
 def _meeting_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
-    try:
-        size = bootstrap.Terms.read(fd).size
-    except CollectiveError:
-        return []
-    absent = frozenset(range(size)) - bootstrap.joined_ranks(fd, size)
-    since_last_arrival = max(time.time() - os.fstat(fd).st_mtime, 0)
+    arrived, last_arrival = _system.inspect_rendezvous(fd)
+    absent = frozenset(number for number, is_there in enumerate(arrived) if not is_there)
+    since_last_arrival = max(time.monotonic_ns() - last_arrival, 0) / 1e9
     ranks = []
-    for number in range(size):
+    for number in range(len(arrived)):
         pid = pids.get(number, 0)
         if number in absent:
             ranks.append(Rank(number, 0, "absent", "has not called init"))

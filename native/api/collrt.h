@@ -52,12 +52,13 @@ bool cr_fail_for_memory(cr_error *error, const char *purpose, size_t bytes);
 /* Which rank of which job this process is. */
 typedef struct {
     int rank, size;
-    uint64_t job[2];      /* a hash of the job's name */
-    char name[128];       /* its start, for messages */
-    char board[96];       /* the address of collrt-launch's status board, or empty */
-    const char *launcher; /* "collrt-launch", "torchrun", "mpiexec" or "srun"; NULL without one */
-    bool spans_hosts;     /* the launcher put the ranks on several hosts, so cr_join refuses it */
-    bool is_thread;       /* the job's other ranks are threads of this process */
+    uint64_t job[2]; /* a hash of the job's name */
+    char name[128];  /* its start, for messages */
+    char board[96];  /* the address of collrt-launch's status board, or empty */
+    const char
+        *launcher;    /* "collrt-launch", "torchrun", "mpiexec" or "srun", or NULL; only read while joining */
+    bool spans_hosts; /* the launcher put the ranks on several hosts, so cr_join refuses it */
+    bool is_thread;   /* the job's other ranks are threads of this process */
 } cr_placement;
 
 /* Reads the launcher's environment variables. Without a launcher, the process is rank 0 of 1. */
@@ -134,6 +135,9 @@ static inline bool cr_comm_broken(const cr_comm *comm) {
 bool cr_comm_error(cr_comm *comm, cr_error *error);
 /* The same for a communicator of this session that may have been closed since it broke. */
 bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error);
+
+/* Words a CR_FAULT_CALL or CR_FAULT_PIECE that another transport has found, given the calls' descriptions. */
+void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error);
 
 /* Operations. See coll/op.h for the streams that each kind of call has. */
 

@@ -42,21 +42,11 @@ void cr_append_last_call(cr_text *text, const cr_rank_record *record, uint64_t g
 }
 
 /* For instance "call 7, barrier," as the subject of a sentence. */
-static void append_subject(cr_text *text, const cr_fault *fault, const int *labels, const char *comma) {
+static void append_subject(cr_text *text, const cr_fault *fault, const int *labels) {
     if (fault->number)
         cr_append(text, "call %" PRIu64 ", ", fault->number);
     append_call(text, fault->call, labels);
-    cr_append(text, "%s", fault->number ? comma : "");
-}
-
-static void explain_different_calls(cr_text *text, const cr_fault *fault, const int *labels) {
-    char calls[2][CR_DESCRIPTION_BYTES];
-    int ranks[] = {label_of(labels, fault->rank), label_of(labels, fault->peer)}, low = ranks[1] < ranks[0];
-    cr_describe(&fault->call, calls[0]);
-    cr_describe(&fault->peer_call, calls[1]);
-    cr_append(text, "ranks disagree in call %" PRIu64 ": rank %d called %s, but rank %d called %s%s",
-              fault->number, ranks[low], calls[low], ranks[!low], calls[!low],
-              strcmp(calls[0], calls[1]) ? "" : "; they differ in a shape or dtype that is not shown");
+    cr_append(text, "%s", fault->number ? "," : "");
 }
 
 static void describe_piece(cr_text text, cr_piece piece, bool in_rows) {
@@ -69,15 +59,36 @@ static void describe_piece(cr_text text, cr_piece piece, bool in_rows) {
         cr_append(&text, "%" PRIu64 " bytes", piece.bytes);
 }
 
-static void explain_different_pieces(cr_text *text, const cr_fault *fault, const int *labels) {
+void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error) {
+    cr_text text = CR_TEXT_IN(error->text);
+    error->kind = CR_ERROR_MISMATCH;
+    cr_append(&text, "ranks disagree in ");
+    if (fault->kind == CR_FAULT_CALL) {
+        const char *calls[] = {call, peer_call};
+        int ranks[] = {fault->rank, fault->peer}, low = ranks[1] < ranks[0];
+        cr_append(&text, "call %" PRIu64 ": rank %d called %s, but rank %d called %s%s", fault->number,
+                  ranks[low], calls[low], ranks[!low], calls[!low],
+                  strcmp(call, peer_call) ? "" : "; they differ in a shape or dtype that is not shown");
+        return;
+    }
     char sent[64], expected[64];
-    bool in_rows = fault->call.kind == CR_ALL_TO_ALL_SINGLE;
+    bool in_rows = strstr(call, "(rows") || strstr(call, cr_kind_names[CR_ALL_TO_ALL_SINGLE]);
     describe_piece(CR_TEXT_IN(sent), fault->sent, in_rows);
     describe_piece(CR_TEXT_IN(expected), fault->expected, in_rows);
-    cr_append(text, "ranks disagree in ");
-    append_subject(text, fault, labels, "");
-    cr_append(text, ": rank %d sends %s to rank %d, which expects %s%s", label_of(labels, fault->peer), sent,
-              label_of(labels, fault->rank), expected, strcmp(sent, expected) ? "" : " in another shape");
+    if (fault->number)
+        cr_append(&text, "call %" PRIu64 ", ", fault->number);
+    cr_append(&text, "%s: rank %d sends %s to rank %d, which expects %s%s", call, fault->peer, sent,
+              fault->rank, expected, strcmp(sent, expected) ? "" : " in another shape");
+}
+
+static void explain_mismatch(cr_fault fault, const int *labels, cr_error *error) {
+    char calls[2][CR_DESCRIPTION_BYTES];
+    cr_text own = CR_TEXT_IN(calls[0]), other = CR_TEXT_IN(calls[1]);
+    append_call(&own, fault.call, labels);
+    append_call(&other, fault.peer_call, labels);
+    fault.rank = label_of(labels, fault.rank);
+    fault.peer = label_of(labels, fault.peer);
+    cr_explain_mismatch(&fault, calls[0], calls[1], error);
 }
 
 /* A time-out's message lists the members by what they are doing. */
@@ -163,7 +174,7 @@ static void explain_stall(cr_text *text, const cr_fault *fault, const cr_fault_c
     const int *labels = context->labels;
     if (fault->kind == CR_FAULT_DEADLOCK)
         cr_append(text, "deadlock: every rank is waiting, and ");
-    append_subject(text, fault, labels, ",");
+    append_subject(text, fault, labels);
     if (fault->kind == CR_FAULT_DEADLOCK)
         cr_append(text, " on rank %d waits for ", label_of(labels, fault->rank));
     else if (fault->rank == context->rank)
@@ -193,7 +204,7 @@ static void explain_stall(cr_text *text, const cr_fault *fault, const cr_fault_c
 }
 
 static void explain_departure(cr_text *text, const cr_fault *fault, const cr_fault_context *context) {
-    append_subject(text, fault, context->labels, ",");
+    append_subject(text, fault, context->labels);
     cr_append(text, " needs rank %d, which ", label_of(context->labels, fault->peer));
     if (context->returncode)
         cr_append_exit(text, *context->returncode);
@@ -209,9 +220,7 @@ void cr_explain_fault(const cr_fault *fault, const cr_fault_context *context, cr
     switch (fault->kind) {
     case CR_FAULT_CALL:
     case CR_FAULT_PIECE:
-        error->kind = CR_ERROR_MISMATCH;
-        (fault->kind == CR_FAULT_CALL ? explain_different_calls : explain_different_pieces)(&text, fault,
-                                                                                            labels);
+        explain_mismatch(*fault, labels, error);
         break;
     case CR_FAULT_TIMEOUT:
     case CR_FAULT_DEADLOCK:
@@ -220,7 +229,7 @@ void cr_explain_fault(const cr_fault *fault, const cr_fault_context *context, cr
         break;
     case CR_FAULT_MEMORY:
         error->kind = CR_ERROR_COLLECTIVE;
-        append_subject(&text, fault, labels, ",");
+        append_subject(&text, fault, labels);
         cr_append(&text, " needs up to %" PRIu64 " KiB more memory, which rank %d was refused%s",
                   (fault->expected.bytes + 1023) >> 10, label_of(labels, fault->rank),
                   context->arena_in_shm ? "; enlarge " CR_SHM_FOLDER : "");
@@ -228,7 +237,7 @@ void cr_explain_fault(const cr_fault *fault, const cr_fault_context *context, cr
     case CR_FAULT_INTERRUPTED:
         error->kind = fault->rank == context->rank ? CR_ERROR_COLLECTIVE : CR_ERROR_PEER_LOST;
         cr_append(&text, "rank %d was interrupted in ", label_of(labels, fault->rank));
-        append_subject(&text, fault, labels, ",");
+        append_subject(&text, fault, labels);
         cr_append(&text, " and gave it up");
         break;
     default:

@@ -36,13 +36,11 @@ typedef struct {
     PyObject_HEAD Job *job;
     int *local_ranks; /* the members as the engine numbers them: among the ranks of this host */
     bool closed;
-    cr_queue queue;
-    cr_group core;
+    cr_comm comm;
 } EngineGroup;
 
 extern PyTypeObject EngineGroupType;
 void engine_group_close(EngineGroup *group);
-PyObject *piece_as_tuple(cr_piece piece);
 
 /* backend_python.c: what a back end that is written in Python does with a plan. */
 extern PyMethodDef plan_functions[];

@@ -132,11 +132,21 @@ static PyObject *end_plan(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *describe_piece(PyObject *Py_UNUSED(module), PyObject *args) {
-    unsigned long long bytes, form;
-    return PyArg_ParseTuple(args, "KK", &bytes, &form)
-               ? piece_as_tuple((cr_piece){.bytes = bytes, .form = form})
-               : NULL;
+static PyObject *describe_mismatch(PyObject *Py_UNUSED(module), PyObject *args) {
+    int calls_differ;
+    const char *call, *peer_call;
+    unsigned long long number, own[2], other[2];
+    cr_fault fault;
+    cr_error error;
+    if (!PyArg_ParseTuple(args, "pK(isKK)(isKK)", &calls_differ, &number, &fault.rank, &call, &own[0],
+                          &own[1], &fault.peer, &peer_call, &other[0], &other[1]))
+        return NULL;
+    fault.kind = calls_differ ? CR_FAULT_CALL : CR_FAULT_PIECE;
+    fault.number = number;
+    fault.expected = (cr_piece){own[0], own[1]};
+    fault.sent = (cr_piece){other[0], other[1]};
+    cr_explain_mismatch(&fault, call, peer_call, &error);
+    return decode_text(error.text);
 }
 
 static cr_reduce_fn *fold_named(const Group *group, const element *type, const char *reduction) {
@@ -201,7 +211,7 @@ PyMethodDef plan_functions[] = {
     {"limit_exit", limit_exit, METH_NOARGS, NULL},
     {"read_plan", read_plan, METH_O, NULL},
     {"stage_plan", stage_plan, METH_VARARGS, NULL},
-    {"describe_piece", describe_piece, METH_VARARGS, NULL},
+    {"describe_mismatch", describe_mismatch, METH_VARARGS, NULL},
     {"fold", fold_arrays, METH_VARARGS, NULL},
     {0},
 };

@@ -6,7 +6,7 @@ static EngineGroup *engine_group(const Group *group) {
 }
 
 static bool refuse_forked_child(const Job *job) {
-    return job->state != JOB_FORKED ||
+    return !cr_session_forked(job->session) ||
            PyErr_Format(PyExc_RuntimeError, "a forked child cannot use its parent's group: it is not a rank");
 }
 
@@ -16,7 +16,13 @@ static bool check(Group *group) {
         return false;
     if (self->closed)
         return PyErr_Format(PyExc_ValueError, "the group is closed");
-    return !cr_group_broken(&self->core) || group_raise(group);
+    return !cr_group_broken(&self->comm.group) || group_raise(group);
+}
+
+static bool raise_shortage(const char *purpose, size_t bytes) {
+    cr_error error;
+    cr_fail_for_memory(&error, purpose, bytes);
+    return raise_error(&error);
 }
 
 static bool submit(Work *work, bool async) {
@@ -35,14 +41,14 @@ static bool submit(Work *work, bool async) {
     if (async && !cr_progress_start(engine))
         return PyErr_SetFromErrno(PyExc_OSError);
     if (work_is_message(work) && op->root != CR_ANY_RANK) /* the engine numbers the ranks of its host */
-        op->call.root = self->core.channel.world_ranks[op->root];
+        op->call.root = self->comm.group.channel.world_ranks[op->root];
     Work *place = work_is_message(work) ? NULL : group_take_place(group);
-    bool issued = cr_submit(&self->queue, op, place ? &place->op : NULL, !async);
+    bool issued = cr_submit(&self->comm.queue, op, place ? &place->op : NULL, !async);
     if (place)
         cr_progress_poke(engine, false); /* calls may have queued up behind it */
     Py_XDECREF(place);
     if (!issued)
-        return raise_shortage("a lane for messages", engine->mailbox.tuning.lane_bytes);
+        return raise_shortage("a message queue", self->comm.group.tuning.lane_bytes);
     if (async)
         cr_hand_over(op, cr_op_heavy(op));
     return true;
@@ -94,12 +100,12 @@ static bool hand_over(Work *work, bool urgent) {
 }
 
 static bool is_live(const EngineGroup *self) {
-    return self->job && self->job->state == JOB_OPEN && !self->closed;
+    return self->job && job_is_open(self->job) && !self->closed;
 }
 
 static void abandon(Work *work) {
     if (is_live(engine_group(work->group)))
-        cr_engine_break_group(&engine_group(work->group)->queue, CR_FAULT_INTERRUPTED);
+        cr_engine_break_group(&engine_group(work->group)->comm.queue, CR_FAULT_INTERRUPTED);
 }
 
 static int sender(const Work *work) {
@@ -119,7 +125,7 @@ static int sender(const Work *work) {
 static bool peers_may_read(const Work *work) {
     if (!work->op.run.exposed || !work_failed(work))
         return false;
-    const cr_fault *fault = &engine_group(work->group)->core.fault;
+    const cr_fault *fault = &engine_group(work->group)->comm.group.fault;
     bool found_early = fault->number && (fault->kind == CR_FAULT_CALL || fault->kind == CR_FAULT_PIECE);
     return !found_early || work->op.call.kind == CR_BROADCAST || work_is_message(work);
 }
@@ -139,30 +145,26 @@ const backend shm_backend = {
 static PyObject *engine_group_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Job *job;
     PyObject *ranks;
-    unsigned long long id, offset;
-    if (!PyArg_ParseTuple(args, "O!O!KK", &JobType, &job, &PyTuple_Type, &ranks, &id, &offset))
+    unsigned long long id;
+    double timeout;
+    cr_error error;
+    if (!PyArg_ParseTuple(args, "O!O!Kd", &JobType, &job, &PyTuple_Type, &ranks, &id, &timeout))
         return NULL;
-    if (job->state != JOB_OPEN)
-        return PyErr_Format(PyExc_ValueError, "the group cannot be opened in this job");
     EngineGroup *self = (EngineGroup *)type->tp_alloc(type, 0);
-    int size = (int)PyTuple_GET_SIZE(ranks);
-    if (!self || !read_ranks(ranks, &self->local_ranks)) {
+    if (!self || !read_ranks(ranks, &self->local_ranks) ||
+        !(cr_comm_open(&self->comm, job->session, id, self->local_ranks, (int)PyTuple_GET_SIZE(ranks),
+                       &error) ||
+          raise_error(&error))) {
         Py_XDECREF(self);
         return NULL;
     }
-    if (!cr_engine_open_group(job->engine, &self->queue, &self->core, id, offset, self->local_ranks, size)) {
-        cr_tuning tuning = cr_tune(&job->engine->machine, size);
-        raise_shortage("a group", cr_channel_bytes(size, tuning.ring_bytes, tuning.pair_bytes));
-        Py_DECREF(self);
-        return NULL;
-    }
+    self->comm.group.timeout = as_nanoseconds(timeout);
     self->job = (Job *)Py_NewRef(job);
     return (PyObject *)self;
 }
 
 void engine_group_close(EngineGroup *self) {
-    if (is_live(self))
-        cr_engine_close_group(&self->queue);
+    cr_comm_close(&self->comm);
     self->closed = true;
 }
 
@@ -182,57 +184,54 @@ static PyObject *set_timeout(EngineGroup *self, PyObject *argument) {
     double seconds = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
         return NULL;
-    self->core.timeout = seconds < 1e9 ? (uint64_t)(seconds * 1e9) : CR_NEVER;
+    self->comm.group.timeout = as_nanoseconds(seconds);
     Py_RETURN_NONE;
 }
 
 static PyObject *retire(EngineGroup *self, PyObject *sent_all) {
-    if (is_live(self))
-        cr_engine_retire_group(&self->queue, sent_all == Py_True ? CR_MEMBER_SENT_ALL : 0);
+    cr_comm_retire(&self->comm, sent_all == Py_True);
     Py_RETURN_NONE;
 }
 
 static PyObject *interrupt(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     if (is_live(self))
-        cr_engine_break_group(&self->queue, CR_FAULT_INTERRUPTED);
+        cr_engine_break_group(&self->comm.queue, CR_FAULT_INTERRUPTED);
     Py_RETURN_NONE;
 }
 
 static PyObject *abort_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     if (is_live(self))
-        cr_engine_abort_group(&self->queue, &(cr_call){.kind = CR_RESERVED}, CR_FAULT_INTERRUPTED);
+        cr_engine_abort_group(&self->comm.queue, &(cr_call){.kind = CR_RESERVED}, CR_FAULT_INTERRUPTED);
     Py_RETURN_NONE;
 }
 
-PyObject *piece_as_tuple(cr_piece piece) {
-    const element *type = element_with_id((uint32_t)(piece.form >> 32));
-    return Py_BuildValue("KKNn", (unsigned long long)piece.bytes, (unsigned long long)piece.form,
-                         PyUnicode_FromFormat("%s", type ? type->name : ""),
-                         type ? (Py_ssize_t)type->bytes : 0);
-}
-
-/* The fields of collrt._diagnostics.faults.Fault, or None. */
 static PyObject *fault_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     static const char *const kinds[] = {"none",   "call",    "piece",    "died",        "left",
                                         "closed", "timeout", "deadlock", "interrupted", "memory"};
-    if (!cr_group_broken(&self->core))
-        Py_RETURN_NONE;
-    const cr_fault *fault = &self->core.fault;
-    char call[CR_DESCRIPTION_BYTES], peer_call[CR_DESCRIPTION_BYTES];
-    cr_describe(&fault->call, call);
-    cr_describe(&fault->peer_call, peer_call);
-    return Py_BuildValue("siiKNNNN", kinds[fault->kind], fault->rank, fault->peer,
-                         (unsigned long long)fault->number, PyUnicode_FromFormat("%s", call),
-                         PyUnicode_FromFormat("%s", peer_call), piece_as_tuple(fault->sent),
-                         piece_as_tuple(fault->expected));
+    const cr_fault *fault = &self->comm.group.fault;
+    return Py_BuildValue("si", kinds[fault->kind], fault->peer);
+}
+
+/* After a death it may wait a moment for the exit status, and then reads none of the group's memory. */
+static PyObject *explain(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    cr_error error;
+    Job *job = self->job;
+    bool may_wait = job_is_open(job) && self->comm.group.fault.kind == CR_FAULT_DIED;
+    job->users += may_wait;
+    PyThreadState *thread = may_wait ? PyEval_SaveThread() : NULL;
+    cr_session_error(job->session, &self->comm, &error);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    job->users -= may_wait;
+    return error_as_tuple(&error);
 }
 
 /* How many collectives each member has started; empty once the group is closed. */
 static PyObject *started(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
-    PyObject *counts = PyList_New(is_live(self) ? self->core.channel.size : 0);
+    PyObject *counts = PyList_New(is_live(self) ? self->comm.group.channel.size : 0);
     for (Py_ssize_t member = 0; counts && member < PyList_GET_SIZE(counts); member++) {
-        PyObject *count =
-            PyLong_FromUnsignedLongLong(atomic_load(&self->core.channel.header->members[member].started));
+        PyObject *count = PyLong_FromUnsignedLongLong(
+            atomic_load(&self->comm.group.channel.header->members[member].started));
         if (count)
             PyList_SET_ITEM(counts, member, count);
         else
@@ -242,10 +241,15 @@ static PyObject *started(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyMethodDef methods[] = {
-    {"set_timeout", METHOD(set_timeout), METH_O, NULL}, {"retire", METHOD(retire), METH_O, NULL},
-    {"close", METHOD(close_method), METH_NOARGS, NULL}, {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
-    {"abort", METHOD(abort_method), METH_NOARGS, NULL}, {"fault", METHOD(fault_method), METH_NOARGS, NULL},
-    {"started", METHOD(started), METH_NOARGS, NULL},    {0},
+    {"set_timeout", METHOD(set_timeout), METH_O, NULL},
+    {"retire", METHOD(retire), METH_O, NULL},
+    {"close", METHOD(close_method), METH_NOARGS, NULL},
+    {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
+    {"abort", METHOD(abort_method), METH_NOARGS, NULL},
+    {"fault", METHOD(fault_method), METH_NOARGS, NULL},
+    {"started", METHOD(started), METH_NOARGS, NULL},
+    {"explain", METHOD(explain), METH_NOARGS, NULL},
+    {0},
 };
 
 PyTypeObject EngineGroupType = {

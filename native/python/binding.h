@@ -17,6 +17,7 @@
 #include <semaphore.h>
 
 #include "api/collrt.h"
+#include "python/errors.h"
 
 #if NPY_ABI_VERSION < 0x02000000 /* built against NumPy 1 */
 #define NPY_NTYPES_LEGACY NPY_NTYPES
@@ -89,17 +90,18 @@ typedef struct Work Work;
 
 /* job.c */
 typedef struct Job {
-    PyObject_HEAD cr_engine *engine;
-    enum { JOB_CLOSED, JOB_OPEN, JOB_FORKED } state;
+    PyObject_HEAD cr_session *session;
+    cr_engine *engine;
+    bool closed;
     int users; /* threads that are inside the engine without the GIL */
-    struct Job *next;
 } Job;
 
+static inline bool job_is_open(const Job *job) {
+    return !job->closed && !cr_session_forked(job->session);
+}
+
 extern PyTypeObject JobType;
-void jobs_after_fork(void);
-const cr_kernels *kernels_at(int index);
-PyObject *raise_shortage(const char *purpose, size_t bytes);
-PyObject *inspect_job(PyObject *module, PyObject *fd);
+uint64_t as_nanoseconds(double seconds);
 
 /* module.c: a number that differs in each forked child. */
 extern unsigned this_process;

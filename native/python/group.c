@@ -53,7 +53,7 @@ static PyObject *group_new(PyTypeObject *type, PyObject *Py_UNUSED(args), PyObje
     if (self) {
         self->rank = -1;
         self->backend = &fake_backend;
-        self->kernels = kernels_at(0);
+        self->kernels = cr_kernels_at(0);
     }
     return (PyObject *)self;
 }
@@ -95,7 +95,7 @@ static PyObject *group_attach(Group *self, PyObject *args) {
     self->data_path = Py_NewRef(path);
     if (Py_IS_TYPE(path, &EngineGroupType)) {
         self->backend = &shm_backend;
-        self->kernels = ((EngineGroup *)path)->core.kernels;
+        self->kernels = ((EngineGroup *)path)->comm.group.kernels;
     } else if (path != Py_None) {
         self->backend = &python_backend;
     }

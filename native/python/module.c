@@ -6,11 +6,11 @@ unsigned this_process;
 
 static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     int count = 0;
-    while (kernels_at(count))
+    while (cr_kernels_at(count))
         count++;
     PyObject *names = PyTuple_New(count);
     for (int index = 0; names && index < count; index++) {
-        PyObject *name = PyUnicode_FromString(kernels_at(index)->name);
+        PyObject *name = PyUnicode_FromString(cr_kernels_at(index)->name);
         if (name)
             PyTuple_SET_ITEM(names, index, name);
         else
@@ -19,21 +19,14 @@ static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
     return names;
 }
 
-static PyObject *kernel_copy_is_quick(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    return PyBool_FromLong(cr_kernel_copy_is_quick());
-}
-
 static void in_child(void) {
     this_process++;
-    jobs_after_fork();
 }
 
 static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
-    {"kernel_copy_is_quick", kernel_copy_is_quick, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
     {"usual_pointer", METHOD(usual_pointer), METH_FASTCALL, NULL},
-    {"inspect_job", inspect_job, METH_O, NULL},
     {"get_world", get_world, METH_NOARGS, NULL},
     {"set_world", set_world, METH_O, NULL},
     {0},
@@ -56,7 +49,6 @@ PyMODINIT_FUNC PyInit__native(void) {
         PyModule_AddFunctions(module, whole_array_calls) || PyModule_AddFunctions(module, piece_calls) ||
         PyModule_AddFunctions(module, exchange_calls) || PyModule_AddFunctions(module, memory_functions) ||
         PyModule_AddFunctions(module, plan_functions) || PyModule_AddFunctions(module, message_calls) ||
-        PyModule_AddIntConstant(module, "LAYOUT_VERSION", CR_LAYOUT_VERSION) ||
         PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
         Py_DECREF(module);
         return NULL;

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import collrt
-from collrt._backends.shm import bootstrap
+from collrt import _system
 from collrt._platform import names, prctl
 from collrt._platform.environment import Seat, fresh_job_name
 
@@ -136,7 +136,7 @@ class ForkedJob:
 
         def joined():
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as segment:
-                return rank in bootstrap.joined_ranks(segment.fileno(), self.size)
+                return _system.inspect_rendezvous(segment.fileno())[0][rank : rank + 1] == b"\1"
 
         eventually(joined, f"the arrival of rank {rank}")
         self.await_sleep([rank], stage=0)

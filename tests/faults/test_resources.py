@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import mmap
 import os
 import re
@@ -16,7 +17,7 @@ from faults.traffic import Traffic
 from faults.waits import small
 
 import collrt
-from collrt._platform import locks, names
+from collrt._platform import names
 
 TINY_RINGS = {"COLLRT_RING_BYTES": "1024"}
 
@@ -51,7 +52,7 @@ def test_a_clean_run_prints_nothing_and_leaves_no_name(launch):
     result = launch(
         "-n 3",
         """
-        from collrt._platform import locks, names
+        from collrt._platform import names
         from faults.traffic import Traffic
         world = collrt.init()
         assert names.segment_name(os.environ["COLLRT_JOB"]) not in os.listdir("/dev/shm")
@@ -248,7 +249,7 @@ def test_something_else_under_the_jobs_name_is_refused(fork_job, plant):
         PLANTS[plant](staged, other)
         if plant != "a folder":  # a live rank's lock, or any other job on this machine would sweep it away
             held.append(os.open(staged, os.O_RDWR))
-            assert locks.claim_rank(held[0], 2)
+            fcntl.lockf(held[0], fcntl.LOCK_EX, 1, 3)
         os.rename(staged, path)
         job.start(1)
         assert job.error(1, PermissionError).startswith(f"{path} is not this user's alone")

@@ -10,8 +10,6 @@ from faults.forked_job import NEVER
 from faults.waits import ASYNC, BLOCKING, LARGE, small
 
 import collrt
-from collrt._diagnostics.activity import Activity
-from collrt._diagnostics.faults import Fault, Scene, explain
 
 SUM = "all_reduce float32 (6,) sum"
 
@@ -165,15 +163,3 @@ def test_a_time_out_in_init_names_the_absent_on_every_rank(fork_job):
     absent = "waiting for ranks 1-3, 5"
     assert job.error(0, collrt.CollectiveTimeoutError) == f"init timed out after 0.1 s {absent}"
     assert job.error(4, collrt.CollectiveTimeoutError) == f"init timed out on rank 0 {absent}"
-
-
-def test_the_message_stays_short_for_hundreds_of_ranks_in_many_states():
-    activities = [
-        Activity(0, "present", 1, 9 if rank >= 40 else rank % 9, f"call of {max(40 - rank, 0)}", 0, 0)
-        for rank in range(512)
-    ]
-    piece = (0, 0, "", 0)
-    scene = Scene(100, 1, range(512), [record.number for record in activities], activities, 5, None)
-    lines = explain(Fault("timeout", 100, 0, 9, "barrier", "", piece, piece), scene)[1].splitlines()
-    assert lines[0] == "call 9, barrier, timed out after 5 s waiting for ranks 0-39"
-    assert lines[8:] == ["  ... and 33 other states", "  ranks 40-511: call 9, call of 0"]

@@ -9,9 +9,8 @@ from faults.forked_job import eventually
 from faults.waits import small
 
 import collrt
-from collrt._backends.shm import bootstrap
+from collrt import _system
 from collrt._cli import status as _status
-from collrt._platform import files
 
 SUM = "all_reduce float32 (6,) sum"
 
@@ -130,7 +129,7 @@ def test_hundreds_of_states_stay_on_one_screen_with_the_culprit_first():
 
 
 def test_a_job_of_another_layout_is_listed_but_not_decoded():
-    with open(files.create(bootstrap.ARENA_LABEL), "wb", buffering=0) as arena:
+    with open(_system.create_file(_system.ARENA_LABEL), "wb", buffering=0) as arena:
         arena.write(b"\xff" * (3 << 20))
         reports = [_status.describe(found) for found in _status.find_jobs() if found.pid == os.getpid()]
     assert any(report.startswith("job of another version of collrt") for report in reports)

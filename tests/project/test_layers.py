@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PYTHON_LAYERS = [
-    "_native",
+    "_native _system",
     "_platform",
     "_diagnostics",
     "_backends",

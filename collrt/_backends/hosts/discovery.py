@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
+import time
 from collections.abc import Callable
 
-from ..._platform import files, locks, names
+from ... import _system
 from ..._platform.environment import Seat, fresh_job_name
 from ..interface import Backend
 from ..shm.backend import ShmBackend
-from ..shm.bootstrap import Meeting
 from .link import Link
 
 Swap = Callable[[str], list[str]]  # gives every rank's word, in rank order
@@ -17,15 +17,15 @@ Swap = Callable[[str], list[str]]  # gives every rank's word, in rank order
 
 def _find_hosts(job: str, rank: int, size: int, timeout: float, swap: Swap) -> list[int]:
     """For each rank, the lowest rank on its host."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(names.sweep)
-        segment = Meeting(f"{job}/roll", rank, size, timeout, None).open_segment()
-        stack.callback(files.close, segment)
-        locks.claim_rank(segment, rank)
-        locks.unlock(segment, locks.TABLE)
+    while (segment := _system.hold_segment(_system.segment_path(f"{job}/roll".encode()), rank)) is None:
+        time.sleep(0.001)
+    try:
         swap("")
-        first = next((other for other in range(rank) if locks.rank_lives(segment, other)), rank)
+        first = next((other for other in range(rank) if _system.rank_lives(segment, other)), rank)
         return [int(word) for word in swap(str(first))]
+    finally:
+        os.close(segment)
+        _system.sweep_segments()
 
 
 def join(rank: int, size: int, timeout: float, swap: Swap, connect: Callable[[], Link]) -> Backend:

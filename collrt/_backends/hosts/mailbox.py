@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ... import _native
-from ..._diagnostics import faults
 from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from .notes import CLOSED, FAULT, MESSAGE, PIECE, Note
 from .post import FATES, Post, Transfer
@@ -30,16 +29,14 @@ class Fault(NamedTuple):
 
 def disagreement(rank: int, own: Note, peer: int, other: Note) -> str | None:
     """What is wrong if `rank` expects `own` and `peer` sends `other`."""
-    if own.signature != other.signature:
-        kind = "call"
-    elif (own.nbytes, own.form) != (other.nbytes, other.form):
-        kind = "piece"
-    else:
+    if (own.signature, own.nbytes, own.form) == (other.signature, other.nbytes, other.form):
         return None
-    sent, expected = (_native.describe_piece(note.nbytes, note.form) for note in (other, own))
-    number = own.key if own.kind == PIECE else 0
-    fault = faults.Fault(kind, rank, peer, number, own.text, other.text, sent, expected)
-    return faults.explain(fault, faults.Scene(rank, 0, (), (), (), 0, None))[1]
+    return _native.describe_mismatch(
+        own.signature != other.signature,
+        own.key if own.kind == PIECE else 0,
+        (rank, own.text, own.nbytes, own.form),
+        (peer, other.text, other.nbytes, other.form),
+    )
 
 
 def subject(note: Note) -> str:

@@ -34,7 +34,10 @@ os.write(1, b"total %d of %d\\n" % (total[0], world.size))
 @pytest.fixture
 def seat_under(monkeypatch):
     def find(variables):
-        monkeypatch.setattr(os, "environ", dict(variables))
+        for name in list(os.environ):
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
         try:
             return find_seat()
         finally:

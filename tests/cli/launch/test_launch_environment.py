@@ -5,6 +5,7 @@ import resource
 
 import pytest
 
+from collrt import _system
 from collrt._cli.launch import binding, environment
 from collrt._cli.launch.options import parse
 from collrt._platform import cpus, names
@@ -90,7 +91,7 @@ def write_tree(root, files):
 )
 def test_the_tightest_quota_counts(tmp_path, membership, files, expected):
     write_tree(tmp_path, {**files, "membership": membership})
-    assert cpus.quota(tmp_path, tmp_path / "membership") == expected
+    assert _system.cpu_quota(str(tmp_path), str(tmp_path / "membership")) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,17 @@
+/* Raising the core's errors. Both extension modules use this, so it needs no NumPy. */
+#ifndef COLLRT_PYTHON_ERRORS_H
+#define COLLRT_PYTHON_ERRORS_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "api/collrt.h"
+
+/* Text from the core may hold a user's bytes, or be cut in mid-character. */
+PyObject *decode_text(const char *text);
+/* A tuple of the exception's class and its message. */
+PyObject *error_as_tuple(const cr_error *error);
+/* Returns NULL. After CR_ERROR_INTERRUPTED, the signal handler's exception stands. */
+PyObject *raise_error(const cr_error *error);
+
+#endif
