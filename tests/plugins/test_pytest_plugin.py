@@ -98,12 +98,26 @@ class Classic(unittest.TestCase):
     def test_method(self):
         self.assertEqual(collrt.get_rank(), 0)
 
+    def test_subtest(self):
+        for case in range(3):
+            with self.subTest(case=case):
+                if case == 0:
+                    self.skipTest("only this one")
+                self.assertLess(case * collrt.get_rank(), 2)
+
+@pytest.mark.collrt(2, runner="RUNNER")
+def test_subtests_fixture(request):
+    if not hasattr(pytest, "Subtests"):
+        pytest.fail("in the subtest second")
+    with request.getfixturevalue("subtests").test("second"):
+        assert collrt.get_rank() == 0
+
 def test_unmarked():
     assert not collrt.is_initialized()
 """
 
 
-def run_pytest(folder, source):
+def run_pytest(folder, source, by_class=False):
     (folder / "test_it.py").write_text(source)
     command = [sys.executable, "-m", "pytest", "-p", "collrt._plugins.pytest", "--strict-markers"]
     done = subprocess.run(
@@ -118,7 +132,7 @@ def run_pytest(folder, source):
     for case in ElementTree.parse(folder / "report.xml").iter("testcase"):
         ending = next((child for child in case if not child.tag.startswith("system")), None)
         kind = "passed" if ending is None else ending.get("type") or ending.tag
-        reports[case.get("name")] = kind, "".join(case.itertext())
+        reports[case.get("classname") * by_class + case.get("name")] = kind, "".join(case.itertext())
     return reports
 
 
@@ -150,6 +164,8 @@ def test_each_count_and_parameter_is_a_test_of_its_own(reports):
         ("awaits", "failure", ["assert 2 != 2"]),
         ("crashes", "failure", ["rank 1.*SIGKILL"]),
         ("hangs", "failure", ["timed out"]),
+        ("subtest", "failure", ["2 not less than 2", "case=2", "rank 1 of 2"]),
+        ("subtests_fixture", "failure", ["in the subtest second"]),
         ("method", "failure", ["1 != 0", "rank 1 of 2"]),
     ],
 )
@@ -164,12 +180,82 @@ def test_the_report_is_that_of_the_rank_at_fault(reports, name, kind, patterns):
         assert "PeerLostError" not in text
 
 
+FIXTURES = """
+import pytest
+import collrt
+
+@pytest.fixture
+def note(tmp_path):
+    def write(text):
+        with open(tmp_path / "notes", "a") as file:
+            print(text, file=file)
+    write("once")
+    yield write
+    notes = sorted((tmp_path / "notes").read_text().split())
+    assert notes == ["finalizer"] * 3 + ["once"] + ["teardown"] * 3
+
+@pytest.fixture
+def world(note, request):
+    world = collrt.init()
+    request.addfinalizer(lambda: note("finalizer"))
+    yield world
+    collrt.barrier()
+    note("teardown")
+
+@pytest.fixture(params=[10])
+def scaled(world, request):
+    return request.param * world.rank
+
+@pytest.fixture
+def pair():
+    return collrt.new_group([0, 2])
+
+@pytest.fixture(scope="module")
+def shared_world():
+    return collrt.init()
+
+@pytest.fixture(scope="module")
+def size(shared_world):
+    return shared_world.size
+
+class Cases:
+    @pytest.fixture(autouse=True)
+    def remember(self):
+        self.size = collrt.get_world_size()
+
+    def test_function_scope(self, world, scaled, pair):
+        assert (world.size, self.size, pair.ranks) == (3, 3, (0, 2))
+        assert collrt.all_gather_object(scaled) == [0, 10, 20]
+
+    def test_wider_scope(self, shared_world, size, request):
+        assert request.getfixturevalue("pair").ranks == (0, 2)
+        assert shared_world is collrt.init() and size == 3
+
+@pytest.mark.collrt(3)
+class TestProcesses(Cases):
+    pass
+
+def test_unmarked(size):
+    assert size == 1
+
+@pytest.mark.collrt(3, runner="simulate")
+class TestThreadsOfAProcessThatHasJoined(Cases):
+    pass
+"""
+
+
+def test_fixtures_get_the_tests_world_and_the_others_run_once(tmp_path):
+    reports = run_pytest(tmp_path, FIXTURES, by_class=True)
+    assert [kind for kind, _ in reports.values()] == ["passed"] * 5, reports
+
+
 def test_a_project_without_the_mark_loads_nothing(tmp_path):
     source = """
 import sys
 def test_it():
     loaded = {name for name in sys.modules if name.startswith(("collrt", "numpy", "multiprocess.", "dill"))}
-    assert loaded == {"collrt", "collrt._plugins", "collrt._plugins.pytest"}
+    plugin = "collrt._plugins.pytest"
+    assert loaded == {"collrt", "collrt._plugins", plugin, f"{plugin}_fixtures"}
 """
     assert run_pytest(tmp_path, source)["test_it"][0] == "passed"
 
