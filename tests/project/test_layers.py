@@ -14,6 +14,7 @@ PYTHON_LAYERS = [
     "functional",
     "torch sharding jagged _runners",
     "_plugins _cli",
+    "__main__",
 ]
 C_LAYERS = ["kernels", "shm", "coll", "p2p", "engine", "api", "python mpi tests"]
 

@@ -109,12 +109,15 @@ class Attempt:
         lost = self._board.blamed_by(rank.number)
         if lost is not None and 0 <= lost < len(self.ranks):
             rank.lost = lost
+            self.ranks[lost].aborted = self._board.blamed_by(lost) == lost
+        if rank.aborted and not returncode and not self.first_to_fail:
+            self.call_off()
         if rank.failed and not self.first_to_fail:
             self._judge_failure(rank)
 
     def _judge_failure(self, rank: Rank) -> None:
         allowed = self._options.tolerate
-        if self._tolerated == allowed:
+        if self._tolerated == allowed or (rank.lost is not None and self.ranks[rank.lost].aborted):
             self.first_to_fail = rank
             return
         self._tolerated += 1

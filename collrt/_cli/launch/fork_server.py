@@ -148,4 +148,9 @@ def main() -> None:
     os.close(gate)
     prctl.die_with_parent(supervisor)
     signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
-    run(_new_main())
+    try:
+        run(_new_main())
+    except SystemExit as request:
+        if request.code not in (None, 0):
+            sys.last_value = request  # which tells collrt's exit handler not to finish pending calls
+        raise

@@ -34,6 +34,7 @@ class Rank:
         self.ended_ns = 0
         self.stopped = False  # it was told to end, so how it ended says nothing about it
         self.killed = False  # it outlasted the grace period
+        self.aborted = False  # it called abort()
         self.lost: int | None = None  # the peer whose loss it reported
 
     @property

@@ -65,6 +65,8 @@ def last_words(stderr: bytes | bytearray) -> tuple[list[str], str]:
 def describe_end(rank: Rank) -> str:
     assert rank.returncode is not None
     ending = f"rank {rank.number} {describe_exit(rank.returncode)}"
+    if rank.aborted and rank.returncode > 0:
+        return f"rank {rank.number} called abort({rank.returncode})"
     if rank.returncode == -signal.SIGKILL:
         return f"{ending} (by someone else, or for lack of memory)"
     exception = last_words(rank.streams[-1].tail)[1]

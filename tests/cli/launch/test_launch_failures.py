@@ -110,6 +110,14 @@ def test_tolerated_failures_leave_the_others_running(launcher, allowed, status):
     assert "rank 2 exited with status 12" in result.errors[-1]
 
 
+@pytest.mark.parametrize("status", [0, 7])
+def test_an_abort_is_never_tolerated(launcher, status):
+    body = f"board().record_blame(rank, 1); meet(); sys.exit({status}) if rank == 1 else time.sleep(60)"
+    result = launcher.run("-n 3 --tolerate 2", body)
+    assert result.returncode == status
+    assert result.errors[-1:] == ["collrt-launch: first failure: rank 1 called abort(7)"] * bool(status)
+
+
 def test_a_rank_may_finish_long_before_the_others(launcher):
     result = launcher.run("-n 2 --no-python sh -c", None, "test $RANK = 0 || sleep 0.7; echo $RANK")
     assert (result.returncode, result.lines, result.stderr) == (0, ["0", "1"], b"")
