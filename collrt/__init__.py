@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         scatter,
         send,
     )
+    from ._runners.pool import Pool
     from ._runners.simulate import simulate
     from ._runners.spawn import spawn
 del TYPE_CHECKING
@@ -48,6 +49,7 @@ __all__ = [
     "CollectiveTimeoutError",
     "MismatchError",
     "PeerLostError",
+    "Pool",
     "ProcessGroup",
     "ReduceOp",
     "Work",
@@ -100,6 +102,7 @@ _HOMES = {
     "_api.work": "Work",
     "_api.shared_arrays": "empty share shared_allocations zeros",
     "_api.objects": "all_gather_object broadcast_object gather_object scatter_object",
+    "_runners.pool": "Pool",
     "_runners.simulate": "simulate",
     "_runners.spawn": "spawn",
 }

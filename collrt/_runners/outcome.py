@@ -1,4 +1,4 @@
-"""What spawn and simulate have in common: their arguments, a rank's life, and whose error to raise."""
+"""What spawn, simulate and Pool have in common: their arguments, a rank's life, and whose error to raise."""
 
 from __future__ import annotations
 
@@ -25,32 +25,66 @@ def check_arguments(fn: object, n: int) -> int:
     return size
 
 
-def live_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
-    """If this raises, the caller reports the error and then leaves, so that peers fail only afterwards."""
-    init.init()
+def result_of(fn: Callable[..., Result], args: Iterable[Any], kwargs: Mapping[str, Any]) -> Result:
     try:
-        result = fn(*args)
+        return fn(*args, **kwargs)
     except SystemExit as request:
         # Raised in the caller, this would end the whole program early and in silence, as a success.
         if request.code not in (None, 0):
             raise
-        result = cast(Result, None)
+        return cast(Result, None)
+
+
+def run_as_rank(fn: Callable[..., Result], args: Iterable[Any]) -> Result:
+    """If this raises, the caller reports the error and then leaves, so that peers fail only afterwards."""
+    init.init()
+    result = result_of(fn, args, {})
     init.shutdown()
     return result
 
 
-def is_consequence(error: BaseException) -> bool:
-    return isinstance(error, PeerLostError)
+class Outcomes:
+    """The ranks' results and errors, in the order in which they came."""
 
+    def __init__(self) -> None:
+        self.results: dict[int, Any] = {}
+        self.errors: dict[int, BaseException] = {}
+        self._crashed: set[int] = set()
 
-def first_cause(errors: Mapping[int, BaseException]) -> int:
-    """Of the ranks that failed, in this order, the first with an error of its own."""
-    return min(
-        errors, key=lambda rank: isinstance(errors[rank], CollectiveError) + is_consequence(errors[rank])
-    )
+    def add(self, rank: int, result: Any, error: BaseException | None) -> None:
+        if error is None:
+            self.results[rank] = result
+        else:
+            self.errors[rank] = error
 
+    def add_crash(self, rank: int, error: PeerLostError) -> None:
+        self.errors[rank] = error
+        self._crashed.add(rank)
 
-def note_rank(error: BaseException, rank: int, size: int) -> BaseException:
-    # Not add_note, which a frozen dataclass refuses and Python 3.10 lacks.
-    vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), f"raised on rank {rank} of {size}"]
-    return error
+    def _only_lost_a_peer(self, rank: int) -> bool:
+        return isinstance(self.errors[rank], PeerLostError) and rank not in self._crashed
+
+    @property
+    def cause_is_known(self) -> bool:
+        return not all(map(self._only_lost_a_peer, self.errors))
+
+    def culprit(self) -> int:
+        """Of the ranks that failed, the first with an error of its own; else the first that crashed."""
+
+        def remoteness(rank: int) -> tuple[bool, ...]:
+            error = self.errors[rank]
+            return (
+                isinstance(error, CollectiveError),
+                isinstance(error, PeerLostError),
+                rank not in self._crashed,
+            )
+
+        return min(self.errors, key=remoteness)
+
+    def results_or_raise(self, size: int) -> list[Any]:
+        if not self.errors:
+            return [self.results[rank] for rank in range(size)]
+        error = self.errors[rank := self.culprit()]
+        # Not add_note, which a frozen dataclass refuses and Python 3.10 lacks.
+        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), f"raised on rank {rank} of {size}"]
+        raise error

@@ -12,17 +12,16 @@ from .._api import init
 from .._backends.shm.backend import ShmBackend
 from .._diagnostics.board import Board
 from .._platform.environment import Seat, fresh_job_name
-from .outcome import Result, check_arguments, first_cause, live_as_rank, note_rank
+from .outcome import Outcomes, Result, check_arguments, run_as_rank
 
 _WATCH_INTERVAL = 0.02
 
 
 class _Rank(threading.Thread):
-    def __init__(self, seat: Seat, live: Callable[[], Any], errors: dict[int, BaseException]) -> None:
+    def __init__(self, seat: Seat, program: Callable[[], Any], outcomes: Outcomes) -> None:
         super().__init__(name=f"rank {seat.rank}", daemon=True)
         self.state = init.ThreadRank(seat)
-        self.result: Any = None
-        self._live, self._errors = live, errors
+        self._program, self._outcomes = program, outcomes
 
     def run(self) -> None:
         contextvars.Context().run(self._run)
@@ -31,14 +30,14 @@ class _Rank(threading.Thread):
         init.thread_rank.set(self.state)
         init.make_current(None)  # hides the process's own world
         try:
-            self.result = self._live()
+            self._outcomes.add(self.state.seat.rank, self._program(), None)
         except BaseException as error:
-            self._errors[self.state.seat.rank] = error
+            self._outcomes.add(self.state.seat.rank, None, error)
             init.leave(finish_work=False)
 
     @property
     def failed(self) -> bool:
-        return self.state.seat.rank in self._errors
+        return self.state.seat.rank in self._outcomes.errors
 
     @property
     def job(self) -> _native.Job | None:
@@ -46,9 +45,9 @@ class _Rank(threading.Thread):
         return world.backend.job if world and isinstance(world.backend, ShmBackend) else None
 
 
-def _standstill(ranks: list[_Rank], bystanders: set[threading.Thread]) -> list[int] | None:
+def _progress_if_stuck(ranks: list[_Rank], other_threads: set[threading.Thread]) -> list[int] | None:
     """If every rank waits on a call, their counts of progress. A thread that one started may yet help it."""
-    counts, known = [], {*ranks, *bystanders}
+    counts, known = [], {*ranks, *other_threads}
     for rank in ranks:
         world, job = rank.state.world, rank.job
         if not (world and job) or world.calls.running_callbacks:
@@ -67,7 +66,7 @@ def _abandon(ranks: list[_Rank], deadlock: bool) -> None:
             job.abandon(deadlock)
 
 
-def _watch(ranks: list[_Rank], board: Board, bystanders: set[threading.Thread]) -> None:
+def _watch(ranks: list[_Rank], board: Board, other_threads: set[threading.Thread]) -> None:
     before = None
     while ranks:
         ranks[0].join(_WATCH_INTERVAL)
@@ -75,7 +74,7 @@ def _watch(ranks: list[_Rank], board: Board, bystanders: set[threading.Thread]) 
         for rank in ended:
             board.record_exit(rank.state.seat.rank, int(rank.failed))
         ranks = [rank for rank in ranks if rank not in ended]
-        now = _standstill(ranks, bystanders)
+        now = _progress_if_stuck(ranks, other_threads)
         if now and now == before:
             _abandon(ranks, deadlock=True)
         before = now
@@ -88,21 +87,18 @@ def simulate(fn: Callable[..., Result], n: int, args: Iterable[Any] = ()) -> lis
     share this process's globals and the objects in `args`.
     """
     size, arguments, job = check_arguments(fn, n), tuple(args), fresh_job_name()
-    errors: dict[int, BaseException] = {}
-    bystanders = set(threading.enumerate())
+    outcomes = Outcomes()
+    other_threads = set(threading.enumerate())
     board = Board.create()  # tells ranks that wait in init of one that has ended
     seats = [Seat(job, rank, size, board.address, is_thread=True) for rank in range(size)]
-    ranks = [_Rank(seat, lambda: live_as_rank(fn, arguments), errors) for seat in seats]
+    ranks = [_Rank(seat, lambda: run_as_rank(fn, arguments), outcomes) for seat in seats]
     try:
         for rank in ranks:
             rank.start()
-        _watch(ranks, board, bystanders)
+        _watch(ranks, board, other_threads)
     except BaseException:
         _abandon(ranks, deadlock=False)
         raise
     finally:
         board.close()
-    if errors:
-        culprit = first_cause(errors)
-        raise note_rank(errors[culprit], culprit, size)
-    return [rank.result for rank in ranks]
+    return outcomes.results_or_raise(size)

@@ -41,6 +41,7 @@ send(array, dst, group=None, tag=0)
 share(array, src=0, group=None)
 shared_allocations()
 shutdown()
+Pool(n, *, start_method='fork')
 simulate(fn, n, args=())
 spawn(fn, n, args=(), *, start_method='fork')
 wait_all()
@@ -58,6 +59,7 @@ NAMES = {
     jagged: "JaggedArray all_gather all_reduce all_to_all broadcast from_list from_padded narrow rebalance",
     jagged.JaggedArray: """contiguous dtype from_list from_padded lengths max max_length mean min_length
         narrow ndim offsets ragged_axis shape sum to_padded values""",
+    collrt.Pool: "close run size",
     sharding: "Mesh Partial Replicate Shard ShardedArray Sharding",
     sharding.Mesh: "axis_names coordinates group ranks shape",
     sharding.ShardedArray: """T astype distribute dtype from_local full load local max mean min ndim

@@ -209,6 +209,7 @@ def test_simulate_takes_a_slow_rank_for_no_deadlock():
     collrt.simulate(program, 2)
 
 
+@pytest.mark.slow
 def test_functions_and_classes_of_an_interactive_session():
     session = """
 import collrt, numpy as np

@@ -1,0 +1,113 @@
+"""The caller's end of one rank of a Pool: its process, its requests and its output."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from multiprocessing.connection import Connection
+
+from .._platform import files
+from . import pool_rank, process
+from .calls import CallPacker
+
+_READ_BYTES = 1 << 16
+_LAST_READS = 32  # more than a pipe holds, yet an end if a thread keeps writing
+
+
+class Output:
+    """Copies a rank's stream, in whole lines, to whatever `sys.stdout` or `sys.stderr` is at that moment."""
+
+    def __init__(self, name: str) -> None:
+        self.pipe, self.far_end = multiprocessing.Pipe(duplex=False)
+        os.set_blocking(self.pipe.fileno(), False)
+        self.ended = False
+        self._name = name
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+
+    def relay(self) -> bool:
+        """Returns whether there was anything to read."""
+        try:
+            data = os.read(self.pipe.fileno(), _READ_BYTES)
+        except BlockingIOError:
+            return False
+        self.ended = not data
+        self._held += self._decoder.decode(data)
+        is_all = "\r" in self._held.rpartition("\n")[2] or len(self._held) > _READ_BYTES  # a progress bar
+        self.show(len(self._held) if is_all else self._held.rfind("\n") + 1)
+        return bool(data)
+
+    def drain(self) -> None:
+        for _ in range(_LAST_READS):
+            if not self.relay():
+                break
+        self.show()
+
+    def show(self, length: int | None = None) -> None:
+        text = self._held[:length]
+        self._held = self._held[len(text) :]
+        if text and (stream := getattr(sys, self._name)):
+            stream.write(text)
+            stream.flush()
+
+
+class Worker:
+    def __init__(self, rank: int, start_method: str, packer: CallPacker) -> None:
+        self.rank, self.packer = rank, packer
+        self.outputs = Output("stdout"), Output("stderr")
+        self.requests, far_end = multiprocessing.Pipe()
+        lifeline, held = os.pipe()
+        self._lifeline = files.keep_from_children(held)
+        far_ends = far_end, Connection(lifeline, writable=False), *(each.far_end for each in self.outputs)
+        try:
+            self.process = process.start(start_method, f"rank {rank}", pool_rank.serve, *far_ends)
+        except BaseException:
+            files.close(self._lifeline)
+            raise
+        finally:
+            for end in far_ends:
+                end.close()
+
+    def send(self, message: bytes) -> None:
+        """A rank that has died shows in the wait that follows."""
+        try:
+            self.requests.send_bytes(message)
+        except ConnectionError:
+            pass
+        except BaseException:
+            self.kill()  # half a message cannot be taken back
+            raise
+
+    def receive(self) -> bytes | None:
+        """None if the rank has died."""
+        try:
+            return self.requests.recv_bytes()
+        except (EOFError, OSError) as error:
+            self.kill()
+            if isinstance(error, TimeoutError):  # a signal handler's
+                raise
+            return None
+        except BaseException:
+            self.kill()
+            raise
+
+    def interrupt(self) -> None:
+        if self.process.pid and self.process.exitcode is None:
+            os.kill(self.process.pid, signal.SIGINT)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+    def close(self) -> None:
+        self.kill()
+        self.process.close()
+        files.close(self._lifeline)
+        self.requests.close()
+        for output in self.outputs:
+            with output.pipe, contextlib.suppress(OSError, ValueError):  # stdout may be closed at exit
+                output.drain()
