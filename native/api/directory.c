@@ -25,7 +25,7 @@ bool cr_directory_open(cr_directory *directory, const cr_engine *engine) {
     *directory = (cr_directory){
         .table = cr_reserve(fd, 0, sizeof(int)) ? cr_map(fd, 0, CR_DIRECTORY_BYTES) : NULL,
         .fd = fd,
-        .world_offset = cr_lanes_end(engine->machine.ranks, engine->mailbox.tuning.lane_bytes),
+        .world_offset = cr_endpoint_arena_end(&engine->endpoint),
         .stride = cr_group_stride(&engine->machine),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };

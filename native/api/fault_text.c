@@ -234,6 +234,14 @@ void cr_explain_fault(const cr_fault *fault, const cr_fault_context *context, cr
                   (fault->expected.bytes + 1023) >> 10, label_of(labels, fault->rank),
                   context->arena_in_shm ? "; enlarge " CR_SHM_FOLDER : "");
         break;
+    case CR_FAULT_OVERFLOW:
+        error->kind = CR_ERROR_COLLECTIVE;
+        append_subject(&text, fault, labels);
+        cr_append(&text,
+                  " on rank %d cannot end: the messages ahead of it exceed the limit of %" PRIu64
+                  " MiB for unreceived ones. Receive those first",
+                  label_of(labels, fault->rank), fault->expected.bytes >> 20);
+        break;
     case CR_FAULT_INTERRUPTED:
         error->kind = fault->rank == context->rank ? CR_ERROR_COLLECTIVE : CR_ERROR_PEER_LOST;
         cr_append(&text, "rank %d was interrupted in ", label_of(labels, fault->rank));
@@ -272,6 +280,12 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
         cr_board_blame(session->board, context.rank, lost, fault->kind == CR_FAULT_DIED, &returncode))
         context.returncode = &returncode;
     cr_explain_fault(fault, &context, error);
+    bool stalled = error->kind == CR_ERROR_TIMEOUT || fault->kind == CR_FAULT_OVERFLOW;
+    if (stalled && context.members && !fault->number) {
+        size_t used = strlen(error->text);
+        cr_describe_unexpected((cr_queue *)&comm->queue, context.labels, error->text + used,
+                               sizeof error->text - used);
+    }
     return false;
 }
 

@@ -53,7 +53,8 @@ static bool submit(cr_comm *comm, cr_op *op, bool attended, cr_error *error) {
     if (op->stage_count && (op->call.kind == CR_SEND || op->call.kind == CR_RECV))
         cr_stage_step(op, false, SIZE_MAX);
     return cr_submit(&comm->queue, op, NULL, attended) ||
-           cr_fail_for_memory(error, "a message queue", comm->group.tuning.lane_bytes);
+           cr_fail_for_memory(error, "a ring for messages",
+                              cr_pair_ring_bytes(comm->queue.engine->endpoint.tuning.ring));
 }
 
 bool cr_run(cr_comm *comm, cr_op *op, cr_error *error) {

@@ -90,7 +90,7 @@ struct cr_op {
 
         /* The engine's. */
         struct cr_queue *queue;
-        cr_op *next, *previous, *next_in_line;
+        cr_op *next, *previous;
         int chapter, stage;
         size_t staged;
         uint64_t trace_key, checked_at, waiting_since, idle, moves_seen;

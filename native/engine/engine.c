@@ -21,7 +21,7 @@ bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine 
     };
     if (!cr_job_open(&engine->job, arena_fd, rank, machine->ranks, heap))
         return false;
-    if (cr_mailbox_open(&engine->mailbox, &engine->job, machine, kernels))
+    if (cr_endpoint_open(&engine->endpoint, &engine->job, machine, kernels))
         return true;
     cr_job_leave(&engine->job);
     return false;
@@ -29,7 +29,7 @@ bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine 
 
 void cr_engine_close(cr_engine *engine) {
     cr_progress_stop(engine);
-    cr_mailbox_close(&engine->mailbox);
+    cr_endpoint_close(&engine->endpoint);
     cr_job_leave(&engine->job);
 }
 
@@ -95,7 +95,7 @@ void cr_engine_close_group(cr_queue *queue) {
     pthread_mutex_unlock(&engine->list_lock);
 
     cr_queue_lock(&engine->messages);
-    cr_mailbox_forget_group(&engine->mailbox, queue->group->channel.id);
+    cr_endpoint_forget_group(&engine->endpoint, queue->group->channel.id);
     cr_queue_unlock(&engine->messages);
     cr_group_close(queue->group);
 }

@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-#include "p2p/mailbox.h"
+#include "p2p/endpoint.h"
 
 typedef struct cr_engine cr_engine;
 
@@ -23,6 +23,11 @@ typedef struct cr_queue {
     int sleepers;      /* callers asleep on it */
     _Atomic int pending, callers, contenders;
     struct cr_queue *next, *previous;
+    struct { /* of the group, guarded by the lock of the engine's `messages` */
+        cr_link link;
+        size_t pending;
+        uint64_t changes_seen;
+    } messages;
 } cr_queue;
 
 /* How a driver passes the time before it sleeps. All zeros after progress. */
@@ -38,7 +43,10 @@ struct cr_engine {
     int trace_fd;             /* or -1 */
     const char *trace_prefix; /* of group ids, to keep two bindings' groups apart */
     uint64_t yield_time;      /* how long a blocked driver yields before it sleeps */
-    cr_mailbox mailbox;
+    cr_endpoint endpoint;
+    cr_link *groups_with_messages; /* like the next two, guarded by the lock of `messages` */
+    size_t heavy_messages;
+    uint64_t messages_scanned_at;
     cr_queue messages; /* also the head of the list of queues */
     pthread_mutex_t list_lock;
     _Atomic int list_editors;
@@ -46,7 +54,7 @@ struct cr_engine {
         pthread_t thread;
         _Atomic bool started, stop;
         _Atomic int state;
-        _Atomic uint32_t nudge, handed_over;
+        _Atomic uint32_t wakeup, handed_over;
     } progress;
 };
 

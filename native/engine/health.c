@@ -1,6 +1,12 @@
-/* What a driver looks at before it sleeps: is a peer gone, has a call run out of time? */
+/* What a driver looks at before it sleeps, and now and then while it is busy: is a peer gone, has a call run
+ * out of time? A look covers the messages that are new or waited for. It covers all only when a peer's state
+ * has changed, and at intervals that grow with their number. */
 #include "coll/round.h"
 #include "engine/queue.h"
+
+#define SECOND (1000 * CR_MILLISECOND)
+#define OVERFLOW_PATIENCE (2 * SECOND)    /* for a thread that has yet to start receiving */
+#define SCAN_SPACING (2 * CR_MICROSECOND) /* for each pending message, between scans for time-outs */
 
 /* Time counts while a call makes no progress. A gap of over a second is this process having been stopped,
  * as with Ctrl-Z, and its peers were probably stopped with it. */
@@ -8,7 +14,7 @@ static bool out_of_time(cr_op *op, uint64_t moves, uint64_t now) {
     if (!op->run.checked_at || op->run.moves_seen != moves)
         op->run.idle = 0;
     else if (now > op->run.checked_at)
-        op->run.idle += cr_min(now - op->run.checked_at, 1000 * CR_MILLISECOND);
+        op->run.idle += cr_min(now - op->run.checked_at, SECOND);
     op->run.moves_seen = moves;
     op->run.checked_at = now;
     return op->run.idle >= op->group->timeout;
@@ -22,43 +28,201 @@ static void show_wait(cr_op *op, int peer, uint64_t now) {
     cr_job_show_wait(channel->job, peer, op->run.waiting_since);
 }
 
-static void time_out(cr_op *op, int peer) {
-    cr_fault fault = cr_fault_in(op, CR_FAULT_TIMEOUT);
+static void break_for(cr_op *op, cr_fault_kind kind, int peer, size_t bytes) {
+    cr_fault fault = cr_fault_in(op, kind);
     fault.peer = peer;
+    fault.expected.bytes = bytes;
     cr_group_break(op->group, &fault);
+}
+
+static bool unblock_senders(cr_queue *messages) {
+    bool moved = cr_endpoint_unblock(&messages->engine->endpoint);
+    messages->moves += moved;
+    return cr_messages_collect(messages) || moved;
 }
 
 static void check_collective(cr_queue *queue, cr_op *op, uint64_t now) {
     const cr_channel *channel = &op->group->channel;
+    cr_engine *engine = queue->engine;
     int awaited = channel->world_ranks[channel->awaited];
     if (channel->lacking) {
-        cr_fault fault = cr_fault_in(op, CR_FAULT_MEMORY);
-        fault.expected.bytes = channel->lacking;
-        cr_group_break(op->group, &fault);
+        break_for(op, CR_FAULT_MEMORY, CR_ANY_RANK, channel->lacking);
     } else if (!cr_doomed(op)) {
         show_wait(op, awaited, now);
         if (out_of_time(op, queue->moves, now))
-            time_out(op, awaited);
+            break_for(op, CR_FAULT_TIMEOUT, awaited, 0);
+    }
+    if (cr_endpoint_blocks_a_sender(&engine->endpoint)) { /* it may be the member that is late */
+        cr_queue_lock(&engine->messages);
+        bool others = unblock_senders(&engine->messages) && engine->messages.first;
+        cr_queue_wake(&engine->messages);
+        cr_queue_unlock(&engine->messages);
+        if (others)
+            cr_progress_poke(engine, false);
     }
 }
 
-static bool check_messages(cr_queue *queue, uint64_t now) {
-    const cr_mailbox *mailbox = &queue->engine->mailbox;
-    for (cr_op *op = queue->first; op; op = op->run.next) {
-        int partner = cr_message_partner(op);
+static bool left_cleanly(const cr_fault *fault) {
+    return fault->kind == CR_FAULT_LEFT || fault->kind == CR_FAULT_CLOSED;
+}
+
+/* Breaks the op's group if its partner is lost. A receive that nobody looks at outlives a clean exit, since
+ * it may yet be cancelled. Returns false if that cannot be decided yet. */
+static bool judge_partner(cr_endpoint *endpoint, cr_op *op, bool watched) {
+    for (bool caught_up = false; op->message.transfer.phase < CR_DONE; caught_up = true) {
         cr_fault fault;
-        if (cr_message_partner_lost(op, &fault)) {
-            if (cr_queue_advance(queue))
-                return true;
+        if (cr_group_broken(op->group) || !cr_message_partner_lost(op, &fault) ||
+            (!watched && op->message.transfer.phase == CR_POSTED && left_cleanly(&fault)))
+            break;
+        if (caught_up)
             cr_group_break(op->group, &fault);
-        } else if (out_of_time(op, partner == CR_ANY_RANK ? queue->moves : mailbox->peers[partner].moves,
-                               now)) {
-            time_out(op, partner);
-        } else if (cr_op_state(op) & CR_OP_AWAITED) {
-            show_wait(op, partner, now);
-        }
+        else if (!cr_endpoint_catch_up(endpoint, cr_message_partner(op)))
+            return false;
     }
-    return cr_queue_purge(queue);
+    return true;
+}
+
+/* Ends what a look at this op has settled. */
+static bool settle(cr_queue *queue, const cr_op *op) {
+    return cr_group_broken(op->group) ? cr_messages_purge(queue) : cr_messages_collect(queue);
+}
+
+bool cr_check_partner(cr_queue *queue, cr_op *op) {
+    judge_partner(&queue->engine->endpoint, op, true);
+    return settle(queue, op);
+}
+
+/* A message may be queued behind others, so theirs is progress too. Only those count that were issued before
+ * the wait began, or else a rank that keeps exchanging other messages would never time out. */
+static uint64_t progress_of(const cr_endpoint *endpoint, cr_op *op) {
+    cr_message *message = &op->message;
+    int partner = cr_message_partner(op);
+    const cr_peer *peer = partner == CR_ANY_RANK ? NULL : &endpoint->peers[partner];
+    uint64_t moves = peer ? peer->moves : endpoint->moves;
+    if (!op->run.checked_at)
+        message->horizon = endpoint->issued;
+    message->progress +=
+        moves != message->moves_seen && (peer ? peer->last_moved : endpoint->last_moved) <= message->horizon;
+    message->moves_seen = moves;
+    return message->progress + message->transfer.position;
+}
+
+/* Whether the op can only go on once this rank has received some of its unexpected messages. */
+static bool behind_the_bound(const cr_endpoint *endpoint, const cr_op *op) {
+    const cr_channel *channel = &op->group->channel;
+    int partner = cr_message_partner(op), stalled = 0;
+    if (endpoint->several_threads)
+        return false;
+    if (partner != CR_ANY_RANK)
+        return cr_endpoint_stalls(endpoint, partner) && endpoint->peers[partner].wanted;
+    for (int member = 0; member < channel->size; member++) {
+        cr_fault fault;
+        if (cr_endpoint_stalls(endpoint, channel->world_ranks[member]))
+            stalled++;
+        else if (member != channel->rank &&
+                 !cr_channel_member_lost(channel, member, CR_MEMBER_SENT_ALL, &fault))
+            return false;
+    }
+    return stalled;
+}
+
+static void check_time(cr_endpoint *endpoint, cr_op *op, uint64_t now) {
+    if (op->message.transfer.phase < CR_DONE && out_of_time(op, progress_of(endpoint, op), now))
+        break_for(op, CR_FAULT_TIMEOUT, cr_message_partner(op), 0);
+}
+
+static bool is_pending_in(const cr_queue *queue, const cr_op *op) {
+    return op && op->run.queue == queue && !cr_op_ended(op);
+}
+
+static cr_op *first_pending(const cr_queue *queue, cr_op *const *ops, size_t count) {
+    for (size_t index = 0; index < count; index++)
+        if (is_pending_in(queue, ops[index]))
+            return ops[index];
+    return NULL;
+}
+
+static bool outlives_exit(const cr_op *op, bool blocking) {
+    return !blocking && (op->message.flags & CR_PATIENT);
+}
+
+/* Of several receives, one whose sender has left is no fault while another can still end the wait. */
+static bool some_can_end(const cr_queue *queue, cr_op *const *ops, size_t count) {
+    cr_fault fault;
+    for (size_t index = 0; index < count; index++)
+        if (ops[index] && !(is_pending_in(queue, ops[index]) && cr_message_partner_lost(ops[index], &fault)))
+            return true;
+    return false;
+}
+
+bool cr_check_waiters(cr_queue *queue, cr_op *const *ops, size_t count, uint64_t now, bool blocking) {
+    cr_endpoint *endpoint = &queue->engine->endpoint;
+    cr_op *op = first_pending(queue, ops, count);
+    if (!op)
+        return false;
+    if (!some_can_end(queue, ops, count))
+        judge_partner(endpoint, op, !outlives_exit(op, blocking));
+    show_wait(op, cr_message_partner(op), now);
+    if (blocking || !(op->message.flags & CR_PROBE))
+        check_time(endpoint, op, now);
+    if (blocking && count == 1 && op->run.idle >= OVERFLOW_PATIENCE && behind_the_bound(endpoint, op))
+        break_for(op, CR_FAULT_OVERFLOW, cr_message_partner(op), endpoint->unexpected_limit);
+    return settle(queue, op);
+}
+
+void cr_stop_waiting(cr_queue *queue, cr_op *const *ops, size_t count) {
+    cr_queue_lock(queue);
+    cr_op *op = first_pending(queue, ops, count);
+    if (op && op->run.waiting_since) {
+        cr_job_show_wait(&queue->engine->job, CR_ANY_RANK, 0);
+        op->run.waiting_since = 0;
+        if (!(cr_op_state(op) & CR_OP_NOTIFY))
+            op->run.checked_at = op->run.idle = 0;
+    }
+    cr_queue_unlock(queue);
+}
+
+/* Whether a member of some group with pending messages has changed its state, or a rank has gone. */
+static bool peers_changed(cr_engine *engine) {
+    bool changed = engine->endpoint.rescan;
+    uint64_t departures = atomic_load_explicit(&engine->job.header->departures, memory_order_acquire);
+    for (cr_link *list = engine->groups_with_messages, *link = list; link; link = cr_list_next(list, link)) {
+        cr_queue *group_queue = CR_CONTAINER(link, cr_queue, messages.link);
+        uint64_t changes = departures + atomic_load(&group_queue->group->channel.header->changes);
+        changed |= changes != group_queue->messages.changes_seen;
+        group_queue->messages.changes_seen = changes;
+    }
+    engine->endpoint.rescan = false;
+    return changed;
+}
+
+static bool check_messages(cr_queue *queue, uint64_t now) {
+    cr_engine *engine = queue->engine;
+    cr_endpoint *endpoint = &engine->endpoint;
+    if (endpoint->lacking) {
+        cr_op *op = queue->first;
+        while (op->call.kind != CR_RECV && op->run.next)
+            op = op->run.next;
+        break_for(op, CR_FAULT_MEMORY, CR_ANY_RANK, endpoint->lacking);
+        endpoint->lacking = 0;
+        return cr_messages_purge(queue);
+    }
+    bool all = peers_changed(engine), broken = false;
+    /* A future waits without a thread in cr_wait, so only a scan finds it. */
+    if (now - engine->messages_scanned_at >= CR_TICK / 2 + SCAN_SPACING * (uint64_t)queue->pending) {
+        engine->messages_scanned_at = now;
+        all = true;
+    }
+    for (cr_op *op = queue->last; op && (all || !op->message.examined); op = op->run.previous) {
+        bool watched = cr_op_state(op) & CR_OP_NOTIFY;
+        endpoint->rescan |= !judge_partner(endpoint, op, watched);
+        if (watched)
+            check_time(endpoint, op, now);
+        op->message.examined = true;
+        broken |= cr_group_broken(op->group);
+    }
+    bool ended = broken && cr_messages_purge(queue);
+    return unblock_senders(queue) || ended;
 }
 
 bool cr_queue_check(cr_queue *queue, uint64_t now) {

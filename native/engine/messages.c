@@ -1,16 +1,40 @@
 /* The engine's queue of point-to-point messages: taking them in, stepping them, and ending them. */
+#include "engine/messages.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "engine/queue.h"
+#include "shm/dtype.h"
 
 #define LINGER_SPINS 100
+#define FIRST_STEPS 256 /* bounds what other messages can add to a call that only issues or looks */
+#define FEW_PENDING 16
+#define SHOWN_KINDS 8
 
-static bool collect_messages(cr_queue *queue) {
-    cr_line *ended = &queue->engine->mailbox.ended;
-    bool any = ended->first;
-    for (cr_op *op; (op = ended->first);) {
-        bool failed = op->run.at.phase == CR_MESSAGE_FAILED;
-        cr_line_remove(ended, op);
+/* Only what has arrived goes from the packed copy into a strided array. */
+static void unpack(cr_op *op) {
+    if (!op->stage_count || op->call.kind != CR_RECV)
+        return;
+    size_t bytes = op->message.allocated ? 0 : op->message.transfer.capacity;
+    op->stages->count = bytes / op->stages->array.item_bytes;
+    cr_stage_step(op, true, SIZE_MAX);
+}
+
+bool cr_messages_collect(cr_queue *queue) {
+    cr_engine *engine = queue->engine;
+    cr_link **ended = &engine->endpoint.ended;
+    bool any = *ended;
+    while (*ended) {
+        cr_op *op = CR_CONTAINER(*ended, cr_transfer, link)->op;
+        cr_queue *group_queue = op->message.group_queue;
+        bool failed = op->message.transfer.phase == CR_BROKEN;
+        cr_list_remove(ended, *ended);
         if (!failed)
-            cr_stage_step(op, true, SIZE_MAX);
+            unpack(op);
+        engine->heavy_messages -= cr_op_heavy(op);
+        if (!--group_queue->messages.pending)
+            cr_list_remove(&engine->groups_with_messages, &group_queue->messages.link);
         cr_queue_end(queue, op, failed);
     }
     return any;
@@ -19,76 +43,85 @@ static bool collect_messages(cr_queue *queue) {
 bool cr_messages_advance(cr_queue *queue) {
     if (!queue->first)
         return false;
-    cr_mailbox *mailbox = &queue->engine->mailbox;
-    bool moved = cr_mailbox_advance(mailbox);
-    queue->interest = mailbox->interest;
+    cr_endpoint *endpoint = &queue->engine->endpoint;
+    bool moved = cr_endpoint_advance(endpoint);
+    queue->interest = endpoint->interest;
     queue->moves += moved;
-    return collect_messages(queue) || moved;
+    return cr_messages_collect(queue) || moved;
 }
 
 bool cr_messages_purge(cr_queue *queue) {
-    bool any = collect_messages(queue);
-    for (cr_op *op = queue->first, *next; op; op = next) {
-        next = op->run.next;
+    for (cr_op *op = queue->first; op; op = op->run.next)
         if (cr_group_broken(op->group))
-            cr_mailbox_cancel(&queue->engine->mailbox, op);
-    }
-    return collect_messages(queue) || any;
+            cr_endpoint_end(&queue->engine->endpoint, op, CR_BROKEN);
+    return cr_messages_collect(queue);
 }
 
-static bool take_message(cr_queue *queue, cr_op *op) {
-    cr_engine *engine = queue->engine;
+/* These steps may run under the caller's locks, so they stop at anything heavy. */
+static void take_light_steps(cr_queue *queue, const cr_op *op, int spins) {
+    for (int steps = 0; steps < FIRST_STEPS && !cr_op_ended(op) && !queue->engine->heavy_messages &&
+                        op->message.transfer.capacity <= CR_LIGHT_BYTES;) {
+        if (cr_messages_advance(queue))
+            steps++;
+        else if (spins--)
+            cr_relax();
+        else
+            return;
+    }
+}
+
+/* Called with the lock. */
+static bool enqueue(cr_queue *group_queue, cr_op *op) {
+    cr_engine *engine = group_queue->engine;
+    cr_queue *queue = &engine->messages;
     cr_fault fault;
-    if (!cr_mailbox_add(&engine->mailbox, op))
-        return false;
-    cr_job_show_call(&engine->job, op->group->channel.id, 0, &op->call);
-    /* A small send would fit the lane and seem to succeed. */
+    /* A short send would fit the ring and seem to succeed. */
     if (op->call.kind == CR_SEND && cr_message_partner_lost(op, &fault))
         cr_group_break(op->group, &fault);
-    return true;
-}
-
-static void take_first_steps(cr_queue *queue, cr_op *op, int spins) {
-    while (!cr_op_ended(op)) {
-        if (cr_queue_advance(queue))
-            continue;
-        if (spins-- == 0)
-            return;
-        cr_relax();
-    }
-}
-
-/* Other messages may be heavy; with a few pending, looking costs little. */
-static bool may_step_now(const cr_queue *queue) {
-    int seen = 0;
-    for (const cr_op *other = queue->first; other; other = other->run.next)
-        if (cr_op_heavy(other) || ++seen > 16)
-            return false;
-    return true;
-}
-
-bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended) {
-    cr_engine *engine = group_queue->engine;
-    cr_queue *queue = op->run.queue = &engine->messages;
-    op->group = group_queue->group;
-    op->run.attended = attended;
-    cr_queue_lock(queue);
-    if (!take_message(queue, op)) {
-        cr_queue_unlock(queue);
+    if (cr_group_broken(op->group)) {
+        op->message.transfer.op = op;
+        cr_endpoint_end(&engine->endpoint, op, CR_BROKEN);
+    } else if (!cr_endpoint_add(&engine->endpoint, op)) {
         return false;
     }
+    cr_job_show_call(&engine->job, op->group->channel.id, 0, &op->call);
+    op->message.group_queue = group_queue;
+    if (!group_queue->messages.pending++)
+        cr_list_append(&engine->groups_with_messages, &group_queue->messages.link);
+    engine->heavy_messages += cr_op_heavy(op);
     cr_queue_link(queue, op, queue->last);
     if (engine->trace_fd >= 0)
         cr_trace_begin(queue, op);
-    if (cr_group_broken(op->group))
-        cr_messages_purge(queue);
-    else
-        collect_messages(queue);
-    if (!cr_op_ended(op) && may_step_now(queue))
-        take_first_steps(queue, op, attended && !cr_oversubscribed(&engine->machine) ? LINGER_SPINS : 0);
+    cr_messages_collect(queue);
+    return true;
+}
+
+static cr_queue *lock_for(cr_queue *group_queue, cr_op *op) {
+    op->group = group_queue->group;
+    if (op->message.flags & CR_ANY_TAG)
+        op->call.tag = CR_SHOWN_ANY_TAG;
+    cr_queue_lock(op->run.queue = &group_queue->engine->messages);
+    return op->run.queue;
+}
+
+bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended) {
+    op->run.attended = attended;
+    cr_queue *queue = lock_for(group_queue, op);
+    bool issued = enqueue(group_queue, op);
+    if (issued && (attended || atomic_load_explicit(&queue->pending, memory_order_relaxed) <= FEW_PENDING))
+        take_light_steps(queue, op,
+                         attended && !cr_oversubscribed(&queue->engine->machine) ? LINGER_SPINS : 0);
     cr_queue_wake(queue); /* they would not look for what this call waits on */
     cr_queue_unlock(queue);
-    return true;
+    return issued;
+}
+
+/* For a caller that has stepped the queue and now leaves it. */
+static void unlock_and_hand_over(cr_queue *queue, uint64_t moves_before) {
+    bool moved = queue->moves != moves_before && queue->first;
+    cr_queue_unlock(queue);
+    if (moved)
+        cr_progress_poke(queue->engine, false);
 }
 
 void cr_poll_message(cr_op *op) {
@@ -96,10 +129,92 @@ void cr_poll_message(cr_op *op) {
     if (cr_op_ended(op) || pthread_mutex_trylock(&queue->lock))
         return;
     uint64_t moves = queue->moves;
-    if (!cr_op_ended(op) && may_step_now(queue))
-        take_first_steps(queue, op, 0);
-    bool moved = queue->moves != moves && queue->first;
+    take_light_steps(queue, op, 0);
+    if (!cr_op_ended(op) && !(op->message.flags & CR_PATIENT))
+        cr_check_partner(queue, op);
+    unlock_and_hand_over(queue, moves);
+}
+
+static bool cancel(cr_queue *queue, cr_op *op) {
+    if (cr_op_ended(op) || op->message.transfer.phase != CR_POSTED)
+        return false;
+    op->message.cancelled = true;
+    cr_endpoint_end(&queue->engine->endpoint, op, CR_DONE);
+    return cr_messages_collect(queue);
+}
+
+bool cr_cancel(cr_op *op) {
+    if (op->call.kind != CR_RECV || cr_op_ended(op))
+        return false;
+    cr_queue *queue = op->run.queue;
+    cr_queue_lock(queue);
+    bool cancelled = cancel(queue, op);
     cr_queue_unlock(queue);
-    if (moved)
-        cr_progress_poke(queue->engine, false);
+    return cancelled;
+}
+
+bool cr_probe_now(cr_queue *group_queue, cr_op *op) {
+    cr_queue *queue = lock_for(group_queue, op);
+    uint64_t moves = queue->moves;
+    enqueue(group_queue, op); /* only a send can be refused */
+    for (int steps = 0; steps < 64 * FIRST_STEPS && !cr_op_ended(op) && cr_messages_advance(queue);)
+        steps++;
+    /* A program may wait by probing in a loop, and must learn of a death that way too. */
+    if (!cr_op_ended(op))
+        cr_queue_check(queue, cr_now());
+    cancel(queue, op);
+    unlock_and_hand_over(queue, moves);
+    return true;
+}
+
+/* Unexpected messages of one sender and tag. */
+typedef struct {
+    cr_envelope first;
+    size_t count;
+} message_kind;
+
+static int describe_kind(const message_kind *kind, const int *labels, char *text, size_t capacity) {
+    const cr_envelope *first = &kind->first;
+    const cr_dtype *dtype = cr_dtype_with_id(first->dtype);
+    char size[64], more[48] = "";
+    if (first->dtype == CR_OBJECT_DTYPE)
+        snprintf(size, sizeof size, "an object");
+    else if (dtype && dtype->bytes)
+        snprintf(size, sizeof size, "%zu x %s", first->bytes / dtype->bytes, dtype->name);
+    else
+        snprintf(size, sizeof size, "%zu bytes", first->bytes);
+    if (kind->count > 1)
+        snprintf(more, sizeof more, ", and %zu more", kind->count - 1);
+    return snprintf(text, capacity, "\n  unreceived: from rank %d with tag=%" PRId64 ", %s%s",
+                    labels ? labels[first->sender] : first->sender, first->tag, size, more);
+}
+
+void cr_describe_unexpected(cr_queue *group_queue, const int *labels, char *text, size_t capacity) {
+    cr_engine *engine = group_queue->engine;
+    uint64_t id = group_queue->group->channel.id;
+    message_kind kinds[SHOWN_KINDS];
+    size_t count = 0, others = 0, used = 0;
+    cr_queue_lock(&engine->messages);
+    uint64_t moves = engine->messages.moves;
+    cr_endpoint_catch_up(&engine->endpoint, CR_ANY_RANK); /* the rings that no receive has read */
+    cr_messages_collect(&engine->messages);
+    for (const cr_unexpected *each = NULL;
+         (each = cr_endpoint_next_unexpected(&engine->endpoint, id, each));) {
+        size_t index = 0;
+        while (index < count && (kinds[index].first.sender != each->envelope.sender ||
+                                 kinds[index].first.tag != each->envelope.tag))
+            index++;
+        if (index < count)
+            kinds[index].count++;
+        else if (count < SHOWN_KINDS)
+            kinds[count++] = (message_kind){each->envelope, 1};
+        else
+            others++;
+    }
+    unlock_and_hand_over(&engine->messages, moves);
+    text[0] = '\0';
+    for (size_t index = 0; index < count && used < capacity; index++)
+        used += (size_t)describe_kind(&kinds[index], labels, text + used, capacity - used);
+    if (others && used < capacity)
+        snprintf(text + used, capacity - used, "\n  unreceived: %zu other messages", others);
 }

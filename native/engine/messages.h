@@ -21,12 +21,14 @@ bool cr_cancel(cr_op *op);
 bool cr_probe_now(cr_queue *group_queue, cr_op *op);
 
 /* As cr_wait, until one of the ops has ended: messages or collectives of one engine. Entries may be NULL, but
- * not all. `*index` is set to that op, or with CR_WAIT_RESERVED to one whose group has the reserved place. */
+ * not all. `*index` is set to that op. */
 cr_wait_result cr_wait_any(cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
                            uint64_t deadline);
 
 /* Lists the group's unexpected messages for an error's text, as lines that each begin with a newline. The
- * text is empty if there are none. */
-void cr_describe_unexpected(cr_queue *group_queue, char *text, size_t capacity);
+ * text is empty if there are none. `labels`, unless NULL, are the numbers by which to call the engine's
+ * ranks.
+ */
+void cr_describe_unexpected(cr_queue *group_queue, const int *labels, char *text, size_t capacity);
 
 #endif

@@ -1,7 +1,8 @@
 /* The progress thread: the driver of every queue that has work and no waiting caller.
  *
- * Waking a thread costs more than a small call does. So for a while after each hand-over the thread only
- * dozes, and comes by on its own; a call that is waited for right away then never involves it. */
+ * Waking a thread costs more than a small call does. So for a while after each hand-over the thread takes
+ * short timed sleeps, and finds new work by itself; a call that is waited for right away then never involves
+ * it. */
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
@@ -12,7 +13,7 @@
 #define TIMED_SLEEPS 20 /* without a hand-over, before it sleeps until woken */
 
 /* Its state: awake, or on which futex it sleeps, and whether only briefly. */
-enum { AWAKE = 0, ON_NUDGE = 1, ON_DOORBELL = 2, BRIEFLY = 4 };
+enum { AWAKE = 0, ON_WAKEUP = 1, ON_DOORBELL = 2, BRIEFLY = 4 };
 
 typedef struct {
     bool moved, blocked;
@@ -33,8 +34,11 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
             continue;
         }
         uint64_t moves = queue->moves;
-        found.moved |=
-            cr_queue_advance(queue) || queue->moves != moves || (check_at && cr_queue_check(queue, check_at));
+        bool moved = cr_queue_advance(queue) || queue->moves != moves;
+        /* One message may be stuck while others move. */
+        if (check_at && (!moved || !queue->group))
+            moved |= cr_queue_check(queue, check_at);
+        found.moved |= moved;
         if (queue->first) {
             found.blocked = true;
             found.interest |= queue->interest | 1;
@@ -45,12 +49,12 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
     return found;
 }
 
-static bool rest(cr_engine *engine, survey before, bool briefly) {
+static bool sleep_unless_moved(cr_engine *engine, survey before, bool briefly) {
     cr_job *job = &engine->job;
     uint32_t ticket =
-        before.blocked ? cr_doorbell_arm(job, before.interest) : atomic_load(&engine->progress.nudge);
+        before.blocked ? cr_doorbell_arm(job, before.interest) : atomic_load(&engine->progress.wakeup);
     atomic_store(&engine->progress.state,
-                 (before.blocked ? ON_DOORBELL : ON_NUDGE) | (briefly ? BRIEFLY : 0));
+                 (before.blocked ? ON_DOORBELL : ON_WAKEUP) | (briefly ? BRIEFLY : 0));
     /* The last look. Whoever hands over after it sees the state, and rings the futex of the ticket. */
     survey now = visit_queues(engine, cr_now());
     bool same = !now.moved && now.blocked == before.blocked && !(now.interest & ~before.interest);
@@ -58,7 +62,7 @@ static bool rest(cr_engine *engine, survey before, bool briefly) {
         if (before.blocked)
             cr_doorbell_sleep(job, ticket, briefly ? TIMED_SLEEP : CR_TICK);
         else
-            cr_futex_wait(&engine->progress.nudge, ticket, briefly ? TIMED_SLEEP : CR_NEVER);
+            cr_futex_wait(&engine->progress.wakeup, ticket, briefly ? TIMED_SLEEP : CR_NEVER);
     }
     atomic_store(&engine->progress.state, AWAKE);
     if (before.blocked)
@@ -69,17 +73,21 @@ static bool rest(cr_engine *engine, survey before, bool briefly) {
 static void *run(void *argument) {
     cr_engine *engine = argument;
     cr_backoff backoff = {0};
-    int dozes = 0;
+    int timed_sleeps = 0;
+    uint64_t checked_at = 0;
     while (!atomic_load(&engine->progress.stop)) {
         survey found = visit_queues(engine, 0);
         if (found.moved) {
             backoff = (cr_backoff){0};
+            uint64_t now = cr_now();
+            if (now - checked_at >= CR_TICK / 2) /* it may be too busy ever to sleep */
+                visit_queues(engine, checked_at = now);
         } else if (!found.blocked || !cr_back_off(engine, &backoff, true)) {
             if (atomic_exchange(&engine->progress.handed_over, false))
-                dozes = TIMED_SLEEPS;
-            if (rest(engine, found, dozes > 0))
+                timed_sleeps = TIMED_SLEEPS;
+            if (sleep_unless_moved(engine, found, timed_sleeps > 0))
                 sched_yield();
-            dozes -= dozes > 0;
+            timed_sleeps -= timed_sleeps > 0;
         }
     }
     return NULL;
@@ -105,12 +113,13 @@ bool cr_progress_start(cr_engine *engine) {
 
 void cr_progress_poke(cr_engine *engine, bool urgent) {
     atomic_store_explicit(&engine->progress.handed_over, true, memory_order_relaxed);
-    /* Orders the queue's new work before the look at the state; pairs with the store in `rest`. */
+    /* Orders the queue's new work before the look at the state; pairs with the store in sleep_unless_moved.
+     */
     atomic_thread_fence(memory_order_seq_cst);
     int state = atomic_load(&engine->progress.state);
     if (state != AWAKE && (urgent || !(state & BRIEFLY)) &&
         atomic_compare_exchange_strong(&engine->progress.state, &state, AWAKE))
-        cr_futex_ring(state & ON_DOORBELL ? &engine->job.self->doorbell : &engine->progress.nudge);
+        cr_futex_ring(state & ON_DOORBELL ? &engine->job.self->doorbell : &engine->progress.wakeup);
 }
 
 void cr_hand_over(const cr_op *op, bool urgent) {

@@ -3,14 +3,12 @@
 
 #include "coll/round.h"
 
-/* So much takes a few microseconds, and may run under the caller's locks. */
-#define LIGHT_BYTES ((size_t)128 << 10)
 #define LINGER_SPINS 100
 
 enum { PACK, RUN, UNPACK };
 
 bool cr_op_heavy(const cr_op *op) {
-    return op->bytes > LIGHT_BYTES;
+    return op->bytes > CR_LIGHT_BYTES;
 }
 
 static void count_pending(cr_queue *queue, int change) {

@@ -2,9 +2,12 @@
 #ifndef COLLRT_QUEUE_H
 #define COLLRT_QUEUE_H
 
+#include <sched.h>
+
 #include "engine/engine.h"
 
-#define CR_TICK (50 * CR_MILLISECOND) /* the longest sleep with work pending: bounds Ctrl-C and patrols */
+#define CR_TICK (50 * CR_MILLISECOND) /* the longest sleep with work pending: bounds Ctrl-C and time-outs */
+#define CR_LIGHT_BYTES ((size_t)128 << 10) /* takes microseconds, and may run under the caller's locks */
 
 static inline void cr_queue_lock(cr_queue *queue) {
     if (pthread_mutex_trylock(&queue->lock) == 0)
@@ -12,6 +15,13 @@ static inline void cr_queue_lock(cr_queue *queue) {
     atomic_fetch_add(&queue->contenders, 1);
     pthread_mutex_lock(&queue->lock);
     atomic_fetch_sub(&queue->contenders, 1);
+}
+
+/* For a driver's loop. A mutex is not fair, so this lets a thread that wants to issue a call go first. */
+static inline void cr_queue_lock_fairly(cr_queue *queue) {
+    while (atomic_load_explicit(&queue->contenders, memory_order_relaxed))
+        sched_yield();
+    cr_queue_lock(queue);
 }
 
 static inline void cr_queue_unlock(cr_queue *queue) {
@@ -35,9 +45,20 @@ void cr_queue_wake(const cr_queue *queue);
 /* messages.c: the same for the queue of messages. The last two take the lock themselves. */
 bool cr_messages_advance(cr_queue *queue);
 bool cr_messages_purge(cr_queue *queue);
+bool cr_messages_collect(cr_queue *queue); /* ends the ops that the endpoint is done with */
 bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended);
 void cr_poll_message(cr_op *op);
 
+/* health.c: what applies only to messages that a caller is waiting for, or polling. Other queues' ops and
+ * NULL are skipped. `blocking` is a wait that nothing else can end. The first two return whether an op has
+ * ended. */
+bool cr_check_waiters(cr_queue *queue, cr_op *const *ops, size_t count, uint64_t now, bool blocking);
+bool cr_check_partner(cr_queue *queue, cr_op *op);
+/* Stops their clock. Takes the lock itself. */
+void cr_stop_waiting(cr_queue *queue, cr_op *const *ops, size_t count);
+
+/* When a driver that keeps making progress returns to its caller. */
+uint64_t cr_pause_time(uint64_t deadline);
 /* Spins or yields once; false when it is time to sleep instead. */
 bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background);
 void cr_progress_stop(cr_engine *engine);

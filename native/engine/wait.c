@@ -7,6 +7,7 @@
 #define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
 #define SPIN_TIME (50 * CR_MICROSECOND)              /* while yielding is suspended */
 #define OVERSUBSCRIBED_SPIN_TIME (10 * CR_MICROSECOND)
+#define LOOK_TIME (50 * CR_MICROSECOND) /* for taking in what has arrived, when there is no time to wait */
 #define LOST_SLICE CR_MILLISECOND
 #define SHORTEST_PAUSE (2 * CR_MILLISECOND)
 #define LONGEST_PAUSE (40 * CR_MILLISECOND)
@@ -61,14 +62,25 @@ bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
     return true;
 }
 
+uint64_t cr_pause_time(uint64_t deadline) {
+    uint64_t now = cr_now();
+    return cr_min(now + CR_TICK / 2, cr_max(deadline, now + LOOK_TIME));
+}
+
+/* Called with the lock. */
+static bool check(cr_queue *queue, cr_op *op, uint64_t now, uint64_t deadline) {
+    return cr_queue_check(queue, now) |
+           (!queue->group && cr_check_waiters(queue, &op, 1, now, deadline == CR_NEVER));
+}
+
 /* Called with the lock, on a blocked queue. Returns whether the last look found something to do. */
-static bool sleep_on(cr_queue *queue, uint64_t deadline) {
+static bool sleep_on(cr_queue *queue, cr_op *op, uint64_t deadline) {
     cr_job *job = &queue->engine->job;
     uint64_t interest = queue->interest, moves = queue->moves, now = cr_now();
     /* Every change of a peer's state rings for all events, so one bit is enough to hear of those. */
     uint32_t ticket = cr_doorbell_arm(job, interest ? interest : 1);
     bool changed = cr_queue_advance(queue) || queue->interest != interest || queue->moves != moves ||
-                   cr_queue_check(queue, now);
+                   check(queue, op, now, deadline);
     if (!changed && now < deadline) {
         queue->sleepers++;
         cr_queue_unlock(queue);
@@ -103,10 +115,7 @@ static bool spin_briefly(cr_backoff *backoff) {
 typedef enum { MOVED, BLOCKED, BLOCKED_ELSEWHERE, SLEPT, RESERVED } turn_result;
 
 static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_t deadline) {
-    /* A mutex is not fair, so let a thread that wants to issue a call have it. */
-    while (atomic_load_explicit(&queue->contenders, memory_order_relaxed))
-        sched_yield();
-    cr_queue_lock(queue);
+    cr_queue_lock_fairly(queue);
     turn_result result = BLOCKED;
     uint64_t moves = queue->moves;
     if (cr_op_ended(op) || cr_queue_advance(queue) || queue->moves != moves)
@@ -114,7 +123,7 @@ static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_
     else if (queue->first->call.kind == CR_RESERVED)
         result = RESERVED;
     else if (may_sleep)
-        result = sleep_on(queue, deadline) ? MOVED : SLEPT;
+        result = sleep_on(queue, op, deadline) ? MOVED : SLEPT;
     else if (last_on_its_cpu(queue))
         result = BLOCKED_ELSEWHERE;
     cr_queue_unlock(queue);
@@ -130,6 +139,10 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
             return CR_WAIT_OVER;
         if (result == RESERVED || result == SLEPT)
             return result == RESERVED ? CR_WAIT_RESERVED : CR_WAIT_PAUSED;
+        if (result != MOVED && deadline != CR_NEVER && cr_now() >= deadline) {
+            may_sleep = true; /* which only takes the last look */
+            continue;
+        }
         if (result == BLOCKED_ELSEWHERE && spin_briefly(backoff))
             continue;
         may_sleep = result != MOVED && !cr_back_off(queue->engine, backoff, false);
@@ -141,9 +154,15 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
         uint64_t now = cr_now();
         check_in(this_cpu(queue->engine), now);
         if (!pause_at)
-            pause_at = cr_min(now + CR_TICK / 2, deadline);
-        if (now >= pause_at)
-            return CR_WAIT_PAUSED;
+            pause_at = cr_pause_time(deadline);
+        if (now < pause_at)
+            continue;
+        if (!queue->group) { /* other messages may keep it from ever sleeping */
+            cr_queue_lock(queue);
+            check(queue, op, now, deadline);
+            cr_queue_unlock(queue);
+        }
+        return cr_op_ended(op) ? CR_WAIT_OVER : CR_WAIT_PAUSED;
     }
 }
 
@@ -151,6 +170,8 @@ cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
     cr_queue *queue = op->run.queue;
     atomic_fetch_add(&queue->callers, 1);
     cr_wait_result result = drive(queue, op, backoff, deadline);
+    if (result != CR_WAIT_OVER && !queue->group && deadline != CR_NEVER && cr_now() >= deadline)
+        cr_stop_waiting(queue, &op, 1);
     atomic_fetch_sub(&queue->callers, 1);
     bool others = atomic_load(&queue->pending);
     if (others && result != CR_WAIT_OVER) { /* the caller may not come back, and sees only to its own op */

@@ -15,7 +15,12 @@ enum {
     CR_ALLOCATE = 1 << 5, /* any size: one that does not fit the buffer goes to `allocated` */
     CR_PROBE = 1 << 6,    /* only describes the message, which stays where it is */
     CR_CLAIM = 1 << 7,    /* with CR_PROBE, a matched probe: no other receive can get the message */
+    /* A receive whose senders have all left cleanly fails once it is waited for or polled, so that it can
+     * still be cancelled. With this, only a wait without a deadline fails it. */
+    CR_PATIENT = 1 << 8,
 };
+
+#define CR_OBJECT_DTYPE UINT32_MAX /* of a message that holds a pickle */
 
 /* What a receive or a probe has matched. */
 typedef struct {
@@ -53,8 +58,10 @@ typedef struct {
 
     /* The core's. */
     cr_transfer transfer;
-    uint64_t number, horizon;
-    bool examined; /* for a lost partner */
+    struct cr_queue *group_queue;
+    uint64_t number;                        /* in the order of issue */
+    uint64_t horizon, moves_seen, progress; /* for its time-out; see engine/health.c */
+    bool examined;                          /* for a lost partner */
 } cr_message;
 
 #endif

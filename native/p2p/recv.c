@@ -1,227 +1,162 @@
-/* The receiving side of the mailbox: matching messages with receives, and copying them out. */
-#include <sched.h>
-#include <stdlib.h>
-#include <string.h>
-
+/* Reading packets from the inbox and the rings, and copying their bytes out. */
 #include "coll/round.h"
-#include "p2p/mailbox.h"
+#include "p2p/internal.h"
 
-#define HELP_PATIENCE (250 * CR_MILLISECOND)
-
-static void count_wish(cr_mailbox *mailbox, const cr_op *op, int change) {
-    const cr_channel *channel = &op->group->channel;
-    bool any = op->call.root == CR_ANY_RANK;
-    for (int index = 0; index < (any ? channel->size : 1); index++) {
-        int rank = any ? channel->world_ranks[index] : op->call.root;
-        mailbox->peers[rank].wanted += change;
-        if (change > 0)
-            cr_mailbox_list(mailbox, rank);
-    }
-}
-
-static bool listens_to(const cr_op *op, int sender) {
-    return op->call.root == sender || op->call.root == CR_ANY_RANK;
-}
-
-static bool matches(const cr_op *op, int sender, uint64_t group_id, int64_t tag) {
-    return op->call.tag == tag && op->group->channel.id == group_id && listens_to(op, sender);
-}
-
-/* Pairs the op with a message, unless their sizes or dtypes differ. */
-static bool accept(cr_mailbox *mailbox, cr_op *op, int sender, cr_piece piece) {
-    op->run.sender = sender;
-    op->run.at.phase = CR_MESSAGE_MOVING;
-    op->run.streaming = cr_should_stream(op, 1, op->recv->bytes);
-    if (piece.bytes == op->recv->bytes && piece.form == op->recv->form)
-        return true;
-    cr_fault fault = cr_fault_in(op, CR_FAULT_PIECE);
-    fault.peer = sender;
-    fault.sent = piece;
-    fault.expected = (cr_piece){op->recv->bytes, op->recv->form};
-    cr_group_break(op->group, &fault);
-    cr_mailbox_end(mailbox, op, CR_MESSAGE_FAILED);
-    return false;
-}
-
-static void hand_over(cr_mailbox *mailbox, cr_op *op, const cr_letter *letter) {
-    cr_correspondent *peer = &mailbox->peers[letter->sender];
-    bool arriving = peer->letter == letter;
-    if (arriving)
-        peer->letter = NULL;
-    if (!accept(mailbox, op, letter->sender, letter->piece))
+static void deliver(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer, const char *source,
+                    size_t bytes) {
+    if (!transfer) /* its receive or its group has gone */
         return;
-    size_t bytes = letter->whole ? letter->piece.bytes : arriving ? peer->position : 0;
-    if (bytes)
-        memcpy(op->recv->data, letter->data, bytes);
-    if (letter->whole)
-        cr_mailbox_end(mailbox, op, CR_MESSAGE_DONE);
-    else if (arriving)
-        peer->op = op;
+    if (bytes && transfer->position < transfer->capacity)
+        (transfer->op ? cr_output_copy(transfer->op)
+                      : endpoint->kernels->copy)(transfer->data + transfer->position, source,
+                                                 cr_min(bytes, transfer->capacity - transfer->position));
+    if ((transfer->position += bytes) == transfer->bytes)
+        cr_transfer_complete(endpoint, peer, transfer);
+    else
+        cr_count_move(endpoint, peer, transfer);
 }
 
-void cr_mailbox_post_receive(cr_mailbox *mailbox, cr_op *op) {
-    for (cr_letter **link = &mailbox->letters, *letter; (letter = *link); link = &letter->next) {
-        if (matches(op, letter->sender, letter->group_id, letter->tag)) {
-            if (!(*link = letter->next))
-                mailbox->letters_end = link;
-            hand_over(mailbox, op, letter);
-            free(letter);
-            return;
+static size_t bytes_in(const cr_packet *packet) {
+    return packet->place == CR_PLACE_INLINE ? packet->bytes : packet->chunk.bytes;
+}
+
+static cr_transfer *destination_of(const cr_endpoint *endpoint, const cr_peer *peer,
+                                   const cr_packet *packet) {
+    bool rendezvous = packet->type == CR_PACKET_DATA && packet->id;
+    return rendezvous ? cr_transfer_find(endpoint, peer, CR_ARRIVING, packet->id) : peer->eager;
+}
+
+static void take_reply(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *packet) {
+    cr_transfer *transfer = cr_transfer_find(endpoint, peer, CR_REQUESTED, packet->id);
+    if (!transfer)
+        return;
+    if (packet->type == CR_PACKET_FIN || !transfer->bytes) {
+        cr_transfer_complete(endpoint, peer, transfer);
+        return;
+    }
+    if (packet->flags & CR_CTS_DENIED)
+        peer->denied |= transfer->access;
+    transfer->op->run.exposed = false;
+    cr_transfer_detach(endpoint, peer, transfer);
+    cr_transfer_enter(endpoint, peer, transfer, CR_SENDING);
+}
+
+/* Acts on all of a packet but its bytes, and finds where those go. False if it has to stay where it is. */
+static bool take_header(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *packet, bool forced,
+                        cr_transfer **destination) {
+    *destination = NULL;
+    if (packet->type == CR_PACKET_DATA) {
+        *destination = destination_of(endpoint, peer, packet);
+        return true;
+    }
+    if (packet->type == CR_PACKET_CTS || packet->type == CR_PACKET_FIN) {
+        take_reply(endpoint, peer, packet);
+        return true;
+    }
+    cr_transfer *transfer = peer->eager;
+    if (transfer) {
+        cr_transfer_detach(endpoint, peer, transfer);
+        transfer->phase = CR_CUT_SHORT;
+    }
+    if (!cr_match_packet(endpoint, peer, packet, forced, &transfer))
+        return false;
+    if (transfer && packet->type == CR_PACKET_EAGER) {
+        if (packet->place > CR_PLACE_AREA || bytes_in(packet) < packet->bytes)
+            cr_transfer_enter(endpoint, peer, transfer, CR_ARRIVING);
+        *destination = transfer;
+    } else if (transfer) {
+        transfer->id = packet->rts.id;
+        transfer->address = packet->rts.address;
+        transfer->access = (uint8_t)packet->rts.access;
+        if (transfer->op)
+            cr_begin_rendezvous(endpoint, peer, transfer);
+        else
+            cr_transfer_enter(endpoint, peer, transfer, CR_DEFERRED);
+    }
+    return true;
+}
+
+static const char *source_of(const cr_packet *packet, const char *area) {
+    return packet->place == CR_PLACE_INLINE ? packet->data : area + packet->chunk.offset;
+}
+
+bool cr_read_inbox(cr_endpoint *endpoint) {
+    int sender;
+    const cr_packet *packet = cr_inbox_peek(&endpoint->inbox, endpoint->job, endpoint->tuning.inbox, &sender);
+    endpoint->inbox_writer = packet ? CR_ANY_RANK : sender;
+    cr_transfer *destination;
+    /* Forced, since others' packets are behind it. Senders stop using the inbox well before the bound. */
+    if (!packet || !take_header(endpoint, &endpoint->peers[sender], packet, true, &destination))
+        return false;
+    cr_peer *peer = &endpoint->peers[sender];
+    deliver(endpoint, peer, destination, source_of(packet, endpoint->inbox.payloads), bytes_in(packet));
+    peer->inbox_received++;
+    cr_inbox_release(&endpoint->inbox, endpoint->tuning.inbox);
+    return true;
+}
+
+void cr_read_flags(cr_endpoint *endpoint) {
+    cr_inbox_header *header = endpoint->inbox.header;
+    if (!atomic_load_explicit(&header->flagged_words, memory_order_relaxed))
+        return;
+    for (uint64_t words = atomic_exchange(&header->flagged_words, 0); words; words &= words - 1) {
+        int word = __builtin_ctzll(words);
+        for (uint64_t bits = atomic_exchange(&header->flagged[word], 0); bits; bits &= bits - 1) {
+            cr_peer *peer = &endpoint->peers[64 * word + __builtin_ctzll(bits)];
+            if (!peer->ready.next) {
+                cr_list_append(&endpoint->ready, &peer->ready);
+                endpoint->ready_count++;
+            }
         }
     }
-    cr_line_append(&mailbox->receives, op);
-    count_wish(mailbox, op, 1);
 }
 
-/* Whether the sender will write no more. One that has begun is soon done, unless it is stopped or dead. */
-static bool call_off_help(cr_correspondent *peer) {
-    uint64_t deadline = cr_now() + HELP_PATIENCE;
-    while (peer->help_to && cr_lane_settle_help(peer->in) == CR_HELP_BEGUN) {
-        if (cr_now() >= deadline)
-            return false;
-        sched_yield();
-    }
+static bool open_incoming_ring(cr_endpoint *endpoint, cr_peer *peer) {
+    cr_job *job = endpoint->job;
+    peer->in =
+        cr_pair_ring_open(job, endpoint->tuning.ring, cr_ring_offset(endpoint, peer->rank, job->rank), false);
+    if (!peer->in)
+        endpoint->lacking = cr_pair_ring_bytes(endpoint->tuning.ring);
+    return peer->in;
+}
+
+/* Copies what the sender has filled so far. At the end the buffer is this side's. */
+static bool read_traded_buffer(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *packet) {
+    size_t start = peer->packet_read,
+           filled = atomic_load_explicit(&packet->chunk.filled, memory_order_acquire);
+    if (filled == start)
+        return false;
+    bool in_this_ring = packet->place == CR_PLACE_RING_BUFFER;
+    deliver(endpoint, peer, destination_of(endpoint, peer, packet),
+            (in_this_ring ? peer->in : peer->out)->buffer + start, filled - start);
+    peer->packet_read = filled < packet->chunk.bytes ? filled : 0;
+    if (!peer->packet_read)
+        peer->buffers[peer->buffer_count++] = in_this_ring ? CR_PLACE_REVERSE_BUFFER : CR_PLACE_RING_BUFFER;
     return true;
 }
 
-void cr_mailbox_drop_receive(cr_mailbox *mailbox, cr_op *op) {
-    if (op->run.at.phase == CR_MESSAGE_WAITING) {
-        cr_line_remove(&mailbox->receives, op);
-        count_wish(mailbox, op, -1);
-    } else if (mailbox->peers[op->run.sender].op == op) {
-        cr_correspondent *peer = &mailbox->peers[op->run.sender];
-        op->run.exposed = !call_off_help(peer);
-        peer->op = NULL;
-    }
-}
-
-static cr_letter *set_aside(cr_mailbox *mailbox, int sender, const cr_slot *slot, cr_piece piece) {
-    cr_letter *letter = malloc(sizeof *letter + piece.bytes);
-    if (!letter)
-        return NULL;
-    *letter = (cr_letter){
-        .group_id = slot->signature, .tag = (int64_t)slot->extra, .sender = sender, .piece = piece};
-    *mailbox->letters_end = letter;
-    mailbox->letters_end = &letter->next;
-    return letter;
-}
-
-/* The message stays in its lane, and the receive that wanted to get past it fails. */
-static void report_shortage(cr_mailbox *mailbox, int sender, cr_piece piece) {
-    cr_op *op = mailbox->receives.first;
-    while (!listens_to(op, sender))
-        op = op->run.next_in_line;
-    cr_fault fault = cr_fault_in(op, CR_FAULT_MEMORY);
-    fault.expected = piece;
-    cr_group_break(op->group, &fault);
-    cr_mailbox_cancel(mailbox, op);
-}
-
-static bool begin_message(cr_mailbox *mailbox, int sender, const cr_slot *slot, cr_piece piece) {
-    cr_correspondent *peer = &mailbox->peers[sender];
-    cr_op *op = mailbox->receives.first;
-    while (op && !matches(op, sender, slot->signature, (int64_t)slot->extra))
-        op = op->run.next_in_line;
-    if (op) {
-        cr_mailbox_drop_receive(mailbox, op);
-        peer->op = accept(mailbox, op, sender, piece) ? op : NULL;
-    } else if (!(peer->letter = set_aside(mailbox, sender, slot, piece))) {
-        report_shortage(mailbox, sender, piece);
+bool cr_read_ring(cr_endpoint *endpoint, cr_peer *peer, bool forced) {
+    if (!peer->in && !open_incoming_ring(endpoint, peer))
         return false;
-    }
-    peer->position = 0;
-    peer->bytes = piece.bytes;
-    return peer->arriving = true;
-}
-
-/* A message that is not whole was given up by its sender, whose fault then fails the receive. */
-static void end_message(cr_mailbox *mailbox, cr_correspondent *peer, bool whole) {
-    if (peer->op && whole)
-        cr_mailbox_end(mailbox, peer->op, CR_MESSAGE_DONE);
-    if (peer->letter)
-        peer->letter->whole = whole;
-    peer->arriving = peer->pulling = false;
-    peer->op = NULL;
-    peer->letter = NULL;
-}
-
-/* For the second half of the next stretch. A sender that is busy elsewhere is not waited for. */
-static bool ask_help(cr_mailbox *mailbox, cr_correspondent *peer) {
-    size_t stretch = cr_min(peer->bytes - peer->position, 2 * mailbox->tuning.step_bytes);
-    cr_op *op = peer->op;
-    uint32_t kind =
-        op && stretch >= mailbox->tuning.together_bytes ? cr_offer_kind(op, op->recv, 1, stretch, 0) : 0;
-    if (!kind)
-        return false;
-    peer->help_from = peer->position + stretch / 2 / 64 * 64;
-    peer->help_to = peer->position + stretch;
-    uint64_t address = cr_offer_address(op, kind, op->recv);
-    cr_lane_ask_help(peer->in, (cr_help){kind, address, peer->help_from, peer->help_to - peer->help_from});
-    return true;
-}
-
-/* False while the sender is still copying its part. */
-static bool pull(cr_mailbox *mailbox, cr_offer offer, char *array) {
-    cr_correspondent *peer = &mailbox->peers[offer.world_rank];
-    peer->pulling = true;
-    if (!peer->help_to && ask_help(mailbox, peer))
-        return true;
-    size_t end = cr_min(peer->bytes, peer->position + mailbox->tuning.step_bytes);
-    if (peer->help_to && peer->position == peer->help_from) {
-        uint32_t state = cr_lane_settle_help(peer->in);
-        if (state == CR_HELP_BEGUN)
-            return false;
-        end = peer->help_to;
-        if (state == CR_HELP_DONE)
-            peer->position = end;
-        peer->help_from = peer->help_to = 0;
-    } else if (peer->help_to) {
-        end = peer->help_from;
-    }
-    offer.address += peer->position;
-    if (array && peer->position < end && !peer->denied)
-        peer->denied = !cr_read_offer(mailbox->job, offer, array + peer->position, end - peer->position,
-                                      mailbox->kernels->copy);
-    peer->position = end;
-    if (peer->help_to || (peer->position < peer->bytes && !peer->denied))
-        return true;
-
-    if (peer->op)
-        peer->op->run.exposed = false;
-    bool refuse = peer->denied;
-    peer->pulling = peer->denied = false;
-    peer->position = 0; /* after a refusal it all comes in chunks */
-    if (!refuse)
-        end_message(mailbox, peer, cr_lane_offer_stood(peer->in));
-    cr_lane_next_round(peer->in, refuse);
-    return true;
-}
-
-bool cr_mailbox_receive(cr_mailbox *mailbox, int sender) {
-    cr_correspondent *peer = &mailbox->peers[sender];
-    const cr_slot *slot = cr_lane_peek(peer->in);
-    if (!slot)
-        return false;
-    const char *payload = cr_slot_payload(slot, peer->in->ring.area);
-    if (slot->flags & CR_POST_FIRST) {
-        if (peer->arriving && !peer->pulling) {
-            end_message(mailbox, peer, false);
-            return true;
+    const cr_packet *packet = cr_pair_ring_peek(peer->in);
+    if (!packet) {
+        if (!atomic_load_explicit(&peer->in->header->polled, memory_order_relaxed)) {
+            cr_list_remove(&endpoint->ready, &peer->ready);
+            endpoint->ready_count--;
         }
-        if (!peer->arriving && !begin_message(mailbox, sender, slot, *(const cr_piece *)payload))
-            return true;
-        payload += sizeof(cr_piece);
+        return false;
     }
-    char *array = peer->op ? peer->op->recv->data : peer->letter ? peer->letter->data : NULL;
-    if (slot->flags & CR_POST_OFFER)
-        return pull(mailbox, (cr_offer){sender, slot->flags & CR_POST_OFFER, *(const uint64_t *)payload},
-                    array);
-    size_t bytes =
-        cr_min(peer->bytes - peer->position, cr_message_chunk_bytes(&mailbox->tuning, peer->bytes));
-    if (array)
-        (peer->op ? cr_delivery(peer->op) : mailbox->kernels->copy)(array + peer->position, payload, bytes);
-    cr_lane_next_round(peer->in, false);
-    if ((peer->position += bytes) == peer->bytes)
-        end_message(mailbox, peer, true);
+    cr_transfer *destination = NULL;
+    if (packet->after_inbox != (uint16_t)peer->inbox_received ||
+        (!peer->packet_read && !take_header(endpoint, peer, packet, forced, &destination)))
+        return false;
+    if (packet->place <= CR_PLACE_AREA)
+        deliver(endpoint, peer, destination, source_of(packet, peer->in->area), bytes_in(packet));
+    else if (!read_traded_buffer(endpoint, peer, packet))
+        return false;
+    if (!peer->packet_read) {
+        cr_pair_ring_release(peer->in);
+        peer->unannounced = true;
+    }
     return true;
 }

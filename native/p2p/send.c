@@ -1,72 +1,272 @@
-/* The sending side of the mailbox. */
-#include <string.h>
-
+/* Writing packets: choosing the protocol and the route, and copying the bytes in. */
 #include "coll/round.h"
-#include "p2p/mailbox.h"
+#include "p2p/internal.h"
 
-static uint32_t offer_kind(const cr_mailbox *mailbox, const cr_op *op, int rank) {
-    /* A small message lets its sender go on at once, which an offer would not. */
+#define PACKETS_BEFORE_POLLING 32 /* through the inbox, before a sender asks to have its ring polled */
+#define FIRST_PIECE_BYTES 4096
+#define LONGEST_PIECE_BYTES 32768
+
+/* A packet that has been claimed, and where its bytes go. */
+typedef struct {
+    cr_packet *packet;
+    char *room;
+    size_t bytes;
+    cr_packet_place place;
+    bool in_inbox;
+} claim;
+
+typedef enum { CLAIMED, FULL, NO_MEMORY } claim_result;
+
+static bool open_inbox(cr_endpoint *endpoint, cr_peer *peer) {
+    return peer->inbox.header || cr_inbox_open(&peer->inbox, endpoint->job, endpoint->tuning.inbox,
+                                               cr_inbox_offset(endpoint, peer->rank));
+}
+
+static bool open_ring(cr_endpoint *endpoint, cr_peer *peer, bool with_area) {
+    cr_job *job = endpoint->job;
+    if (!peer->out && !(peer->out = cr_pair_ring_open(job, endpoint->tuning.ring,
+                                                      cr_ring_offset(endpoint, job->rank, peer->rank), true)))
+        return false;
+    if (!with_area || peer->out->has_area)
+        return true;
+    if (!cr_pair_ring_reserve_area(peer->out, job))
+        return false;
+    if (peer->rank != job->rank) { /* below any buffer that a message has brought */
+        peer->buffers[1] = peer->buffers[0];
+        peer->buffers[0] = CR_PLACE_RING_BUFFER;
+        peer->buffer_count++;
+    }
+    return true;
+}
+
+static bool congested(const cr_peer *peer) {
+    return atomic_load_explicit(&peer->inbox.header->congested, memory_order_relaxed);
+}
+
+static bool suits_inbox(const cr_endpoint *endpoint, const cr_peer *peer, size_t bytes) {
+    cr_inbox_shape shape = endpoint->tuning.inbox;
+    return !peer->polled && shape.slots && bytes <= cr_max(shape.payload_bytes, CR_PACKET_INLINE_BYTES);
+}
+
+static bool needs_rendezvous(const cr_endpoint *endpoint, const cr_peer *peer, const cr_op *op) {
     size_t bytes = op->send->bytes;
-    if (bytes <= 4 * mailbox->tuning.chunk_bytes || rank == mailbox->job->rank ||
-        mailbox->peers[rank].refuses)
-        return 0;
-    size_t process_bytes = op->run.attended ? mailbox->tuning.attended_bytes : mailbox->tuning.message_bytes;
-    return cr_offer_kind(op, op->send, 1, bytes, process_bytes);
+    return (op->message.flags & CR_SYNCHRONOUS) || bytes > endpoint->tuning.ring.area_bytes ||
+           (bytes > CR_PACKET_INLINE_BYTES && congested(peer));
 }
 
-static bool post_chunk(cr_mailbox *mailbox, cr_op *op, int rank) {
-    cr_lane *lane = mailbox->peers[rank].out;
-    cr_cursor *at = &op->run.at;
-    const cr_span *span = op->send;
-    bool first = at->phase == CR_MESSAGE_WAITING;
-    uint32_t offer = first ? offer_kind(mailbox, op, rank) : 0;
-    size_t envelope = first ? sizeof(cr_piece) : 0;
-    size_t bytes =
-        offer ? sizeof(uint64_t)
-              : cr_min(span->bytes - at->copied, cr_message_chunk_bytes(&mailbox->tuning, span->bytes));
-    char *room = cr_lane_claim(lane, envelope + bytes);
-    if (!room)
-        return false;
-    if (first)
-        *(cr_piece *)room = (cr_piece){span->bytes, span->form};
-    if (offer) {
-        *(uint64_t *)(room + envelope) = cr_offer_address(op, offer, span);
-    } else if (bytes) {
-        cr_ring_copy(&mailbox->peers[rank].store_policy, mailbox->kernels, room + envelope,
-                     span->data + at->copied, bytes);
-        at->copied += bytes;
-    }
-    cr_lane_post(lane, op->group->channel.id, offer | (first ? CR_POST_FIRST : 0), (uint64_t)op->call.tag);
-    at->phase = offer ? CR_MESSAGE_OFFERED : at->copied < span->bytes ? CR_MESSAGE_MOVING : CR_MESSAGE_DONE;
-    return true;
+bool cr_prepare_send(cr_endpoint *endpoint, cr_peer *peer, const cr_op *op) {
+    size_t bytes = op->send->bytes;
+    return open_inbox(endpoint, peer) &&
+           (suits_inbox(endpoint, peer, bytes) || open_ring(endpoint, peer, bytes > CR_PACKET_INLINE_BYTES));
 }
 
-static bool help_receiver(cr_mailbox *mailbox, const cr_op *op, int rank) {
-    cr_lane *lane = mailbox->peers[rank].out;
-    const cr_help *help = cr_lane_begin_help(lane);
-    if (!help)
-        return false;
-    cr_offer offer = {rank, help->kind, help->address + help->start};
-    char *part = op->send->data + help->start;
-    cr_lane_end_help(lane, cr_write_offer(mailbox->job, offer, part, help->bytes, mailbox->kernels->copy));
-    return true;
+/* The receiver polls a bounded number of rings. They go to the first senders that prove busy. */
+static void ask_for_polling(cr_endpoint *endpoint, cr_peer *peer) {
+    _Atomic uint32_t *count = &peer->inbox.header->polled_rings;
+    unsigned limit = endpoint->tuning.polled_rings;
+    if (atomic_load_explicit(count, memory_order_relaxed) < limit && open_ring(endpoint, peer, false) &&
+        atomic_fetch_add(count, 1) < limit) {
+        atomic_store(&peer->out->header->polled, true);
+        peer->polled = true;
+    }
 }
 
-bool cr_mailbox_send(cr_mailbox *mailbox, int rank) {
-    cr_correspondent *peer = &mailbox->peers[rank];
-    cr_op *op = peer->sends.first;
-    if (op->run.at.phase == CR_MESSAGE_OFFERED) {
-        if (!cr_lane_drained(peer->out))
-            return help_receiver(mailbox, op, rank);
-        op->run.exposed = false;
-        peer->refuses = cr_lane_refused(peer->out);
-        op->run.at.phase = peer->refuses ? CR_MESSAGE_MOVING : CR_MESSAGE_DONE;
-    } else if (!post_chunk(mailbox, op, rank)) {
+static bool claim_in_inbox(cr_endpoint *endpoint, cr_peer *peer, claim *found) {
+    cr_inbox_shape shape = endpoint->tuning.inbox;
+    /* Only behind an empty ring, so that no packet in the inbox has to wait for one in a ring. */
+    if (congested(peer) || (peer->out && !cr_pair_ring_refresh(peer->out)))
         return false;
+    bool with_payload = found->bytes > CR_PACKET_INLINE_BYTES;
+    cr_packet *packet = found->packet = cr_inbox_claim(&peer->inbox, endpoint->job, shape, with_payload);
+    if (!packet)
+        return false;
+    found->room = packet->data;
+    if (with_payload) {
+        packet->chunk.offset = (uint32_t)((size_t)(packet - peer->inbox.slots) * shape.payload_bytes);
+        packet->chunk.bytes = (uint32_t)found->bytes;
+        found->room = peer->inbox.payloads + packet->chunk.offset;
+        found->place = CR_PLACE_AREA;
     }
-    if (op->run.at.phase == CR_MESSAGE_DONE) {
-        cr_line_remove(&peer->sends, op);
-        cr_mailbox_end(mailbox, op, CR_MESSAGE_DONE);
+    return found->in_inbox = true;
+}
+
+/* Short chunks let the reader start early, and long ones copy faster. */
+static size_t chunk_bytes(const cr_message_tuning *tuning, size_t message_bytes) {
+    size_t longest = cr_min(4 * tuning->chunk_bytes, tuning->ring.area_bytes / 4);
+    return cr_max(tuning->chunk_bytes, cr_min(message_bytes / 16 / 128 * 128, longest));
+}
+
+/* Claims a packet for up to `bytes` of a message of `message_bytes`. */
+static claim_result claim_packet(cr_endpoint *endpoint, cr_peer *peer, size_t bytes, size_t message_bytes,
+                                 bool ring_only, claim *found) {
+    *found = (claim){.bytes = bytes, .place = CR_PLACE_INLINE};
+    if (!peer->polled) {
+        if (!open_inbox(endpoint, peer))
+            return NO_MEMORY;
+        uint64_t sent = peer->inbox_sent + (peer->out ? peer->out->position : 0);
+        if (sent >= PACKETS_BEFORE_POLLING || !endpoint->tuning.inbox.slots)
+            ask_for_polling(endpoint, peer);
+        if (!ring_only && suits_inbox(endpoint, peer, bytes) && claim_in_inbox(endpoint, peer, found))
+            return CLAIMED;
     }
-    return true;
+    bool fits_slot = bytes <= CR_PACKET_INLINE_BYTES;
+    if (!open_ring(endpoint, peer, !fits_slot))
+        return NO_MEMORY;
+    cr_pair_ring *ring = peer->out;
+    bool traded = !fits_slot && peer->buffer_count && message_bytes <= ring->shape.buffer_bytes;
+    size_t in_area = fits_slot || traded ? 0 : cr_min(bytes, chunk_bytes(&endpoint->tuning, message_bytes));
+    if (!(found->packet = cr_pair_ring_claim(ring, &in_area)))
+        return FULL;
+    if (fits_slot) {
+        found->room = found->packet->data;
+    } else if (traded) {
+        found->place = peer->buffers[--peer->buffer_count];
+        found->room = (found->place == CR_PLACE_RING_BUFFER ? ring : peer->in)->buffer;
+        found->packet->chunk.bytes = (uint32_t)bytes;
+    } else {
+        *found =
+            (claim){found->packet, ring->area + found->packet->chunk.offset, in_area, CR_PLACE_AREA, false};
+    }
+    return CLAIMED;
+}
+
+static void publish(cr_endpoint *endpoint, cr_peer *peer, const claim *claimed) {
+    peer->unannounced = true;
+    if (claimed->in_inbox) {
+        peer->inbox_sent++;
+        cr_inbox_publish(claimed->packet);
+        return;
+    }
+    claimed->packet->after_inbox = (uint16_t)peer->inbox_sent;
+    cr_pair_ring_publish(peer->out, claimed->packet);
+    if (!peer->knows_polled) {
+        cr_inbox_flag(&peer->inbox, endpoint->job->rank);
+        peer->knows_polled = peer->polled;
+    }
+}
+
+static void write_header(const claim *claimed, cr_packet_type type, unsigned flags, uint64_t bytes) {
+    cr_packet *packet = claimed->packet;
+    packet->bytes = bytes;
+    packet->type = type;
+    packet->place = claimed->place;
+    packet->flags = flags;
+}
+
+static void write_envelope(const claim *claimed, cr_packet_type type, unsigned flags, const cr_op *op) {
+    cr_packet *packet = claimed->packet;
+    write_header(claimed, type, flags, op->send->bytes);
+    packet->group = op->group->channel.id;
+    packet->tag = op->call.tag;
+    packet->dtype = (uint32_t)(op->send->form >> 32);
+    packet->member = (uint16_t)op->group->channel.rank;
+}
+
+/* The packet is published after the first piece, so the reader copies out while the rest is copied in. */
+static void fill_traded_buffer(cr_endpoint *endpoint, cr_peer *peer, const claim *claimed,
+                               const char *source) {
+    size_t filled = 0;
+    for (size_t piece = FIRST_PIECE_BYTES; filled < claimed->bytes;
+         piece = cr_min(2 * piece, LONGEST_PIECE_BYTES)) {
+        size_t start = filled;
+        filled = cr_min(start + piece, claimed->bytes);
+        endpoint->kernels->copy(claimed->room + start, source + start, filled - start);
+        atomic_store_explicit(&claimed->packet->chunk.filled, (uint32_t)filled, memory_order_release);
+        if (!start)
+            publish(endpoint, peer, claimed);
+    }
+}
+
+static claim_result send_bytes(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
+    bool first = transfer->phase == CR_QUEUED;
+    claim claimed;
+    claim_result result =
+        claim_packet(endpoint, peer, transfer->bytes - transfer->position, transfer->bytes, !first, &claimed);
+    if (result != CLAIMED)
+        return result;
+    const char *source = claimed.bytes ? transfer->data + transfer->position : NULL;
+    /* The bytes first: the reader polls the header's cache line, and would take it away in between. */
+    if (claimed.bytes && claimed.place <= CR_PLACE_AREA)
+        cr_ring_copy(&peer->store_policy, endpoint->kernels, claimed.room, source, claimed.bytes);
+    if (first) {
+        write_envelope(&claimed, CR_PACKET_EAGER, 0, transfer->op);
+    } else {
+        write_header(&claimed, CR_PACKET_DATA, 0, claimed.bytes);
+        claimed.packet->id = transfer->id;
+    }
+    if (claimed.place <= CR_PLACE_AREA)
+        publish(endpoint, peer, &claimed);
+    else
+        fill_traded_buffer(endpoint, peer, &claimed, source);
+    transfer->phase = CR_SENDING;
+    if ((transfer->position += claimed.bytes) == transfer->bytes)
+        cr_transfer_complete(endpoint, peer, transfer);
+    else
+        cr_count_move(endpoint, peer, transfer);
+    return CLAIMED;
+}
+
+static claim_result send_request(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer,
+                                 uint32_t access) {
+    cr_op *op = transfer->op;
+    claim claimed;
+    claim_result result =
+        claim_packet(endpoint, peer, 0, 0, access, &claimed); /* help is asked in the ring */
+    if (result != CLAIMED)
+        return result;
+    unsigned flags = op->message.flags & CR_SYNCHRONOUS ? CR_RTS_SYNCHRONOUS
+                     : op->run.attended                 ? CR_RTS_BLOCKING
+                                                        : 0;
+    write_envelope(&claimed, CR_PACKET_RTS, flags, op);
+    claimed.packet->rts.id = transfer->id = op->message.number;
+    claimed.packet->rts.access = transfer->access = (uint8_t)access;
+    claimed.packet->rts.address =
+        access & CR_FLAG_RENDEZVOUS ? cr_expose(op, access, op->send) : (uintptr_t)transfer->data;
+    publish(endpoint, peer, &claimed);
+    cr_transfer_detach(endpoint, peer, transfer);
+    cr_transfer_enter(endpoint, peer, transfer, CR_REQUESTED);
+    cr_count_move(endpoint, peer, transfer);
+    return CLAIMED;
+}
+
+static claim_result send_reply(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
+    claim claimed;
+    claim_result result = claim_packet(endpoint, peer, 0, 0, false, &claimed);
+    if (result != CLAIMED)
+        return result;
+    bool finished = transfer->phase == CR_OWES_FIN;
+    write_header(&claimed, finished ? CR_PACKET_FIN : CR_PACKET_CTS, transfer->access ? CR_CTS_DENIED : 0, 0);
+    claimed.packet->id = transfer->id;
+    publish(endpoint, peer, &claimed);
+    if (finished) {
+        cr_transfer_complete(endpoint, peer, transfer);
+    } else {
+        cr_transfer_detach(endpoint, peer, transfer);
+        cr_transfer_enter(endpoint, peer, transfer, CR_ARRIVING);
+    }
+    return CLAIMED;
+}
+
+static claim_result begin_send(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
+    uint32_t access = cr_send_access(endpoint, peer, transfer->op);
+    bool rendezvous = needs_rendezvous(endpoint, peer, transfer->op);
+    if (rendezvous && peer->rank == endpoint->job->rank)
+        access = CR_ACCESS_LOCAL;
+    return rendezvous || access ? send_request(endpoint, peer, transfer, access)
+                                : send_bytes(endpoint, peer, transfer);
+}
+
+bool cr_send_step(cr_endpoint *endpoint, cr_peer *peer) {
+    cr_transfer *transfer = CR_CONTAINER(peer->replies ? peer->replies : peer->sends, cr_transfer, link);
+    claim_result result = peer->replies                  ? send_reply(endpoint, peer, transfer)
+                          : transfer->phase == CR_QUEUED ? begin_send(endpoint, peer, transfer)
+                                                         : send_bytes(endpoint, peer, transfer);
+    if (result != NO_MEMORY)
+        return result == CLAIMED;
+    size_t bytes = cr_pair_ring_bytes(endpoint->tuning.ring);
+    if (transfer->op)
+        cr_end_for_memory(endpoint, transfer->op, bytes);
+    else
+        endpoint->lacking = bytes;
+    return transfer->op;
 }

@@ -48,7 +48,7 @@ static bool submit(Work *work, bool async) {
         cr_progress_poke(engine, false); /* calls may have queued up behind it */
     Py_XDECREF(place);
     if (!issued)
-        return raise_shortage("a message queue", self->comm.group.tuning.lane_bytes);
+        return raise_shortage("a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
     if (async)
         cr_hand_over(op, cr_op_heavy(op));
     return true;

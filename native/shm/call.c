@@ -76,6 +76,8 @@ void cr_describe(const cr_call *call, char text[CR_DESCRIPTION_BYTES]) {
         append(text, " src=any");
     else if (kind == CR_BROADCAST || kind == CR_SCATTER || kind == CR_RECV)
         append(text, " src=%d", call->root);
-    if (kind == CR_SEND || kind == CR_RECV)
+    if (kind == CR_RECV && call->tag == CR_SHOWN_ANY_TAG)
+        append(text, " tag=any");
+    else if (kind == CR_SEND || kind == CR_RECV)
         append(text, " tag=%" PRId64, call->tag);
 }

@@ -31,6 +31,7 @@ typedef enum {
 #define CR_NAME_BYTES 128
 #define CR_DESCRIPTION_BYTES 400
 #define CR_ANY_RANK (-1)
+#define CR_SHOWN_ANY_TAG INT64_MIN
 
 typedef struct {
     uint64_t signature; /* a hash of all that the ranks must agree on; the other fields are for people */

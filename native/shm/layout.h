@@ -1,7 +1,7 @@
 /* Every structure that lies in a job's shared memory.
  *
  * A job has one sparse file, the arena: the directory of groups, the job's header and rank
- * records, a lane for each ordered pair of ranks, and a region for each group. Pages exist only where they
+ * records, the inboxes and rings of packet.h, and a region for each group. Pages exist only where they
  * were reserved, and all zeros is the right initial state everywhere. Each 128 bytes that the fast path
  * touches have one writer. Raise CR_LAYOUT_VERSION with any change here or in the order of the rounds. */
 #ifndef COLLRT_LAYOUT_H
@@ -18,7 +18,7 @@
 #define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
 #define CR_JOB_OFFSET CR_HUGE_PAGE
-#define CR_LANES_OFFSET (3 * CR_HUGE_PAGE)
+#define CR_MESSAGES_OFFSET (3 * CR_HUGE_PAGE)
 
 #define CR_SLOTS 64
 #define CR_INLINE_BYTES 224
@@ -46,7 +46,8 @@ typedef enum {
     CR_FAULT_TIMEOUT,
     CR_FAULT_DEADLOCK,
     CR_FAULT_INTERRUPTED,
-    CR_FAULT_MEMORY, /* `rank` could not get `expected.bytes` */
+    CR_FAULT_MEMORY,   /* `rank` could not get `expected.bytes` */
+    CR_FAULT_OVERFLOW, /* `rank` waits for `peer` behind `expected.bytes` of unexpected messages */
 } cr_fault_kind;
 
 /* `form` is the dtype's id above, and a hash of the shape (for all_to_all_single, the rows) below. */
@@ -121,23 +122,5 @@ typedef struct {
     CR_APART _Atomic uint32_t changes; /* 0 while no member's state has changed */
     cr_member members[];
 } cr_group_header;
-
-/* The reader of an offer asks its idle writer to copy a part. Each state has one owner, but for ASKED. */
-enum { CR_HELP_NONE, CR_HELP_ASKED, CR_HELP_BEGUN, CR_HELP_DONE, CR_HELP_FAILED };
-
-typedef struct {
-    uint32_t kind;
-    uint64_t address, start, bytes; /* of the reader's array, and the part of it */
-} cr_help;
-
-/* Followed by its ring. */
-typedef struct {
-    CR_APART _Atomic uint64_t released;  /* the reader's line */
-    _Atomic uint64_t refused;            /* the last round whose offer the reader could not take */
-    CR_APART _Atomic uint64_t withdrawn; /* offers up to this round may be void */
-    CR_APART _Atomic uint32_t help_state;
-    cr_help help;
-    cr_slot slots[CR_SLOTS];
-} cr_lane_header;
 
 #endif

@@ -56,8 +56,7 @@ void await_sleepers(const test_rank *self, uint32_t count) {
 test_group *open_group(test_rank *self, uint64_t id, const int *world_ranks, int size) {
     cr_engine *engine = &self->engine;
     test_group *opened = calloc(1, sizeof *opened);
-    uint64_t offset =
-        cr_lanes_end(self->size, engine->mailbox.tuning.lane_bytes) + id * cr_group_stride(&engine->machine);
+    uint64_t offset = cr_endpoint_arena_end(&engine->endpoint) + id * cr_group_stride(&engine->machine);
     REQUIRE(cr_engine_open_group(engine, &opened->queue, &opened->group, id, offset, world_ranks, size));
     opened->heap = &self->heap;
     opened->rank = opened->group.channel.rank;

@@ -200,7 +200,7 @@ static void closing_with_pending_work(test_rank *self) {
         require_fault(group, CR_FAULT_INTERRUPTED);
         cr_engine_close_group(&group->queue);
     }
-    /* The lane is shared with the world, which carries on. */
+    /* The ring is shared with the world, which carries on. */
     perform(self->world, (call_plan){self->rank ? CR_RECV : CR_SEND, 3000, .root = !self->rank, .seed = 1});
     for (size_t index = 0; index < COUNT(calls) && calls[index]; index++)
         discard(calls[index]);

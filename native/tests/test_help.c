@@ -23,8 +23,9 @@ static uint32_t step(test_rank *self, int rank) {
         cr_queue_unlock(queue);
     }
     meet();
-    const cr_correspondent *peer = &self->engine.mailbox.peers[!self->rank];
-    uint32_t state = atomic_load(&(self->rank == SENDER ? peer->out : peer->in)->header->help_state);
+    const cr_peer *peer = &self->engine.endpoint.peers[!self->rank];
+    const cr_pair_ring *ring = self->rank == SENDER ? peer->out : peer->in;
+    uint32_t state = ring ? atomic_load(&ring->header->help_state) : CR_HELP_NONE;
     meet();
     return state;
 }
@@ -61,7 +62,8 @@ static void denied_write(test_rank *self) {
     test_call *call = ask_for_help(self, self->world);
     REQUIRE(step(self, SENDER) == CR_HELP_FAILED);
     finish(call);
-    REQUIRE(self->rank == RECEIVER || self->engine.mailbox.peers[RECEIVER].refuses != reachable(self));
+    REQUIRE(self->rank == RECEIVER ||
+            self->engine.endpoint.peers[RECEIVER].denied == !reachable(self) * (uint32_t)CR_FLAG_CMA);
 }
 
 /* The sender's part has arrived when the receiver is denied its own, and it all comes again in chunks. */
@@ -69,7 +71,7 @@ static void denied_read(test_rank *self) {
     test_call *call = ask_for_help(self, self->world);
     step(self, SENDER);
     finish(call);
-    REQUIRE(self->rank == RECEIVER || self->engine.mailbox.peers[RECEIVER].refuses);
+    REQUIRE(self->rank == RECEIVER || self->engine.endpoint.peers[RECEIVER].denied);
     perform(self->world, message(self, 2));
 }
 
@@ -84,7 +86,7 @@ static void receiver_gives_up(test_rank *self) {
     meet();
     REQUIRE(step(self, SENDER) == CR_HELP_NONE);
     perform(self->world, message(self, 2));
-    REQUIRE(self->rank == SENDER || still_scribbled(call));
+    REQUIRE(self->rank == SENDER ? !succeeds(call) : still_scribbled(call));
     discard(call);
     close_group(doomed);
 }
@@ -101,14 +103,14 @@ static void receiver_gives_up_midway(test_rank *self) {
     cr_kernels slow = *self->engine.kernels;
     slow.copy = slow_copy;
     if (self->rank == SENDER) {
-        self->engine.mailbox.kernels = &slow;
+        self->engine.endpoint.kernels = &slow;
     } else {
         meet();
         cr_engine_break_group(&self->world->queue, CR_FAULT_INTERRUPTED);
         scribble(call);
     }
     REQUIRE(step(self, SENDER) == CR_HELP_DONE);
-    self->engine.mailbox.kernels = self->engine.kernels;
+    self->engine.endpoint.kernels = self->engine.kernels;
     REQUIRE(!succeeds(call));
     REQUIRE(self->rank == SENDER || still_scribbled(call));
     discard(call);
@@ -122,7 +124,7 @@ static void sender_gives_up(test_rank *self) {
         cr_engine_break_group(&doomed->queue, CR_FAULT_INTERRUPTED);
     test_call *next = submit(prepare(self->world, message(self, 2)));
     step(self, SENDER);
-    REQUIRE(step(self, SENDER) == CR_HELP_ASKED);
+    REQUIRE(step(self, SENDER) == CR_HELP_FAILED);
     finish(next);
     REQUIRE(!succeeds(call));
     discard(call);

@@ -86,7 +86,7 @@ static void same_tag_in_two_groups(test_rank *self) {
 }
 
 /* The receiver closes a group whose message is on its way: into a receive, or set aside as a letter. The rest
- * of it goes nowhere, and the lane carries on. Only polls move anything, so the message is caught midway. */
+ * of it goes nowhere, and the ring carries on. Only polls move anything, so the message is caught midway. */
 static void closed_midway(test_rank *self) {
     bool received = self->setup->variant;
     test_group *doomed = open_group(self, 1, (int[]){0, 1}, 2);
