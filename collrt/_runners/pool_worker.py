@@ -8,14 +8,25 @@ import multiprocessing
 import os
 import signal
 import sys
+import weakref
 from multiprocessing.connection import Connection
 
-from .._platform import files
 from . import pool_rank, process
 from .calls import CallPacker
 
 _READ_BYTES = 1 << 16
 _LAST_READS = 32  # more than a pipe holds, yet an end if a thread keeps writing
+
+# A rank is killed when its lifeline closes, so no other child of this process may keep a copy.
+_lifelines: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for lifeline in _lifelines:
+        lifeline.close()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class Output:
@@ -60,13 +71,13 @@ class Worker:
         self.rank, self.packer = rank, packer
         self.outputs = Output("stdout"), Output("stderr")
         self.requests, far_end = multiprocessing.Pipe()
-        lifeline, held = os.pipe()
-        self._lifeline = files.keep_from_children(held)
-        far_ends = far_end, Connection(lifeline, writable=False), *(each.far_end for each in self.outputs)
+        lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
+        _lifelines.add(self._lifeline)
+        far_ends = far_end, lifeline, *(each.far_end for each in self.outputs)
         try:
             self.process = process.start(start_method, f"rank {rank}", pool_rank.serve, *far_ends)
         except BaseException:
-            files.close(self._lifeline)
+            self._lifeline.close()
             raise
         finally:
             for end in far_ends:
@@ -106,7 +117,7 @@ class Worker:
     def close(self) -> None:
         self.kill()
         self.process.close()
-        files.close(self._lifeline)
+        self._lifeline.close()
         self.requests.close()
         for output in self.outputs:
             with output.pipe, contextlib.suppress(OSError, ValueError):  # stdout may be closed at exit
