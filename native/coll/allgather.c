@@ -27,7 +27,7 @@ static bool post(cr_op *op, size_t chunk_bytes) {
     size_t bytes = cr_move_unfinished(op);
     if (!uses_pairs(op) || cr_move_rendezvous_kind(op, bytes))
         return cr_move_post_stream(op, bytes, chunk_bytes);
-    if (!cr_channel_claim_pairs(channel, 0))
+    if (!cr_channel_claim_pairs(channel, op->run.longest))
         return false;
     cr_range range = cr_chunk(bytes, op->run.at.chunk, chunk_bytes);
     if (!op->run.at.chunk)

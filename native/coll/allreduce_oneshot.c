@@ -11,7 +11,8 @@ cr_step cr_allreduce_oneshot(cr_op *op) {
     cr_range all = {0, op->run.longest};
     bool pairs = channel->size == 2 && all.bytes > CR_INLINE_BYTES;
     if (op->run.at.phase == POST) {
-        char *room = pairs ? cr_channel_claim_pairs(channel, 0) : cr_channel_claim(channel, all.bytes);
+        char *room =
+            pairs ? cr_channel_claim_pairs(channel, all.bytes) : cr_channel_claim(channel, all.bytes);
         if (!room)
             return CR_BLOCKED;
         if (op->root != channel->rank && pairs)

@@ -40,7 +40,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
     size_t tile_bytes = (size_t)channel->size * op->group->tuning.slice_bytes;
     cr_range tile = cr_chunk(op->run.longest, at->chunk, tile_bytes);
     if (at->phase == POST_OPERANDS) {
-        if (!cr_channel_claim_pairs(channel, 0))
+        if (!cr_channel_claim_pairs(channel, cr_slice(tile, channel->size, 0).bytes))
             return CR_BLOCKED;
         if (!at->chunk)
             scatter_operands(op, tile);

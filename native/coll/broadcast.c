@@ -18,7 +18,10 @@ static bool post(cr_op *op, size_t chunk_bytes) {
 static cr_step await(cr_op *op) {
     if (!op->run.repeats && !op->run.at.chunk)
         return cr_await_all(op);
-    return is_root(op) ? CR_FINISHED : cr_await(op, op->root);
+    if (!is_root(op))
+        return cr_await(op, op->root);
+    cr_channel_wake_early(&op->group->channel);
+    return CR_FINISHED;
 }
 
 static const cr_span *stream_from(const cr_op *op, int peer) {

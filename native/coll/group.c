@@ -9,6 +9,21 @@ static void free_tables(cr_group *group) {
     free(group->bases);
     free(group->sources);
     free(group->targets);
+    free(group->offsets);
+}
+
+#define LEAF_MEMBERS 16
+
+static void divide(cr_group *group, const cr_topology *topology) {
+    cr_channel *channel = &group->channel;
+    const int *ranks = channel->world_ranks;
+    int size = channel->size, rank = channel->rank, shortest = group->tuning.part_members;
+    bool large = group->tuning.large;
+    group->sockets = cr_partition_by(large ? topology->sockets : NULL, ranks, size, rank, shortest, size);
+    group->domains = cr_partition_by(large ? topology->domains : NULL, ranks, size, rank, shortest, size);
+    cr_partition leaves = cr_partition_by(topology->domains, ranks, size, rank, shortest, LEAF_MEMBERS);
+    if (group->tuning.tree)
+        channel->tree = (cr_tree){leaves.count, leaves.own, leaves.first, leaves.size, NULL};
 }
 
 bool cr_group_open(cr_group *group, cr_job *job, const cr_machine *machine, const cr_kernels *kernels,
@@ -29,11 +44,13 @@ bool cr_group_open(cr_group *group, cr_job *job, const cr_machine *machine, cons
         .bases = calloc((size_t)size, sizeof(char *)),
         .sources = calloc((size_t)size, sizeof(char *)),
         .targets = calloc((size_t)size, sizeof(char *)),
+        .offsets = calloc((size_t)size, sizeof(size_t)),
     };
-    if (ranks && group->bases && group->sources && group->targets) {
+    if (ranks && group->bases && group->sources && group->targets && group->offsets) {
         memcpy(ranks, world_ranks, (size_t)size * sizeof *ranks);
         while (ranks[group->channel.rank] != job->rank)
             group->channel.rank++;
+        divide(group, &machine->topology);
         if (cr_channel_open(&group->channel))
             return true;
     }

@@ -10,18 +10,20 @@
 
 /* Flags in a slot. */
 enum {
-    CR_FLAG_MORE = 1 << 1,  /* this member needs another round */
-    CR_FLAG_PAIRS = 1 << 2, /* its data is in the pair buffers */
-    CR_FLAG_HEAP = 1 << 3,  /* rendezvous: the payload holds offsets in its shared heap */
-    CR_FLAG_CMA = 1 << 4,   /* rendezvous: the payload holds addresses for process_vm_readv */
-    CR_FLAG_FIRST = 1 << 5, /* in a message queue: a message begins */
-    CR_FLAG_EAGER = 1 << 6, /* the payload is the data */
+    CR_FLAG_MORE = 1 << 1,   /* this member needs another round */
+    CR_FLAG_PAIRS = 1 << 2,  /* its data is in the pair buffers */
+    CR_FLAG_HEAP = 1 << 3,   /* rendezvous: the payload holds offsets in its shared heap */
+    CR_FLAG_CMA = 1 << 4,    /* rendezvous: the payload holds addresses for process_vm_readv */
+    CR_FLAG_FIRST = 1 << 5,  /* in a message queue: a message begins */
+    CR_FLAG_EAGER = 1 << 6,  /* the payload is the data */
+    CR_FLAG_STREAM = 1 << 7, /* the payload is a chunk of its pieces for all peers, laid end to end */
     CR_FLAG_RENDEZVOUS = CR_FLAG_HEAP | CR_FLAG_CMA,
 };
 
 typedef struct {
     cr_channel channel;
     cr_tuning tuning;
+    cr_partition sockets, domains; /* one part each, unless the group is large */
     const cr_kernels *kernels;
     cr_store_policy store_policy;
     _Atomic uint64_t timeout;
@@ -30,6 +32,7 @@ typedef struct {
     /* Scratch for the running call, one entry per member. */
     const char **bases, **sources;
     char **targets;
+    size_t *offsets;
     _Atomic int health;
     cr_fault fault; /* valid once cr_group_broken */
 } cr_group;

@@ -21,7 +21,8 @@ typedef struct {
     const char *(*locate)(const cr_op *op, int peer, uint32_t flags);
     /* Takes `got` out of the peer's inbox, which is the next round's outbox, and fills it for that round. */
     void (*relay)(cr_op *op, int peer, cr_range got);
-    void (*swap)(cr_op *op); /* after a round in which some member used pair buffers */
+    void (*take_streamed)(cr_op *op, int peer); /* for a peer with CR_FLAG_STREAM */
+    void (*swap)(cr_op *op);                    /* after a round in which some member used pair buffers */
 } cr_route;
 
 static inline bool cr_move_own_piece(cr_op *op, const cr_route *route) {
@@ -93,6 +94,8 @@ __attribute__((always_inline)) static inline bool cr_move_collect(cr_op *op, con
         if (flags & CR_FLAG_EAGER)
             cr_stream_write(op, stream, cr_stream_chunk(op, stream, op->group->tuning.post_bytes),
                             route->locate(op, peer, flags));
+        if (route->take_streamed && (flags & CR_FLAG_STREAM))
+            route->take_streamed(op, peer);
         cr_range got = flags & CR_FLAG_PAIRS ? cr_stream_chunk(op, stream, route->chunk_bytes) : CR_NO_RANGE;
         if (route->relay && (at->posted & CR_FLAG_PAIRS) && (at->posted & CR_FLAG_MORE))
             route->relay(op, peer, got);

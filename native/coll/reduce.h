@@ -3,6 +3,7 @@
 #define COLLRT_REDUCE_H
 
 #include "coll/round.h"
+#include "kernels/properties.h"
 
 /* Waits for a round. If other members began the zero-copy algorithm, all restart with this one. */
 static inline cr_step cr_await_operands(cr_op *op) {
@@ -14,6 +15,21 @@ static inline cr_step cr_await_operands(cr_op *op) {
 static inline void cr_operands_in_inboxes(cr_group *group) {
     for (int member = 0; member < group->channel.size; member++)
         group->bases[member] = cr_channel_inbox(&group->channel, member);
+}
+
+/* Reduces the group's first `count` sources into `target`, which may be the first of them. Hardware
+ * prefetchers follow only a few streams, so long sources are taken a batch at a time. */
+static inline void cr_reduce_many(cr_group *group, cr_reduce_fn *kernel, char *target, int count,
+                                  size_t bytes) {
+    enum { BATCH = 8, LONG_BYTES = 512 };
+    const char **sources = group->sources;
+    bool batches = count > BATCH && bytes >= LONG_BYTES && cr_resumable(group->kernels, kernel);
+    for (; batches && count > BATCH; count -= BATCH - 1) {
+        cr_reduce_in_default_mode(kernel, &target, 1, sources, BATCH, bytes);
+        sources += BATCH - 1;
+        *sources = target;
+    }
+    cr_reduce_in_default_mode(kernel, &target, 1, sources, count, bytes);
 }
 
 static inline bool cr_wants_result(const cr_op *op) {

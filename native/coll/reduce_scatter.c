@@ -29,8 +29,8 @@ cr_step cr_reduce_scatter(cr_op *op) {
     bool packed = stride * (size_t)peers <= group->tuning.packed_bytes;
     size_t chunk_bytes = packed ? stride : channel->pair_bytes;
     if (at->phase == POST) {
-        char *room =
-            packed ? cr_channel_claim(channel, stride * (size_t)peers) : cr_channel_claim_pairs(channel, 0);
+        char *room = packed ? cr_channel_claim(channel, stride * (size_t)peers)
+                            : cr_channel_claim_pairs(channel, op->run.longest);
         if (!room)
             return CR_BLOCKED;
         for (int index = 0; index < peers && !at->chunk; index++) {

@@ -23,9 +23,24 @@ cr_step cr_await(cr_op *op, int member) {
     return CR_FINISHED;
 }
 
+static void take_digest(cr_cursor *at, const cr_digest *digest, int size) {
+    at->any_flags = digest->any_flags;
+    at->all_flags = digest->all_flags;
+    at->extra_sum = digest->extra_sum;
+    at->extra_max = digest->extra_max;
+    at->peer = size - 1;
+}
+
 cr_step cr_await_all(cr_op *op) {
     cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
+    if (channel->tree.leaves && at->peer < channel->size - 1) {
+        const cr_summary *summary = cr_channel_peek_summary(channel);
+        if (!summary)
+            return CR_BLOCKED;
+        if (!summary->digest.mixed) /* or else the slots below say who differs */
+            take_digest(at, &summary->digest, channel->size);
+    }
     for (; at->peer < channel->size - 1; at->peer++) {
         cr_step step = cr_await(op, cr_nth_peer(channel, at->peer));
         if (step != CR_FINISHED)

@@ -16,14 +16,23 @@ static inline int cr_own_turn(const cr_channel *channel, int member) {
     return index < 0 ? index + channel->size : index;
 }
 
-/* Publishes what was claimed, and enters `phase`. */
-static inline void cr_post(cr_op *op, uint32_t flags, uint64_t extra, int phase) {
+/* The first half of cr_post. In a group with a tree, cr_channel_arrive must follow. */
+static inline void cr_post_slot(cr_op *op, uint32_t flags, uint64_t extra, int phase) {
     cr_cursor *at = &op->run.at;
     cr_channel_post(&op->group->channel, op->call.signature, flags, extra);
     at->posted = at->any_flags = at->all_flags = flags;
     at->extra_sum = at->extra_max = extra;
     at->peer = 0;
     at->phase = phase;
+}
+
+/* Publishes what was claimed, and enters `phase`. Flags have 16 bits. */
+static inline void cr_post(cr_op *op, uint32_t flags, uint64_t extra, int phase) {
+    cr_channel *channel = &op->group->channel;
+    cr_post_slot(op, flags, extra, phase);
+    cr_summary *summary = channel->tree.leaves ? cr_channel_arrive(channel) : NULL;
+    if (summary)
+        cr_channel_complete(channel, summary);
 }
 
 /* CR_FINISHED once the member's slot is there, belongs to the same call, and is counted in the cursor. */

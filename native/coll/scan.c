@@ -56,7 +56,7 @@ void cr_scan_slice(const cr_op *op, cr_range slice) {
 
 static cr_step await_operands(cr_op *op) {
     cr_cursor *at = &op->run.at;
-    if (!op->run.repeats && !at->chunk)
+    if (op->group->tuning.tree || (!op->run.repeats && !at->chunk)) /* a tree wakes each member only once */
         return cr_await_all(op);
     cr_step step = CR_FINISHED;
     while (at->peer < op->group->channel.rank && (step = cr_await(op, at->peer)) == CR_FINISHED)

@@ -3,7 +3,6 @@
 #define COLLRT_SCAN_H
 
 #include "coll/reduce.h"
-#include "kernels/properties.h"
 #include "shm/dtype.h"
 
 static inline bool cr_is_scan(const cr_op *op) {

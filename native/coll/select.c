@@ -1,5 +1,6 @@
 /* Picks a call's algorithm. The choice depends only on what all members know, except for whether their arrays
  * are in the shared heap, which the first round settles. */
+#include "coll/algorithms.h"
 #include "coll/scan.h"
 
 static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
@@ -9,10 +10,38 @@ static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
     return longest;
 }
 
+/* A chain over the topology, if the call is large enough and a stage can go on from another's result. */
+static cr_algorithm *select_chain(const cr_op *op) {
+    const cr_group *group = op->group;
+    size_t total = op->run.longest;
+    const cr_span *own = op->send;
+    if (group->domains.count == 1 && group->sockets.count == 1)
+        return NULL;
+    if (op->call.kind == CR_REDUCE_SCATTER) {
+        for (int member = 0; member < group->channel.size; member++)
+            if (op->width > 1 || op->send[member].bytes != op->run.longest)
+                return NULL;
+        total *= (size_t)group->channel.size;
+        own += group->channel.rank;
+    }
+    if (total <= group->tuning.oneshot_bytes || total < group->tuning.socket_bytes)
+        return NULL;
+    for (int index = 0; index < op->width; index++)
+        if (!cr_resumable(group->kernels, own[index].reduce))
+            return NULL;
+    /* A chain takes a round per stage to fill, so it needs at least as many tiles as stages. */
+    if (group->domains.count > 1 && total >= (size_t)group->domains.count * group->tuning.tile_bytes)
+        return cr_allreduce_chain_domains;
+    return group->sockets.count > 1 ? cr_allreduce_chain_sockets : NULL;
+}
+
 cr_algorithm *cr_select_buffered_reduction(const cr_op *op) {
+    const cr_tuning *tuning = &op->group->tuning;
     if (op->call.kind == CR_REDUCE_SCATTER)
         return cr_reduce_scatter;
-    return op->run.longest <= op->group->tuning.oneshot_bytes ? cr_allreduce_oneshot : cr_allreduce_twoshot;
+    if (op->run.longest > tuning->oneshot_bytes)
+        return tuning->tree ? cr_allreduce_sliced : cr_allreduce_twoshot;
+    return tuning->tree && op->call.kind == CR_ALL_REDUCE ? cr_allreduce_tree : cr_allreduce_oneshot;
 }
 
 static bool in_shared_heap(const cr_op *op, const cr_span *spans, size_t count) {
@@ -23,6 +52,9 @@ static cr_algorithm *select_reduction(cr_op *op, int streams) {
     const cr_tuning *tuning = &op->group->tuning;
     size_t width = (size_t)op->width, spans = width * (size_t)streams;
     op->run.longest = longest_stream(op, op->send, streams);
+    cr_algorithm *chain = select_chain(op);
+    if (chain)
+        return chain;
     /* Peers write into the output too, except in a reduce_scatter. */
     bool whole = op->call.kind != CR_REDUCE_SCATTER;
     if (op->run.longest >= tuning->heap_bytes &&
@@ -71,6 +103,8 @@ cr_algorithm *cr_select(cr_op *op) {
     case CR_BROADCAST:
         op->run.longest = cr_stream_bytes(op, op->recv);
         op->run.streaming = cr_should_stream(op, 1, op->bytes);
+        if (op->group->sockets.count > 1 && op->run.longest >= op->group->tuning.socket_bytes)
+            return cr_broadcast_relay;
         return op->run.longest >= op->group->tuning.broadcast_bytes && op->width == 1 ? cr_broadcast_pair
                                                                                       : cr_broadcast;
     case CR_BARRIER:

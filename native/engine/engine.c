@@ -59,7 +59,7 @@ void cr_engine_retire_group(cr_queue *queue, uint32_t state) {
 static void break_at(cr_op *op, cr_fault_kind kind) {
     const cr_channel *channel = &op->group->channel;
     cr_fault fault = cr_fault_in(op, kind);
-    fault.peer = op->run.queue->group ? channel->world_ranks[channel->awaited] : cr_message_partner(op);
+    fault.peer = op->run.queue->group ? cr_channel_straggler(channel) : cr_message_partner(op);
     cr_group_break(op->group, &fault);
 }
 

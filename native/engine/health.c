@@ -44,7 +44,7 @@ static bool unblock_senders(cr_queue *messages) {
 static void check_collective(cr_queue *queue, cr_op *op, uint64_t now) {
     const cr_channel *channel = &op->group->channel;
     cr_engine *engine = queue->engine;
-    int awaited = channel->world_ranks[channel->awaited];
+    int awaited = cr_channel_straggler(channel);
     if (channel->lacking) {
         break_for(op, CR_FAULT_MEMORY, CR_ANY_RANK, channel->lacking);
     } else if (!cr_doomed(op)) {

@@ -118,7 +118,7 @@ static bool advance_collectives(cr_queue *queue) {
         cr_channel_announce(channel);
     }
     if (step == CR_BLOCKED)
-        queue->interest = cr_event(channel->id, channel->awaited);
+        queue->interest = cr_channel_interest(channel);
     else if (step == CR_FINISHED)
         cr_queue_end(queue, op, false);
     else if (step == CR_FAILED)

@@ -7,71 +7,113 @@ static size_t slots_offset(int size) {
     return cr_round_up(sizeof(cr_group_header) + (size_t)size * sizeof(cr_member), 4096);
 }
 
+static size_t tree_offset(int size) {
+    return cr_round_up(slots_offset(size) + CR_SLOTS * (size_t)size * sizeof(cr_slot), 4096);
+}
+
 /* The buffers start in mid-page to avoid 4K aliasing: large arrays start just after a page boundary, and a
  * copy is up to twice as slow if its target's offset in a page is just after its source's. */
 static size_t rings_offset(int size) {
-    return cr_round_up(slots_offset(size) + CR_SLOTS * (size_t)size * sizeof(cr_slot), 4096) + 2048;
+    return cr_round_up(tree_offset(size) + cr_tree_bytes(size), 4096) + 2048;
+}
+
+/* Buffers a power of two apart map to the same cache sets, and a reduction reads one from every member. With
+ * more members than a set has ways, they are padded. Rows of pair buffers have an odd length for that reason.
+ */
+static size_t stride(int size, size_t bytes) {
+    return bytes + (size > 8 ? 384 : 0);
 }
 
 size_t cr_channel_bytes(int size, size_t ring_bytes, size_t pair_bytes) {
-    return rings_offset(size) + (size_t)size * (ring_bytes + (size_t)size * pair_bytes);
+    return rings_offset(size) +
+           (size_t)size * (2 * stride(size, ring_bytes) + ((size_t)size | 1) * stride(size, pair_bytes));
+}
+
+static size_t mapped_bytes(const cr_channel *channel) {
+    return cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes);
 }
 
 bool cr_channel_open(cr_channel *channel) {
-    int fd = channel->job->fd, size = channel->size;
-    if (!cr_reserve(fd, channel->offset, rings_offset(size)))
+    int fd = channel->job->fd, size = channel->size, leaves = channel->tree.leaves;
+    if (!cr_reserve(fd, channel->offset, tree_offset(size) + (leaves ? cr_tree_bytes(leaves) : 0)))
         return false;
-    char *base =
-        cr_map(fd, channel->offset, cr_channel_bytes(size, channel->ring_bytes, channel->pair_bytes));
+    char *base = cr_map(fd, channel->offset, mapped_bytes(channel));
     if (!base)
         return false;
-    if (!(channel->swapped = calloc((size_t)size, sizeof(bool)))) {
-        munmap(base, cr_channel_bytes(size, channel->ring_bytes, channel->pair_bytes));
+    if (!(channel->peers = calloc((size_t)size, sizeof(cr_peer_buffers)))) {
+        munmap(base, mapped_bytes(channel));
         return false;
     }
     channel->header = (cr_group_header *)base;
     channel->self = &channel->header->members[channel->rank];
     channel->slots = (cr_slot *)(base + slots_offset(size));
+    channel->tree.summaries = (cr_summary *)(base + tree_offset(size));
+    channel->ring_stride = stride(size, channel->ring_bytes);
+    channel->pair_stride = stride(size, channel->pair_bytes);
     channel->rings = base + rings_offset(size);
-    channel->pairs = channel->rings + (size_t)size * channel->ring_bytes;
+    channel->staging = channel->rings + (size_t)size * channel->ring_stride;
+    channel->pairs = channel->staging + (size_t)size * channel->ring_stride;
     channel->round = CR_FIRST_ROUND;
     cr_ring_init(&channel->ring, channel->slots + channel->rank, (size_t)size,
-                 channel->rings + (size_t)channel->rank * channel->ring_bytes, channel->ring_bytes);
+                 channel->rings + (size_t)channel->rank * channel->ring_stride, channel->ring_bytes);
     channel->ring.compact = true;
     return true;
 }
 
 void cr_channel_close(cr_channel *channel) {
     cr_channel_set_state(channel, CR_MEMBER_CLOSED);
-    free(channel->swapped);
-    munmap(channel->header, cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes));
+    free(channel->peers);
+    munmap(channel->header, mapped_bytes(channel));
 }
 
-/* Buffers are reserved at their first use, by a rank that uses them: an idle group costs little, and the
- * pages come from that rank's memory node. */
 static bool reserve(cr_channel *channel, const char *start, size_t bytes) {
     uint64_t offset = channel->offset + (uint64_t)(start - (char *)channel->header);
     bool reserved = cr_reserve(channel->job->fd, offset, bytes);
-    channel->lacking =
-        reserved ? 0 : cr_channel_bytes(channel->size, channel->ring_bytes, channel->pair_bytes);
+    channel->lacking = reserved ? 0 : mapped_bytes(channel);
     return reserved;
 }
 
-bool cr_channel_reserve_pairs(cr_channel *channel) {
-    for (int peer = 0; peer < channel->size; peer++)
-        if (peer != channel->rank &&
-            !(reserve(channel, cr_channel_outbox(channel, peer), channel->pair_bytes) &&
-              reserve(channel, cr_channel_inbox(channel, peer), channel->pair_bytes)))
-            return false;
-    return channel->pairs_reserved = true;
+/* Reserves the first `bytes` of one or two buffers of that capacity, doubling so that it is seldom needed.
+ * `reserved` becomes SIZE_MAX once they are whole. */
+static bool grow(cr_channel *channel, size_t *reserved, const char *first, const char *second, size_t bytes,
+                 size_t capacity) {
+    if (bytes <= *reserved)
+        return true;
+    size_t wanted = 2048;
+    while (wanted < cr_min(bytes, capacity))
+        wanted *= 2;
+    wanted = cr_min(wanted, capacity);
+    if (!reserve(channel, first, wanted) || (second && !reserve(channel, second, wanted)))
+        return false;
+    *reserved = wanted < capacity ? wanted : SIZE_MAX;
+    return true;
 }
 
-char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes) {
-    if (bytes > CR_INLINE_BYTES && !channel->ring_reserved) {
-        if (!reserve(channel, channel->ring.area, channel->ring_bytes))
-            return NULL;
-        channel->ring_reserved = true;
+bool cr_channel_grow_pair(cr_channel *channel, int peer, size_t bytes) {
+    return grow(channel, &channel->peers[peer].pair_reserved, cr_channel_outbox(channel, peer),
+                cr_channel_inbox(channel, peer), bytes, channel->pair_bytes);
+}
+
+bool cr_channel_grow_pairs(cr_channel *channel, size_t bytes) {
+    size_t least = SIZE_MAX;
+    for (int peer = 0; peer < channel->size; peer++) {
+        if (peer == channel->rank)
+            continue;
+        if (!cr_channel_grow_pair(channel, peer, bytes))
+            return false;
+        least = cr_min(least, channel->peers[peer].pair_reserved);
     }
+    channel->pairs_reserved = least;
+    return true;
+}
+
+bool cr_channel_reserve_staging(cr_channel *channel, int owner, cr_staging kind, size_t bytes) {
+    return grow(channel, &channel->peers[owner].staging_reserved[kind],
+                cr_channel_staging(channel, owner, kind, 0), cr_channel_staging(channel, owner, kind, 1),
+                bytes, channel->ring_bytes / 4);
+}
+
+static uint64_t released_by_counters(cr_channel *channel) {
     uint64_t lowest = channel->round;
     for (int member = 0; member < channel->size; member++) {
         uint64_t released =
@@ -81,8 +123,41 @@ char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes) {
             channel->awaited = member;
         }
     }
-    cr_ring_release(&channel->ring, lowest);
-    return cr_ring_claim(&channel->ring, channel->round, bytes);
+    return lowest;
+}
+
+/* A round's summary shows that all members are done with the rounds before it. That always frees enough: the
+ * previous round's payload fills at most a quarter of the ring. */
+static uint64_t released_by_summaries(cr_channel *channel) {
+    uint64_t released = channel->ring.released;
+    while (cr_tree_peek(&channel->tree, released + 1))
+        released++;
+    channel->awaited = CR_ANY_RANK;
+    channel->awaited_round = released + 1;
+    return released;
+}
+
+char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes) {
+    cr_ring *ring = &channel->ring;
+    if (bytes > CR_INLINE_BYTES &&
+        !grow(channel, &channel->ring_reserved, ring->area, NULL, ring->head + bytes, channel->ring_bytes))
+        return NULL;
+    cr_ring_release(ring,
+                    channel->tree.leaves ? released_by_summaries(channel) : released_by_counters(channel));
+    return cr_ring_claim(ring, channel->round, bytes);
+}
+
+int cr_channel_straggler(const cr_channel *channel) {
+    if (channel->awaited != CR_ANY_RANK)
+        return channel->world_ranks[channel->awaited];
+    const cr_slot *slots = channel->slots + channel->awaited_round % CR_SLOTS * (size_t)channel->size;
+    int member = channel->rank;
+    for (int left = channel->size - 1; left > 0; left--) {
+        member = (member + 1) % channel->size;
+        if (!cr_slot_holds(&slots[member], channel->awaited_round))
+            break;
+    }
+    return channel->world_ranks[member];
 }
 
 void cr_channel_wake(cr_channel *channel, uint64_t events) {

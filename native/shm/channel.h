@@ -10,6 +10,17 @@
 
 #include "shm/job.h"
 #include "shm/ring.h"
+#include "shm/tree.h"
+
+/* Each member also has two pairs of staging buffers, for the part of the group that it is the first of. */
+typedef enum { CR_STAGING_RESULT, CR_STAGING_RELAY, CR_STAGING_KINDS } cr_staging;
+
+/* The state of the buffers that concern one peer. They are reserved as far as they are used, by a rank that
+ * uses them: memory follows the data, and its pages come from that rank's NUMA node. */
+typedef struct {
+    size_t pair_reserved, staging_reserved[CR_STAGING_KINDS];
+    bool swapped; /* which of the pair's two buffers each side holds */
+} cr_peer_buffers;
 
 typedef struct {
     cr_job *job;
@@ -17,42 +28,61 @@ typedef struct {
     int rank, size;
     const int *world_ranks;
     size_t ring_bytes, pair_bytes;
+    cr_tree tree;
     cr_group_header *header;
     cr_member *self;
     cr_slot *slots;
-    char *rings, *pairs;
+    char *rings, *staging, *pairs;
+    size_t ring_stride, pair_stride;
     cr_ring ring;
     uint64_t round;
-    bool *swapped;    /* for each peer, which of the pair's two buffers each side holds */
-    unsigned shown;   /* which of the member's `calls` is current */
-    bool unannounced; /* posted or released since the last check for sleepers */
-    bool ring_reserved, pairs_reserved;
-    int awaited;    /* the member that the last claim or peek was held up by */
-    size_t lacking; /* bytes that could not be reserved */
+    cr_peer_buffers *peers;
+    size_t ring_reserved, pairs_reserved; /* of its own ring, and of its buffers with every peer */
+    unsigned shown;                       /* which of the member's `calls` is current */
+    bool unannounced;                     /* posted or released since the last check for sleepers */
+    uint64_t events;                      /* with a tree: those to announce */
+    int awaited;            /* the member that held up the last claim or peek, or CR_ANY_RANK for a summary */
+    uint64_t awaited_round; /* of that summary */
+    size_t lacking;         /* bytes that could not be reserved */
 } cr_channel;
 
 #define CR_SHOWN_FLAG 1u /* the lowest bit of a slot's flags belongs to the channel */
 
 size_t cr_channel_bytes(int size, size_t ring_bytes, size_t pair_bytes);
-/* The caller sets the fields up to `pair_bytes`. Does not wait for the other members. */
+/* The caller sets the fields up to `tree`. Does not wait for the other members. */
 bool cr_channel_open(cr_channel *channel);
 void cr_channel_close(cr_channel *channel);
 
 char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes);
-bool cr_channel_reserve_pairs(cr_channel *channel);
+bool cr_channel_grow_pair(cr_channel *channel, int peer, size_t bytes);
+bool cr_channel_grow_pairs(cr_channel *channel, size_t bytes);
 void cr_channel_wake(cr_channel *channel, uint64_t events);
 
 /* Room for this round's payload; NULL while a reader holds it, or with `lacking` set. */
 static inline char *cr_channel_claim(cr_channel *channel, size_t bytes) {
-    bool usable = bytes <= CR_INLINE_BYTES || channel->ring_reserved;
+    bool usable = bytes <= CR_INLINE_BYTES || channel->ring.head + bytes <= channel->ring_reserved;
     char *room = usable ? cr_ring_claim(&channel->ring, channel->round, bytes) : NULL;
     return room ? room : cr_channel_claim_slowly(channel, bytes);
 }
 
-/* The same for a payload that goes with data in the pair buffers. */
+/* Claims an empty payload for a round that puts up to `bytes` into the buffers of every pair. */
 static inline char *cr_channel_claim_pairs(cr_channel *channel, size_t bytes) {
-    return channel->pairs_reserved || cr_channel_reserve_pairs(channel) ? cr_channel_claim(channel, bytes)
-                                                                        : NULL;
+    return bytes <= channel->pairs_reserved || cr_channel_grow_pairs(channel, bytes)
+               ? cr_channel_claim(channel, 0)
+               : NULL;
+}
+
+/* These two return false with `lacking` set. */
+static inline bool cr_channel_reserve_pair(cr_channel *channel, int peer, size_t bytes) {
+    return bytes <= channel->peers[peer].pair_reserved || cr_channel_grow_pair(channel, peer, bytes);
+}
+bool cr_channel_reserve_staging(cr_channel *channel, int owner, cr_staging kind, size_t bytes);
+
+/* A quarter of a ring long. Consecutive turns get different buffers, so one is filled while the other is
+ * read. */
+static inline char *cr_channel_staging(const cr_channel *channel, int owner, cr_staging kind, size_t turn) {
+    return channel->staging + (size_t)owner * channel->ring_stride +
+           (2 * kind + turn % 2) * (channel->ring_bytes / 4);
 }
 
 static inline void cr_channel_post(cr_channel *channel, uint64_t signature, uint32_t flags, uint64_t extra) {
@@ -75,27 +105,52 @@ static inline const cr_slot *cr_channel_peek(cr_channel *channel, int member) {
     return NULL;
 }
 
+/* With a tree, sleepers wait for one of two events, so that a round wakes each of them once. */
+enum { CR_EVENT_SUMMARY, CR_EVENT_EARLY };
+
+/* See cr_tree_arrive. Whoever gets the summary passes it to cr_channel_complete. */
+static inline cr_summary *cr_channel_arrive(cr_channel *channel) {
+    return cr_tree_arrive(&channel->tree, channel->round, cr_channel_slot(channel, 0));
+}
+
+static inline void cr_channel_complete(cr_channel *channel, cr_summary *summary) {
+    cr_tree_publish(summary, channel->round);
+    channel->events |= cr_event(channel->id, CR_EVENT_SUMMARY);
+}
+
+/* For a member whose slot others wait for by itself. With a tree they would else sleep until the round ends.
+ */
+static inline void cr_channel_wake_early(cr_channel *channel) {
+    channel->events |= cr_event(channel->id, CR_EVENT_EARLY);
+}
+
+static inline const cr_summary *cr_channel_peek_summary(cr_channel *channel) {
+    channel->awaited = CR_ANY_RANK;
+    channel->awaited_round = channel->round;
+    return cr_tree_peek(&channel->tree, channel->round);
+}
+
 static inline const char *cr_channel_payload(const cr_channel *channel, int member) {
     return cr_slot_payload(cr_channel_slot(channel, member),
-                           channel->rings + (size_t)member * channel->ring_bytes);
+                           channel->rings + (size_t)member * channel->ring_stride);
 }
 
 static inline char *cr_channel_pair(const cr_channel *channel, int peer, bool own_row) {
     size_t row = (size_t)(own_row ? channel->rank : peer), column = (size_t)(own_row ? peer : channel->rank);
-    return channel->pairs + (row * (size_t)channel->size + column) * channel->pair_bytes;
+    return channel->pairs + (row * ((size_t)channel->size | 1) + column) * channel->pair_stride;
 }
 
 static inline char *cr_channel_outbox(const cr_channel *channel, int peer) {
-    return cr_channel_pair(channel, peer, !channel->swapped[peer]);
+    return cr_channel_pair(channel, peer, !channel->peers[peer].swapped);
 }
 
 static inline char *cr_channel_inbox(const cr_channel *channel, int peer) {
-    return cr_channel_pair(channel, peer, channel->swapped[peer]);
+    return cr_channel_pair(channel, peer, channel->peers[peer].swapped);
 }
 
 /* The inbox becomes the outbox. Both sides must do this after any round in which either used its outbox. */
 static inline void cr_channel_swap(cr_channel *channel, int peer) {
-    channel->swapped[peer] ^= true;
+    channel->peers[peer].swapped ^= true;
 }
 
 static inline void cr_channel_swap_all(cr_channel *channel) {
@@ -112,10 +167,23 @@ static inline void cr_channel_next_round(cr_channel *channel) {
 
 /* Wakes those who sleep on this member. Done once for a step, so its fence never delays a peek. */
 static inline void cr_channel_announce(cr_channel *channel) {
-    if (channel->unannounced && cr_anyone_sleeps(channel->job))
-        cr_channel_wake(channel, cr_event(channel->id, channel->rank));
+    uint64_t events = channel->tree.leaves ? channel->events : cr_event(channel->id, channel->rank);
+    if (channel->unannounced && events && cr_anyone_sleeps(channel->job))
+        cr_channel_wake(channel, events);
     channel->unannounced = false;
+    channel->events = 0;
 }
+
+/* The events that could unblock this member. */
+static inline uint64_t cr_channel_interest(const cr_channel *channel) {
+    if (!channel->tree.leaves)
+        return cr_event(channel->id, channel->awaited);
+    return cr_event(channel->id, CR_EVENT_SUMMARY) |
+           (channel->awaited == CR_ANY_RANK ? 0 : cr_event(channel->id, CR_EVENT_EARLY));
+}
+
+/* The world rank of a member that holds this one up. It may read every slot, so it is for reports. */
+int cr_channel_straggler(const cr_channel *channel);
 
 /* Whether a member whose slot for this round is missing last waited on that CPU. */
 bool cr_channel_awaits_cpu(const cr_channel *channel, int cpu);

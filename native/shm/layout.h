@@ -25,7 +25,8 @@
 /* Every run crosses 2^32 within its first calls, so a counter that is cut to 32 bits fails at once. */
 #define CR_FIRST_ROUND (((uint64_t)1 << 32) - 16)
 
-/* One post. A small payload shares the header's cache line; a larger one lies at `offset` in the ring. */
+/* What a member publishes in one round. A small payload shares the header's cache line; a larger one lies at
+ * `offset` in the ring. */
 typedef struct {
     CR_APART _Atomic uint64_t round;
     uint64_t signature;
@@ -117,7 +118,8 @@ typedef struct {
     cr_fault fault; /* valid with CR_MEMBER_FAULTED */
 } cr_member;
 
-/* Followed by slots[CR_SLOTS][size], a ring per member, and a buffer per ordered pair of members. */
+/* Followed by slots[CR_SLOTS][size], the combining tree (tree.h), a ring and staging buffers per member, and
+ * a buffer per ordered pair of members. */
 typedef struct {
     CR_APART _Atomic uint32_t changes; /* 0 while no member's state has changed */
     cr_member members[];

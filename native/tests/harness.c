@@ -99,6 +99,8 @@ static void join(test_rank *self, int fd) {
                           .cache_bytes = (size_t)8 << 20,
                           .single_copy = !setup->buffers_only,
                           .quick_copy = (setup->seed + (uint64_t)self->size) % 2};
+    machine.forced = setup->forced;
+    REQUIRE(!setup->topology || cr_topology_parse(&machine.topology, self->size, setup->topology));
     REQUIRE(cr_heap_open(&self->heap));
     REQUIRE(
         cr_engine_open(&self->engine, fd, self->rank, &machine, pick_kernels(setup->seed), &self->heap, -1));
@@ -138,8 +140,9 @@ static int reopen(int fd) {
 
 void run_job(const char *name, job_setup setup, rank_body *body) {
     setup.ring_bytes = setup.ring_bytes ? setup.ring_bytes : TINY_RING;
-    snprintf(job_name, sizeof job_name, "%s (%d ranks, ring %zu, pace %d, seed %d, variant %d)", name,
-             setup.ranks, setup.ring_bytes, (int)setup.pace, (int)setup.seed, setup.variant);
+    snprintf(job_name, sizeof job_name, "%s (%d ranks, ring %zu, pace %d, seed %d, variant %d, %s, %s)", name,
+             setup.ranks, setup.ring_bytes, (int)setup.pace, (int)setup.seed, setup.variant,
+             cr_forced_names[setup.forced], setup.topology ? setup.topology : "1x1");
     signal(SIGALRM, report_hang);
     alarm(HANG_SECONDS);
     interpose_begin(setup.ticking, setup.read_limit);

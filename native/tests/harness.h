@@ -25,6 +25,8 @@ typedef struct {
     bool ticking;      /* sleeps end by themselves, as deaths and time-outs need; see interpose.h */
     uint64_t hidden;   /* a bit for each rank whose heap and process its peers cannot reach */
     int read_limit;    /* if not 0, process_vm_readv is denied from that call on */
+    cr_forced forced;
+    const char *topology; /* as in COLLRT_TOPOLOGY, or NULL */
     uint64_t seed;
     int variant; /* for the test's own use */
 } job_setup;

@@ -1,4 +1,4 @@
-/* Every collective through every route: rings, pair buffers, shared heaps, the kernel, and refused offers. */
+/* Every collective through every route: rings, pair buffers, shared heaps, single copy, and their denial. */
 #include "tests/calls.h"
 #include "tests/interpose.h"
 
@@ -33,8 +33,8 @@ static void async_calls(test_rank *self) {
     }
 }
 
-/* A group is told that an offer was refused only once, so each kind of call gets a new one. */
-static void first_offer_refused(test_rank *self) {
+/* A group is denied a rendezvous only once, so each kind of call gets a new one. */
+static void first_rendezvous_denied(test_rank *self) {
     static const cr_kind kinds[] = {CR_ALL_REDUCE, CR_REDUCE, CR_REDUCE_SCATTER, CR_ALL_GATHER,
                                     CR_BROADCAST,  CR_GATHER, CR_SCATTER,        CR_ALL_TO_ALL};
     uint64_t id = 0;
@@ -133,6 +133,37 @@ static void many_ranks(test_rank *self) {
             perform(self->world, (call_plan){kind, items, .root = self->size - 1, .seed = items});
 }
 
+/* The algorithms of large groups, forced on small ones with topologies that do not divide them evenly. */
+static void run_forced_algorithms(void) {
+    static const job_setup setups[] = {
+        {2, .forced = CR_FORCE_TREE},
+        {5, .forced = CR_FORCE_TREE, .topology = "1x2"},
+        {3, .forced = CR_FORCE_CHAIN, .topology = "3x1"},
+        {7, .forced = CR_FORCE_CHAIN, .topology = "2x2"},
+        {3, USUAL_RING, .forced = CR_FORCE_CHAIN, .topology = "2x1"},
+        {3, .forced = CR_FORCE_ONESHOT},
+        {2, .forced = CR_FORCE_TWOSHOT},
+        {11, .topology = "2x2"},
+    };
+    for (size_t index = 0; index < COUNT(setups); index++) {
+        job_setup setup = setups[index];
+        setup.pace = (pace)((index + 2) % PACE_COUNT);
+        setup.seed = index;
+        setup.variant = setup.ring_bytes ? 30 : 80;
+        run_job("blocking calls", setup, blocking_calls);
+        setup.variant = setup.ring_bytes ? 1 : 4;
+        run_job("async calls", setup, async_calls);
+    }
+    job_setup tree = {3, .pace = SLEEPY, .forced = CR_FORCE_TREE};
+    run_job("a root that runs ahead", tree, root_runs_ahead);
+    tree.hidden = 2;
+    run_job("a hidden rank", tree, first_rendezvous_denied);
+    run_job("after running ahead", (job_setup){2, .pace = SLEEPY, .forced = CR_FORCE_CHAIN},
+            after_running_ahead);
+    run_job("overlapping groups", (job_setup){5, .pace = SLEEPY, .forced = CR_FORCE_CHAIN, .topology = "2x2"},
+            overlapping_groups);
+}
+
 int main(void) {
     static const int sizes[] = {1, 2, 3, 4, 7};
     uint64_t seed = 0;
@@ -153,13 +184,15 @@ int main(void) {
         usual.variant = 3;
         run_job("async calls", usual, async_calls);
         run_job("a root that runs ahead", (job_setup){ranks, .pace = SLEEPY}, root_runs_ahead);
-        run_job("a hidden rank", (job_setup){ranks, .hidden = 2}, first_offer_refused);
+        run_job("a hidden rank", (job_setup){ranks, .hidden = 2}, first_rendezvous_denied);
         REQUIRE(process_reads > 0);
         for (int limit = 2; limit < 40; limit += 12)
             run_job("reads denied midway", (job_setup){ranks, .read_limit = limit, .variant = limit},
-                    first_offer_refused);
+                    first_rendezvous_denied);
     }
     run_job("after running ahead", (job_setup){2, .pace = SLEEPY}, after_running_ahead);
-    run_job("many ranks", (job_setup){67, .pace = SLEEPY}, many_ranks);
+    run_job("many ranks", (job_setup){67, .pace = SLEEPY, .topology = "2x3"}, many_ranks);
+    run_job("many ranks", (job_setup){67, .pace = SLEEPY, .forced = CR_FORCE_TWOSHOT}, many_ranks);
+    run_forced_algorithms();
     return 0;
 }

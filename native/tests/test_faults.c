@@ -253,9 +253,13 @@ static void shortage(test_rank *self) {
 }
 
 int main(void) {
-    for (uint64_t seed = 0; seed < 48; seed++) {
+    for (uint64_t seed = 0; seed < 96; seed++) {
         job_setup setup = {2 + (int)(seed / 2 % 3), .pace = (pace)(seed / 6 % PACE_COUNT), .seed = seed};
-        setup.variant = seed >= 24;
+        setup.variant = seed % 48 >= 24;
+        if (seed >= 48) {
+            setup.forced = seed / 3 % 2 ? CR_FORCE_CHAIN : CR_FORCE_TREE;
+            setup.topology = seed % 5 ? "2x1" : "1x1";
+        }
         run_job("a mismatch", setup, mismatch);
         run_job("an interruption", setup, interruption);
         setup.ranks = 3;
@@ -279,6 +283,10 @@ int main(void) {
                     closing_with_pending_work);
     for (int variant = 0; variant < 2; variant++) {
         run_job("a time-out", (job_setup){2, .ticking = true, .variant = variant}, time_out);
+        run_job("a time-out", (job_setup){2, .ticking = true, .forced = CR_FORCE_TREE, .variant = variant},
+                time_out);
+        run_job("a shortage", (job_setup){2, .forced = CR_FORCE_CHAIN, .topology = "2x1", .variant = variant},
+                shortage);
         run_job("a shortage", (job_setup){2, .variant = variant}, shortage);
     }
     run_job("probing", (job_setup){.ranks = 2}, probing);

@@ -58,6 +58,24 @@ def test_the_whole_suite(runner, size, ring_bytes, single_copy, monkeypatch):
     assert runner(size, []) == [name for name, check in CHECKS.items() if check.ranks <= size]
 
 
+@pytest.mark.parametrize(
+    ("size", "algorithm", "topology", "ring_bytes"),
+    [
+        (5, "chain", "2x2", TINY),
+        pytest.param(3, "tree", "1x2", TINY, marks=slow),
+        pytest.param(3, "chain", "2x1", USUAL, marks=slow),
+        pytest.param(3, "oneshot", "", 16384, marks=slow),
+        pytest.param(3, "twoshot", "", TINY, marks=slow),
+        pytest.param(11, "auto", "2x2", TINY, marks=slow),
+    ],
+)
+def test_every_algorithm_and_topology(size, algorithm, topology, ring_bytes, monkeypatch):
+    monkeypatch.setenv("COLLRT_ALGORITHM", algorithm)
+    monkeypatch.setenv("COLLRT_TOPOLOGY", topology)
+    monkeypatch.setenv("COLLRT_RING_BYTES", str(ring_bytes))
+    assert spawn(size, []) == [name for name, check in CHECKS.items() if check.ranks <= size]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_sixty_four_ranks():
