@@ -56,6 +56,10 @@ class Trial:
         self.step = choices.randrange(30)
         # Only a launcher can tell the others of a rank that died before it had joined.
         self.launched = self.fault == "kill in start-up" or choices.random() < 0.5
+        self.algorithm = choices.choice(
+            ["auto", "auto", "auto", "oneshot", "twoshot", "tree", "chain", "chain"]
+        )
+        self.topology = choices.choice(["1x1", "1x2", "2x1", "2x2"])
         self.checked = shared_numbers(self.size)
         self.survivors = [rank for rank in range(self.size) if rank != self.victim]
 
@@ -102,6 +106,7 @@ class Trial:
 
     def run(self):
         env = {"COLLRT_RING_BYTES": str(self.ring_bytes), "COLLRT_SINGLE_COPY": self.single_copy}
+        env.update(COLLRT_ALGORITHM=self.algorithm, COLLRT_TOPOLOGY=self.topology)
         with contextlib.ExitStack() as stack:
             board = stack.enter_context(contextlib.closing(Board.create())) if self.launched else None
             env["COLLRT_BOARD"] = board.address if board else ""
