@@ -26,3 +26,10 @@ check-arm:
 
 check-model:
 	native/model/check build/$@
+
+# The counting model's table, as in docs/performance.md. tests/count asserts on its counts.
+.PHONY: count
+count: $(VENV)/tools
+	cmake -S native/count -B build/$@ -G Ninja
+	cmake --build build/$@
+	python native/count/table.py build/$@/count

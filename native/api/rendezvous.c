@@ -197,6 +197,15 @@ static void complete_machine(rendezvous *self) {
         machine->cpus = (int)cr_max(1, cr_min(cpus, (size_t)shared->cpu_quota));
     machine->single_copy = !shared->no_single_copy;
     machine->quick_copy = !shared->no_quick_copy;
+    /* A pipeline along the topology needs its stages to run at the same time. */
+    if (machine->topology.described || cr_oversubscribed(machine))
+        return;
+    int first_cpu[CR_MAX_RANKS], last_cpu[CR_MAX_RANKS];
+    for (int rank = 0; rank < self->size; rank++) {
+        first_cpu[rank] = shared->ranks[rank].first_cpu;
+        last_cpu[rank] = shared->ranks[rank].last_cpu;
+    }
+    cr_topology_read(&machine->topology, self->size, first_cpu, last_cpu, CR_CPUS_FOLDER);
 }
 
 /* Returns how many ranks had arrived before. */

@@ -61,6 +61,15 @@ static const char *trace_folder(const cr_placement *placement) {
     return folder && *folder && !placement->is_thread && !nested ? folder : NULL;
 }
 
+static bool read_topology(cr_machine *machine, cr_error *error) {
+    const char *text = getenv("COLLRT_TOPOLOGY");
+    return !text || !*text || cr_topology_parse(&machine->topology, machine->ranks, text) ||
+           cr_fail(error, CR_ERROR_VALUE,
+                   "COLLRT_TOPOLOGY is '%s', but it must be SOCKETSxDOMAINS, such as 2x8, with at most 256 "
+                   "domains in all",
+                   text);
+}
+
 bool cr_read_settings(cr_settings *settings, const cr_placement *placement, cr_error *error) {
     const char *kernel_names[MOST_KERNELS + 1] = {0};
     for (int index = 0; cr_kernels_at(index); index++)
@@ -70,12 +79,14 @@ bool cr_read_settings(cr_settings *settings, const cr_placement *placement, cr_e
                             .cpus = 1,
                             .cache_bytes = cr_last_level_cache_bytes(),
                             .quick_copy = cr_kernel_copy_is_quick()};
-    int single_copy = 1, kernels = 0;
+    int single_copy = 1, kernels = 0, forced = CR_AUTO;
     if (!read_ring_bytes(&machine->ring_bytes, error) ||
         !choose("COLLRT_SINGLE_COPY", (const char *[]){"0", "1", NULL}, &single_copy, error) ||
-        !choose("COLLRT_KERNELS", kernel_names, &kernels, error))
+        !choose("COLLRT_KERNELS", kernel_names, &kernels, error) ||
+        !choose("COLLRT_ALGORITHM", cr_forced_names, &forced, error) || !read_topology(machine, error))
         return false;
     machine->single_copy = single_copy;
+    machine->forced = (cr_forced)forced;
     settings->kernels = cr_kernels_at(kernels);
     settings->trace_folder = trace_folder(placement);
     return true;

@@ -57,7 +57,7 @@ bool cr_topology_parse(cr_topology *topology, int ranks, const char *text) {
         topology->domains[rank] = (uint8_t)domain;
         topology->sockets[rank] = (uint8_t)(domain / domains);
     }
-    return true;
+    return topology->described = true;
 }
 
 /* Where the run of equal labels that starts at `first` ends. */

@@ -8,9 +8,12 @@
  * cores that share an L3). All zeros is one domain, and also stands for ranks that are not bound. */
 typedef struct {
     uint8_t sockets[CR_MAX_RANKS], domains[CR_MAX_RANKS];
+    bool described; /* by a setting, and not read from the kernel */
 } cr_topology;
 
-/* From the lowest and highest CPU that each rank may use. `cpus_folder` is /sys/devices/system/cpu. */
+#define CR_CPUS_FOLDER "/sys/devices/system/cpu"
+
+/* From the lowest and highest CPU that each rank may use. */
 void cr_topology_read(cr_topology *topology, int ranks, const int *first_cpu, const int *last_cpu,
                       const char *cpus_folder);
 /* From text such as "2x8": consecutive ranks spread evenly over 2 sockets of 8 domains. False if malformed.

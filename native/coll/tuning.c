@@ -5,6 +5,8 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
+const char *const cr_forced_names[] = {"auto", "oneshot", "twoshot", "tree", "chain", NULL};
+
 static void choose_algorithms(cr_tuning *tuning, const cr_machine *machine, size_t size) {
     bool shared_cores = cr_oversubscribed(machine), automatic = machine->forced == CR_AUTO;
     bool forced_large = machine->forced == CR_FORCE_TREE || machine->forced == CR_FORCE_CHAIN;

@@ -14,7 +14,7 @@ typedef enum {
     CR_FORCE_CHAIN,
     CR_FORCED_COUNT
 } cr_forced;
-extern const char *const cr_forced_names[CR_FORCED_COUNT];
+extern const char *const cr_forced_names[CR_FORCED_COUNT + 1]; /* ends with NULL */
 
 /* All ranks of a job must pass the same values. */
 typedef struct {
@@ -27,13 +27,6 @@ typedef struct {
     cr_forced forced;
     cr_topology topology;
 } cr_machine;
-
-#define CR_PROBLEM_BYTES 256
-
-/* Sets the last two fields, from the settings and from the lowest and highest CPU that each rank may use,
- * which may be NULL. False, with a message, if a setting is malformed. */
-bool cr_machine_complete(cr_machine *machine, const int *first_cpu, const int *last_cpu,
-                         char problem[CR_PROBLEM_BYTES]);
 
 typedef struct {
     bool large;           /* the group is too large for the flat algorithms alone */
