@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.18)
 project(collrt_count LANGUAGES C)
 
 set(CMAKE_C_STANDARD 11)
-add_compile_options(-O2 -Wall -Wextra -ffp-contract=off -U_FORTIFY_SOURCE)
+add_compile_options(-O1 -Wall -Wextra -ffp-contract=off -U_FORTIFY_SOURCE)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(..)
 find_package(Threads REQUIRED)

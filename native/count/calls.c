@@ -57,6 +57,8 @@ void plan_call(cr_op *op, const char *name, size_t bytes, int rank, int size) {
         size_t piece = piece_bytes(name, kind, bytes, from, rank);
         op->recv[from] = (cr_span){.data = calloc(piece, 1), .bytes = piece};
     }
+    for (const cr_span *span = op->send; span < op->recv + size; span++)
+        op->bytes += span->bytes;
     if (kind == CR_BROADCAST)
         *(rank ? &op->send : &op->recv) = rank ? op->recv : op->send;
 }

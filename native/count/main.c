@@ -10,7 +10,7 @@
 #include "count/model.h"
 #include "kernels/tables.h"
 
-#define SMALL_BYTES 1024
+#define SMALL_BYTES (256 << 10) /* on all ranks together */
 
 void fail(const char *format, ...) {
     va_list arguments;
@@ -72,7 +72,7 @@ int main(int count, char **arguments) {
     check_and_clear_results(ranks, size);
     /* Traffic is that of a call in a steady run. A small call comes back to its lines after CR_SLOTS rounds.
      */
-    for (int call = 0; bytes <= SMALL_BYTES && call < CR_SLOTS; call++)
+    for (int call = 0; (size_t)size * ranks->op.bytes <= SMALL_BYTES && call < CR_SLOTS; call++)
         run_call(ranks, size, false);
     take_traffic();
     run_call(ranks, size, false);

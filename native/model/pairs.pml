@@ -1,15 +1,15 @@
-/* The buffers that each pair of members trades (shm/channel.h, coll/move.h, fold.h).
+/* The buffers that each pair of members swaps (shm/channel.h, coll/move.h, reduce.h).
  *
  * In a round each member may or may not fill its outboxes. The round may also be dropped unread, as when
- * a call starts again, or be one in which the root goes ahead. There is no acknowledgement, and yet every
- * reader must find the round's own data. Cells never run out here; ring.pml covers that. */
+ * a call restarts, or be one in which the root goes ahead. There is no acknowledgement, and yet every
+ * reader must find the round's own data. Slots never run out here; ring.pml covers that. */
 #define MEMBERS 3
 #define ROOT 0
 #define ROUNDS 4
 #define OTHER(step) ((me + step) % MEMBERS)
 #define BUFFER(peer, own_row) buffers[(own_row -> me * MEMBERS + peer : peer * MEMBERS + me)]
-#define OUTBOX(peer) BUFFER(peer, !traded)
-#define INBOX(peer) BUFFER(peer, traded)
+#define OUTBOX(peer) BUFFER(peer, !swapped)
+#define INBOX(peer) BUFFER(peer, swapped)
 #define FILLED(member) filled[round * MEMBERS + member]
 #define MARK(member) (1 + round * MEMBERS + member)
 
@@ -29,7 +29,7 @@ inline fill() {
 
 inline collect(peer) {
     if
-    :: FILLED(peer) -> d_step { assert(INBOX(peer) == MARK(peer)); INBOX(peer) = 0 } /* a fold writes there too */
+    :: FILLED(peer) -> d_step { assert(INBOX(peer) == MARK(peer)); INBOX(peer) = 0 } /* a reduction writes there too */
     :: else
     fi
 }
@@ -48,7 +48,7 @@ inline forget_if_last() {
 
 active [MEMBERS] proctype member() {
     byte me = _pid, round, i;
-    bool traded;
+    bool swapped;
     do
     :: round == ROUNDS -> break
     :: else ->
@@ -80,10 +80,10 @@ active [MEMBERS] proctype member() {
         if
         :: kind[round] == EXCHANGE ->
             collect(OTHER(1)); collect(OTHER(2));
-#if defined(MUTANT_TRADE_ONLY_OWN_USE)
-            traded = traded ^ FILLED(me)
-#elif !defined(MUTANT_NO_TRADE)
-            traded = traded ^ (FILLED(me) || FILLED(OTHER(1)) || FILLED(OTHER(2)))
+#if defined(MUTANT_SWAP_ONLY_OWN_USE)
+            swapped = swapped ^ FILLED(me)
+#elif !defined(MUTANT_NO_SWAP)
+            swapped = swapped ^ (FILLED(me) || FILLED(OTHER(1)) || FILLED(OTHER(2)))
 #endif
         :: else
         fi;

@@ -11,9 +11,9 @@
 #define NO_ROOM 254
 #define SLOT(member) slots[round % SLOTS * MEMBERS + member]
 
-typedef Cell { byte number, offset, length, payload; bool all_wait };
+typedef Slot { byte number, offset, length, payload; bool all_wait };
 
-Cell slots[SLOTS * MEMBERS];
+Slot slots[SLOTS * MEMBERS];
 byte area[AREA];
 byte released[MEMBERS] = 1, finished[ROUNDS + 1];
 
