@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from . import job, libraries, options
+from . import algorithms, job, libraries, options
 from .bench_worker.cases import sweeps
 from .libraries import Library
 from .report import Measurements, Report, ranks_text, size_text, table
@@ -23,6 +23,8 @@ def _complain(text: str) -> None:
 
 
 def _choose(args: argparse.Namespace) -> tuple[Library, list[Library]]:
+    if args.report:
+        return algorithms.contenders(args.shared, args.asynchronous)
     subject = libraries.require(args.subject, args.peers, args.install)
     subject = dataclasses.replace(subject, shared=args.shared, asynchronous=args.asynchronous)
     peers = []
@@ -137,6 +139,9 @@ def _deliver(args: argparse.Namespace, report: Report) -> bool:
     }
     if args.json and not json_to_stdout:
         writers[args.json] = lambda: args.json.write_text(text + "\n")
+    if args.report:
+        whole = json.dumps(algorithms.with_topology(report), indent=1)
+        writers[args.report] = lambda: args.report.write_text(whole + "\n")
     if args.plot:
         from .plot import draw
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from . import libraries
+from . import algorithms, libraries
 from .bench_worker.cases import MAIN_OPS, OPS
 from .bench_worker.data import DTYPES, FOLDS, INTEGERS, dtype_named
 from .bench_worker.timing import BATCH_SECONDS
@@ -118,6 +118,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="write all figures; - prints them in place of the table",
     )
+    add(
+        "--report",
+        type=_writable,
+        metavar="FILE",
+        help="time every algorithm, and write that with the topology",
+    )
     add("--plot", type=_writable, metavar="FILE", help=f"draw them ({', '.join(PLOT_FORMATS)})")
     add("-q", "--quiet", action="store_true", help="show no progress")
     add("--need", type=_positive, metavar="LEAD", help="fail if the geometric mean lead is below this")
@@ -146,6 +152,8 @@ def _conflict(args: argparse.Namespace) -> str | None:
         return "send_recv needs at least 2 ranks"
     if (args.shared or args.asynchronous) and args.subject not in libraries.OURS:
         return "--shared and --async need collrt or torch-collrt as the subject"
+    if args.report and (args.against or args.subject != "collrt" or str(args.report) == "-"):
+        return "--report writes a file that compares collrt's own algorithms; it takes no other library"
     if (args.need or args.floor) and not args.against:
         return "--need and --floor judge the lead over peers; name some with --against"
     if (args.peers or args.install) and not args.against and args.subject in libraries.OURS:
@@ -160,6 +168,9 @@ def _conflict(args: argparse.Namespace) -> str | None:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     args = parser.parse_args(argv)
+    if args.report:
+        parser.set_defaults(**algorithms.defaults())
+        args = parser.parse_args(argv)
     if conflict := _conflict(args):
         parser.error(conflict)
     args.peers = args.peers or libraries.default_folder()
