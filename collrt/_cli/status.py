@@ -1,7 +1,7 @@
 """collrt-status: what each rank of this user's live jobs is doing.
 
 A running job has no name, so it is found through the descriptors that its ranks hold. Nothing is written or
-locked, so looking never disturbs a job.
+locked, so looking never disturbs a job. Only --stacks sends the ranks a signal.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .. import _system
-from .._diagnostics import activity
+from .._diagnostics import activity, stacks
 from .._diagnostics.wording import name_ranks
 
 _SHOWN_ROWS = 16
@@ -27,6 +27,7 @@ _RANKS_WIDTH = 32
 _COMMAND_WIDTH = 200
 _ANY = -1
 _HEADINGS = ("RANK", "PID", "STATE", "WAITED", "FOR", "CURRENT OR LAST CALL")
+_THREAD_ID = re.compile(r"^(Current t|T)hread 0x[0-9a-f]+", re.MULTILINE)
 _LAST_LOCKED_BYTE = re.compile(r"^lock:.* OFDLCK .* (\d+)$", re.MULTILINE)
 
 
@@ -121,7 +122,7 @@ def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
     return ranks
 
 
-def _meeting_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
+def _joining_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
     arrived, last_arrival = _system.inspect_rendezvous(fd)
     absent = frozenset(number for number, is_there in enumerate(arrived) if not is_there)
     since_last_arrival = max(time.monotonic_ns() - last_arrival, 0) / 1e9
@@ -143,7 +144,7 @@ def _inspect(holder: Holder, pids: dict[int, int]) -> Job | None:
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(fd)
-        ranks = _meeting_ranks(fd, pids) if status.st_nlink else _working_ranks(fd, pids)
+        ranks = _joining_ranks(fd, pids) if status.st_nlink else _working_ranks(fd, pids)
         in_use = status.st_size and (status.st_nlink or os.readlink(path).startswith("/memfd:"))
         return Job(holder.pid, _command_of(holder.pid), ranks) if ranks or in_use else None
     finally:
@@ -216,6 +217,20 @@ def describe(job: Job, all_ranks: bool = False) -> str:
     return "\n".join(lines)
 
 
+def describe_stacks(job: Job) -> str:
+    """Ranks with the same stacks share an entry, and the rarest come first."""
+    live = [rank for rank in job.ranks if rank.pid and rank.state in ("running", "waiting")]
+    dumps = stacks.collect(rank.pid for rank in live)
+    alike = defaultdict(list)
+    for rank in live:
+        text = _THREAD_ID.sub("Thread", dumps.get(rank.pid, "no answer")).strip()
+        alike[text].append(rank.number)
+    lines = []
+    for text, ranks in sorted(alike.items(), key=lambda entry: len(entry[1])):
+        lines += ["", f"  {name_ranks(ranks)}:", *(f"    {line}" for line in text.splitlines() if line)]
+    return "".join(f"\n{line}" for line in lines)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="collrt-status",
@@ -228,8 +243,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         action="store_true",
         help=f"one line per rank; otherwise, in a job of over {_SHOWN_ROWS}, ranks in one state share a line",
     )
+    parser.add_argument("-s", "--stacks", action="store_true", help="also show the ranks' Python stacks")
+    parser.add_argument("pid", type=int, nargs="?", help="show only the job that has this process as a rank")
     options = parser.parse_args(argv)
-    report = "\n\n".join(describe(job, options.all_ranks) for job in find_jobs())
+    jobs = [job for job in find_jobs() if options.pid in (None, job.pid, *(rank.pid for rank in job.ranks))]
+    report = "\n\n".join(
+        describe(job, options.all_ranks) + (describe_stacks(job) if options.stacks else "") for job in jobs
+    )
     try:
         print(report or "no live jobs", flush=True)
     except BrokenPipeError:

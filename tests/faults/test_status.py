@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import signal
@@ -152,6 +153,26 @@ def test_the_command_from_inside_a_launched_job(launch):
     [ours] = [job.splitlines() for job in report.split("\n\n") if f" {pid} " in job]
     assert re.fullmatch(r"job of 2 ranks: python\S* .*/script\.py", ours[0])
     assert re.fullmatch(r"  1 +\d+ +waiting +\d+\.\d s +0 +call 1, barrier", ours[3])
+
+
+def test_the_stacks_of_ranks_in_a_call_and_of_one_that_holds_the_gil(fork_job, capsys):
+    def stuck_in_c():
+        while True:
+            ctypes.PyDLL(None).pause()
+
+    def program(job):
+        job.mark()
+        stuck_in_c() if job.rank == 1 else collrt.barrier()
+
+    job = fork_job(program)
+    job.await_sleep(range(3))
+    for _ in range(2):
+        assert _status.main(["--stacks", str(job.pids[2])]) == 0
+        table, odd, others = capsys.readouterr().out.split("\n\n")
+        assert table.startswith("job of 3 ranks")
+        assert odd.startswith("  rank 1:") and odd.count("in stuck_in_c") == 1
+        assert others.startswith("  ranks 0, 2:") and others.splitlines()[2].endswith("in program")
+    assert job.all_running()
 
 
 def test_no_jobs_and_bad_options(monkeypatch, capsys):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from ... import _native, _system
+from ..._diagnostics import stacks
 from ..._platform.environment import Seat
 from ..interface import Backend
 from .communicator import ShmCommunicator
@@ -21,6 +22,7 @@ class ShmBackend(Backend):
         self._local_rank_of = {rank: local for local, rank in enumerate(world_ranks)}
         where = seat.rank, seat.size, seat.board or "", seat.launcher, seat.is_thread
         self.job = _native.Job(os.fsencode(seat.job), *where, timeout, tuple(world_ranks))
+        stacks.start_answering(self)
 
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ShmCommunicator:
         if self._local_rank_of:
@@ -28,4 +30,5 @@ class ShmBackend(Backend):
         return ShmCommunicator(_native.EngineGroup(self.job, ranks, group_id, timeout), self.world_ranks)
 
     def close(self, failing: bool) -> None:
+        stacks.stop_answering(self)
         self.job.close()
