@@ -9,9 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from .errors import LaunchError
 from .loop import Loop
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
-LIBRARY = os.path.join(_PACKAGE, "lib", "libmpi.so.12")
-
 _SHORTEST_PAUSE = 0.01
 _WARNING = (
     "warning: the ranks have loaded another MPI library, so each of them is alone in its MPI_COMM_WORLD; "
@@ -19,15 +16,22 @@ _WARNING = (
 )
 
 
-def _check_mpi4py() -> None:
-    """Only mpi4py's wheels choose their library at run time; any other build is linked to one."""
+def _folder_of(module: str) -> str:
     from importlib.util import find_spec
 
-    spec = find_spec("mpi4py")
-    if not spec or not spec.origin:
-        return
-    folder = os.path.dirname(spec.origin)
-    if not any(name.startswith("MPI.mpich.") for name in os.listdir(folder)):
+    spec = find_spec(module)
+    return os.path.dirname(spec.origin) if spec and spec.origin else ""
+
+
+def library() -> str:
+    """The library's path. An editable install keeps it with the extension, away from the sources."""
+    return os.path.join(_folder_of("collrt._native"), "lib", "libmpi.so.12")
+
+
+def _check_mpi4py() -> None:
+    """Only mpi4py's wheels choose their library at run time; any other build is linked to one."""
+    folder = _folder_of("mpi4py")
+    if folder and not any(name.startswith("MPI.mpich.") for name in os.listdir(folder)):
         raise LaunchError(
             f"--mpi cannot be used with the mpi4py in {folder}, which was built for one particular MPI "
             "library. Install a wheel: pip install --force-reinstall --only-binary mpi4py 'mpi4py>=4.1'"
@@ -36,19 +40,19 @@ def _check_mpi4py() -> None:
 
 def with_library(variables: Mapping[str, str], runs_python: bool) -> dict[str, str]:
     """A copy of the ranks' variables, changed so that their MPI library is collrt's."""
-    if not os.path.exists(LIBRARY):
-        raise LaunchError(f"--mpi needs {LIBRARY}, which is missing; reinstall collrt")
-    changed = {**variables, "MPI4PY_LIBMPI": LIBRARY}
+    if not os.path.exists(path := library()):
+        raise LaunchError(f"--mpi needs {path}, which is missing; reinstall collrt")
+    changed = {**variables, "MPI4PY_LIBMPI": path}
     changed.pop("MPI4PY_MPIABI", None)  # with it, mpi4py would not load the named file
 
     def prepend(name: str, entry: str) -> None:
         changed[name] = f"{entry}:{changed[name]}" if changed.get(name) else entry
 
-    prepend("LD_LIBRARY_PATH", os.path.dirname(LIBRARY))
+    prepend("LD_LIBRARY_PATH", os.path.dirname(path))
     if runs_python:
         _check_mpi4py()
     else:  # an executable's own RPATH comes before LD_LIBRARY_PATH; a space would split the entry
-        prepend("LD_PRELOAD", os.path.basename(LIBRARY) if " " in LIBRARY else LIBRARY)
+        prepend("LD_PRELOAD", os.path.basename(path) if " " in path else path)
     return changed
 
 
