@@ -1,8 +1,8 @@
 """Every python block of the README and of docs/ is a complete program, run here in a folder of its own.
 
 A comment on the line before a block changes how: `<!-- ranks: 3 -->` (the default is 2, and 0 is plain
-python) or `<!-- slow -->`. The quick suite runs all blocks of one rank count in one launch; the slow suite
-runs each alone.
+python), `<!-- slow -->`, or `<!-- mpi -->` (slow, and with `--mpi`). The quick suite runs all blocks of one
+rank count in one launch; the slow suite runs each alone.
 """
 
 import re
@@ -39,6 +39,7 @@ class Block(NamedTuple):
     source: str
     ranks: int
     slow: bool
+    flags: list[str]
 
     def write(self, parent):
         path = parent / self.name / f"{self.name}.py"
@@ -53,14 +54,16 @@ def blocks_of(page):
         comments, indent, source = match.groups()
         line, ranks = text.count("\n", 0, match.start(3)), re.search(r"ranks: (\d+)", comments)
         source = "\n" * line + re.sub(f"(?m)^{indent}", "", source)  # tracebacks give the page's own lines
-        yield Block(f"{page.stem}_{line}", source, int(ranks[1]) if ranks else 2, "slow" in comments)
+        flags = ["--mpi"] if "<!-- mpi -->" in comments else []
+        slow = "slow" in comments or bool(flags)
+        yield Block(f"{page.stem}_{line}", source, int(ranks[1]) if ranks else 2, slow, flags)
 
 
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 
 
-def run(ranks, program, *args):
-    launcher = ["-m", "collrt._cli.launch", "-n", str(ranks)] if ranks else []
+def run(ranks, program, *args, flags=()):
+    launcher = ["-m", "collrt._cli.launch", "-n", str(ranks), *flags] if ranks else []
     command = [sys.executable, *launcher, program, *args]
     done = subprocess.run(command, cwd=program.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -77,7 +80,7 @@ def test_the_quick_blocks(ranks, tmp_path):
 @pytest.mark.timeout(180)
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.name)
 def test_each_block_alone(block, tmp_path):
-    run(block.ranks, block.write(tmp_path))
+    run(block.ranks, block.write(tmp_path), flags=block.flags)
 
 
 def test_no_block_is_missed():

@@ -1,0 +1,40 @@
+"""What `collrt-launch --mpi` does about mpi4py's builds, and the warning without the flag."""
+
+import os
+import shutil
+
+from collrt._cli.launch import mpi
+
+
+def test_an_mpi4py_that_is_linked_to_its_library_is_refused(launch, tmp_path):
+    (tmp_path / "mpi4py").mkdir()
+    for name in "__init__.py", "MPI.cpython-311-x86_64-linux-gnu.so":
+        (tmp_path / "mpi4py" / name).touch()
+    done = launch(2, "-c", "print('started')", env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert done.returncode and not done.stdout
+    assert f"--mpi cannot be used with the mpi4py in {tmp_path}" in done.stderr
+
+
+def test_the_flag_overrides_the_users_choice_of_library(run_code):
+    chosen = {"MPI4PY_MPIABI": "openmpi", "MPI4PY_LIBMPI": "/no/such/libmpi.so"}
+    done = run_code(2, "print(comm.size, MPI.Get_library_version()[:6])", env=os.environ | chosen)
+    assert (done.stdout, done.stderr) == ("2 collrt\n" * 2, "")
+
+
+def test_worlds_of_one_get_one_warning(launch, tmp_path):
+    """A copy of the library under another name, which cannot see the job, stands for another MPI."""
+    other, log = tmp_path / "libmpi.so.12", tmp_path / "log"
+    shutil.copy(mpi.library(), other)
+    code = f"""if True:
+        import os, time
+        os.environ.clear()
+        os.environ["MPI4PY_LIBMPI"] = {str(other)!r}
+        from mpi4py import MPI
+        print(MPI.COMM_WORLD.size)
+        while "--mpi" not in open({str(log)!r}).read():
+            time.sleep(0.01)
+    """
+    with log.open("w") as stderr:
+        done = launch(3, "-c", code, flags=[], stderr=stderr)
+    assert done.stdout == "1\n" * 3
+    assert log.read_text().count("pass --mpi") == 1
