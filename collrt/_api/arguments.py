@@ -1,27 +1,13 @@
-"""Checks for calls that take several exchanges.
-
-Such a call must find its own bad arguments before the first exchange, and learn from that exchange
-that every rank is making the same call.
-"""
+"""Checks of the arguments of the calls that are written in Python."""
 
 from __future__ import annotations
 
-import contextlib
 import operator
-from collections.abc import Sequence
-from typing import Any, NoReturn
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from .. import _native
-from .._diagnostics.errors import CollectiveError, MismatchError
 from .group import ProcessGroup
 from .init import resolve
-
-_HEADER_NUMBERS = 4
-# A dtype of its own, so that the core never pairs a header with a user's plain all_gather.
-_HEADER = np.dtype([("collrt_call", "S32"), ("numbers", np.int64, (_HEADER_NUMBERS,))])
 
 
 def membership(group: ProcessGroup | None) -> tuple[ProcessGroup, int]:
@@ -37,8 +23,10 @@ def alone() -> Any:
     return _native.Group((0,), 0)
 
 
-def position_of(root: int, name: str, group: ProcessGroup) -> int:
-    """Where the world rank `root` stands in the group."""
+def position_of(root: int | None, name: str, group: ProcessGroup) -> int:
+    """Where the world rank `root` stands in the group. None is world rank 0, or else the first member."""
+    if root is None:
+        return group.ranks.index(0) if 0 in group.ranks else 0
     try:
         return group.ranks.index(operator.index(root))
     except TypeError:
@@ -70,28 +58,3 @@ def split_sizes(splits: Any, name: str, parts: int, total: int | None, unit: str
     if total is not None and sum(sizes) != total:
         raise ValueError(f"{name} add up to {sum(sizes)}, but there are {total} {unit}")
     return sizes
-
-
-def handshake(call: str, numbers: Sequence[int], group: ProcessGroup) -> NDArray[np.int64]:
-    """Check that every rank makes `call`. Row k of the result holds each rank's `numbers[k]`."""
-    mine = np.zeros(1, _HEADER)
-    mine["collrt_call"] = call
-    mine["numbers"][0, : len(numbers)] = numbers
-    headers = np.empty(group.size, _HEADER)
-    _native.all_gather(headers, mine, group)
-    calls = headers["collrt_call"].tolist()
-    if calls.count(calls[0]) != len(calls):
-        odd = next(index for index, other in enumerate(calls) if other != calls[0])
-        raise_mismatch(
-            f"rank {group.ranks[0]} called {calls[0].decode()}, "
-            f"but rank {group.ranks[odd]} called {calls[odd].decode()}",
-            group,
-        )
-    return headers["numbers"].T[: len(numbers)]
-
-
-def raise_mismatch(message: str, group: ProcessGroup) -> NoReturn:
-    """End the group, as every mismatch does. All ranks call this together."""
-    with contextlib.suppress(CollectiveError):
-        _native.barrier(group)  # No rank may end the group while another is still learning why.
-    group._fail(MismatchError(message))

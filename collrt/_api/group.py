@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from .. import _native
 from .._backends.fake import FakeCommunicator
 from .._backends.interface import Communicator
-from .._diagnostics.errors import CollectiveError
 from .._diagnostics.wording import name_ranks
-from .work import Work
 
 if TYPE_CHECKING:
-    from .deferred import DeferredLine
     from .world import World
 
 
@@ -30,8 +26,6 @@ class ProcessGroup(_native.Group):
         super().__init__(ranks, -1 if self._rank is None else self._rank)
         self._world, self._ranks, self._timeout = world, ranks, timeout
         self._communicator = communicator or FakeCommunicator()
-        self._fake = self._communicator.data_path is None
-        self._deferred: DeferredLine | None = None
         if communicator:
             self._attach(world.calls, communicator, communicator.data_path)
 
@@ -69,23 +63,6 @@ class ProcessGroup(_native.Group):
     def _interrupt(self) -> None:
         self._communicator.interrupt()
 
-    def _fail(self, error: CollectiveError) -> NoReturn:
-        """End the group with a fault that only Python has seen. Its later calls repeat the error."""
-        self._communicator.explanation = type(error), str(error)
-        self._communicator.abort()
-        raise error
-
-    def _defer(self, sizes: Work, make_call: Callable[[], Work]) -> Work:
-        """Reserve the next place for the async call that `make_call` issues once `sizes` is in."""
-        from .deferred import DeferredLine
-
-        if self._fake:
-            return make_call()
-        with self._world.lock:
-            if self._deferred is None:
-                self._deferred = DeferredLine(self)
-        return self._deferred.add(sizes, make_call)
-
-    def _fill_reserved(self) -> None:
-        if self._deferred:
-            self._deferred.issue_ready()
+    def _supplies_data_of(self, member: int) -> bool:
+        """Whether this rank is that member, or stands in for it on a back end that has no peers."""
+        return member == self._rank or not self._communicator.has_peers

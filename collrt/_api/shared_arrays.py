@@ -14,7 +14,8 @@ from .. import _native, _system
 from .arguments import membership, position_of
 from .arrays import to_ndarray
 from .group import ProcessGroup
-from .objects import broadcast_as
+from .objects import broadcast_object
+from .operation import raise_shared
 
 _EVERY_ARRAY = _native.heap_allocator(0)
 _LARGE_ARRAYS = _native.heap_allocator(64 << 10)  # each takes whole pages and two system calls
@@ -52,22 +53,31 @@ def shared_allocations() -> contextlib.AbstractContextManager[None]:
     return _allocating_with(_LARGE_ARRAYS)
 
 
-def share(array: npt.ArrayLike | None, src: int = 0, group: ProcessGroup | None = None) -> npt.NDArray[Any]:
+def share(
+    array: npt.ArrayLike | None, src: int | None = None, group: ProcessGroup | None = None
+) -> npt.NDArray[Any]:
     """Give every rank a read-only view of one physical copy of world rank `src`'s array.
 
     The other ranks may pass None. The memory goes with the last view of it, in whichever rank that is.
     """
-    group, rank = membership(group)
-    is_source = rank == position_of(src, "src", group) or (group._fake and array is not None)
+    group, _ = membership(group)
+    root = position_of(src, "src", group)
+    operation = _native.Operation(f"share(src={group.ranks[root]})", 0, (group,))
+    return operation(_share, array, root, group)
+
+
+def _share(array: npt.ArrayLike | None, root: int, group: ProcessGroup) -> npt.NDArray[Any]:
+    src = group.ranks[root]
+    is_source = root == group.rank or (array is not None and group._supplies_data_of(root))
     with contextlib.ExitStack() as stack:
         offer = _make_copy(array, stack) if is_source else None
-        offer = broadcast_as("share", offer, src, group)
+        offer = broadcast_object(offer, src, group)
         if offer is None:
             raise ValueError(
                 "under the fake backend, pass an array on every rank: nothing else tells its shape"
             )
         if isinstance(offer, Exception):
-            raise offer
+            raise_shared(offer)
         address, shape, dtype = offer
         view = _open_copy(address, shape, dtype) if group._world.backend.shares_host_with(src) else None
         # This also keeps the source's descriptor open until every rank has used it.

@@ -64,7 +64,6 @@ class World:
         return group
 
     def wait_all(self) -> None:
-        _issue_deferred(list(self._groups))
         first_error = None
         for work in self.calls.unfinished():
             _wait_quietly(work)
@@ -94,7 +93,8 @@ class World:
     def _finish_work(self, groups: list[ProcessGroup]) -> None:
         """Peers learn at each stage what this rank will no longer do, so none waits for it in vain."""
         unreported = {group for group in groups if group._communicator.explanation is None}
-        _issue_deferred(groups)
+        for group in groups:
+            _native.await_operations(group)
         closing = set(groups)
         pending = [work for work in self.calls.unfinished() if work._group in closing]
         sends = [work for work in pending if work._kind == "send"]
@@ -121,12 +121,6 @@ class World:
             self.backend.close(failing=not finish_work)
             self.calls.close()
             del self.backend.close_world
-
-
-def _issue_deferred(groups: list[ProcessGroup]) -> None:
-    for group in groups:
-        if group._deferred:
-            group._deferred.issue_all()
 
 
 def _wait_quietly(work: _native.Work) -> None:

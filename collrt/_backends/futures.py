@@ -9,11 +9,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from .. import _native
+
 
 class WorkFuture(Future[list[Any]]):
     """Waiting on it drives the call, so a callback can wait for a later future than its own."""
 
-    def __init__(self, work: Any) -> None:
+    def __init__(self, work: _native.Work) -> None:
         super().__init__()
         self._work = work
         self._settling = threading.Lock()

@@ -19,8 +19,9 @@ Explanation = tuple[type[CollectiveError], str]
 class DataPath(Protocol):
     """Moves the data of a group's calls, for a back end that is written in Python."""
 
-    def submit(self, work: _native.Work, is_async: bool, place: _native.Work | None, /) -> None:
-        """Start the call, or raise if the group can take none. `_native.end_plan` ends it."""
+    def submit(self, work: _native.Work, is_async: bool, /) -> None:
+        """Start the call, or raise if the group can take none. It has the collectives that
+        `_native.read_plan` and `advance_plan` give, and `end_plan` ends it."""
 
     def wait(self, work: _native.Work, seconds: float, /) -> None:
         """Return once the call has ended or the time has passed."""
@@ -28,14 +29,15 @@ class DataPath(Protocol):
     def hand_over(self, work: _native.Work, /) -> None:
         """See the call to its end, although nobody waits for it."""
 
-    def interrupt(self) -> None:
-        """As `Communicator.interrupt`."""
+    def abort(self, call: str, /) -> None:
+        """As `Communicator.abort`."""
 
 
 class Communicator(abc.ABC):
     """One member's connection to a group."""
 
     data_path: _native.EngineGroup | DataPath | None = None  # None for the fake one
+    has_peers = True
     explanation: Explanation | None = None  # set once the group's fault has been reported
 
     def error(self) -> CollectiveError:
@@ -58,8 +60,8 @@ class Communicator(abc.ABC):
         """If a call is pending, fail it and break the group, for all members."""
 
     @abc.abstractmethod
-    def abort(self) -> None:
-        """Break the group for all members, whether or not a call is pending."""
+    def abort(self, call: str, /) -> None:
+        """Break the group for all members: in the pending call, or else in the one of that name."""
 
     @abc.abstractmethod
     def retire(self, sent_all: bool) -> None:

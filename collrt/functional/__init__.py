@@ -8,9 +8,11 @@ from ._collectives import (
     all_reduce_coalesced,
     all_to_all_single,
     broadcast,
+    gather,
     permute,
     reduce_scatter,
     reduce_scatter_coalesced,
+    scatter,
 )
 
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "all_reduce_coalesced",
     "all_to_all_single",
     "broadcast",
+    "gather",
     "permute",
     "reduce_scatter",
     "reduce_scatter_coalesced",
+    "scatter",
 ]

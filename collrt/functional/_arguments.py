@@ -14,15 +14,20 @@ from .._api.arrays import to_ndarray
 from .._api.group import ProcessGroup
 from .._api.init import private_group
 
-GroupLike: TypeAlias = "ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | None"
+GroupLike: TypeAlias = "ProcessGroup | Sequence[int] | NDArray[np.integer[Any]] | tuple[Any, str] | None"
+
+
+def as_group(group: Any) -> ProcessGroup:
+    """The group that is meant, of which this rank is a member. That of a list of ranks is made once."""
+    if isinstance(group, tuple) and len(group) == 2 and hasattr(group[0], "axis_names"):
+        group = group[0].group(group[1])  # a mesh and one of its axes
+    elif group is not None and not isinstance(group, ProcessGroup):
+        group = private_group(tuple(sorted(integers(group, "a group that is not a ProcessGroup"))))
+    return membership(group)[0]
 
 
 def group_and_rank(group: GroupLike) -> tuple[ProcessGroup, int]:
-    """The group that is meant, made once for each list of ranks, and the caller's position in it."""
-    if group is None or isinstance(group, ProcessGroup):
-        return membership(group)
-    ranks = tuple(sorted(integers(group, "a group that is not a ProcessGroup")))
-    return membership(private_group(ranks))
+    return membership(as_group(group))
 
 
 def as_array(x: Any) -> NDArray[Any]:

@@ -4,22 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
-from .._api.work import Work
-
-
-@dataclass
-class Output:
-    """Where a result lands. It is empty until the sizes are known."""
-
-    array: NDArray[Any] | None = None
-    split_sizes: list[int] | None = None
+from .. import _native
 
 
 def _after_waiting(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,7 +20,7 @@ def _after_waiting(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-class AsyncArray(NDArrayOperatorsMixin):
+class AsyncArray(_native.PendingArray, NDArrayOperatorsMixin):
     """An array that a collective is still filling. Every use of its data waits first.
 
     Operators, NumPy functions and ndarray methods work on it and return plain ndarrays. Only the
@@ -37,19 +28,8 @@ class AsyncArray(NDArrayOperatorsMixin):
     """
 
     __module__ = "collrt.functional"
-    __slots__ = ("__weakref__", "_dtype", "_ndim", "_output", "_work")
-
-    def __init__(self, work: Work, output: Output, like: NDArray[Any]) -> None:
-        self._work = work
-        self._output = output
-        self._dtype = like.dtype
-        self._ndim = like.ndim
-
-    def wait(self, timeout: float | None = None) -> NDArray[Any]:
-        """Return the finished ndarray, the same one each time, or raise the collective's error."""
-        self._work.wait(timeout)
-        assert self._output.array is not None
-        return self._output.array
+    __slots__ = ("__weakref__", "_known_split_sizes")
+    _known_split_sizes: list[int]
 
     def is_completed(self) -> bool:
         """Whether `wait` would return or raise at once."""
@@ -61,25 +41,25 @@ class AsyncArray(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The dtype, known without waiting."""
-        return self._dtype
+        """The dtype. Only the result of a scatter waits for it."""
+        return self.wait().dtype if self._dtype is None else self._dtype
 
     @property
     def ndim(self) -> int:
-        """The number of axes, known without waiting."""
-        return self._ndim
+        """The number of axes. Only the result of a scatter waits for it."""
+        return self.wait().ndim if self._dtype is None else self._ndim
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape. This waits only while the sizes are still being discovered."""
-        array = self._output.array
+        array = self._array
         return (self.wait() if array is None else array).shape
 
     @property
     def split_sizes(self) -> list[int] | None:
         """The length that came from each rank in a gather or an all-to-all, otherwise None. This waits."""
         self.wait()
-        sizes = self._output.split_sizes
+        sizes = getattr(self, "_known_split_sizes", None) or self._lengths()
         return None if sizes is None else list(sizes)
 
     def __len__(self) -> int:
@@ -129,7 +109,7 @@ class AsyncArray(NDArrayOperatorsMixin):
         if error is not None:
             return f"AsyncArray(<failed: {type(error).__name__}>, dtype={self._dtype})"
         values = np.array2string(self.wait(), separator=", ", prefix="AsyncArray(")
-        return f"AsyncArray({values}, dtype={self._dtype})"
+        return f"AsyncArray({values}, dtype={self.dtype})"
 
     __getitem__ = _after_waiting(operator.getitem)
     __setitem__ = _after_waiting(operator.setitem)

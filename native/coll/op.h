@@ -51,11 +51,9 @@ typedef struct {
 } cr_cursor;
 
 struct cr_op {
-    /* Set by the caller. Which side has a stream for each member depends on the kind of call:
-     *   all_reduce, reduce, broadcast, send, recv   neither; both are the same stream, but a reduction may
-     *                                               have another `recv` of the same layout, and then only
-     * reads `send` all_gather                                  recv reduce_scatter send all_to_all, gather,
-     * scatter                 both, with empty spans where nothing moves */
+    /* Set by the caller. The side that has a stream for each member is `recv` in an all_gather and `send` in
+     * a reduce_scatter. In an all_to_all, gather or scatter both do, with empty spans where nothing moves. In
+     * the other calls both are one stream: the same, or for a reduction that only reads `send`, two alike. */
     cr_call call;
     cr_span *send, *recv;
     int width;
@@ -65,6 +63,7 @@ struct cr_op {
     size_t bytes; /* of all its arrays */
     /* Peers never get the addresses of `send`, and each step reads `data` anew, so it may be moved. */
     bool private_inputs;
+    bool length_prefixed; /* see length_prefixed.c */
     cr_group *group;
     cr_message message; /* for send and recv */
     /* For a call of several collectives, or NULL. Called when one has finished, on any thread. It returns

@@ -2,6 +2,7 @@
  * are in the shared heap, which the first round settles. */
 #include "coll/algorithms.h"
 #include "coll/scan.h"
+#include "coll/self_describing.h"
 
 static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
     size_t longest = 0;
@@ -85,6 +86,8 @@ cr_algorithm *cr_select(cr_op *op) {
     int size = op->group->channel.size;
     if (size == 1)
         return alone;
+    if (op->length_prefixed && cr_length_prefixed_fits(op))
+        return cr_length_prefixed;
     switch ((cr_kind)op->call.kind) {
     case CR_ALL_REDUCE:
     case CR_REDUCE:

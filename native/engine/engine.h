@@ -59,7 +59,13 @@ struct cr_engine {
 };
 
 /* Bits of an op's state. Once it has ended, the engine does not touch it again. */
-enum { CR_OP_ENDED = 1, CR_OP_FAILED = 2, CR_OP_NOTIFY = 4, CR_OP_AWAITED = 8 };
+enum {
+    CR_OP_ENDED = 1,
+    CR_OP_FAILED = 2,
+    CR_OP_NOTIFY = 4,
+    CR_OP_AWAITED = 8,
+    CR_OP_WATCHED = 16 /* by a future */
+};
 
 static inline int cr_op_state(const cr_op *op) {
     return atomic_load_explicit(&op->run.state, memory_order_acquire);
@@ -118,6 +124,11 @@ typedef enum {
 } cr_wait_result;
 
 cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline);
+
+/* For a submitted collective with `private_inputs`. Runs it while that is cheaper than copying its input.
+ * Unless it has ended by then, calls `detach` between two steps, and leaves the rest to the progress thread.
+ */
+void cr_run_or_detach(cr_op *op, size_t input_bytes, void (*detach)(cr_op *op));
 
 /* Moves items between the op's staged arrays and their packed copies; true when all are done. */
 bool cr_stage_step(cr_op *op, bool unpack, size_t limit);

@@ -176,7 +176,7 @@ void cr_stop_waiting(cr_queue *queue, cr_op *const *ops, size_t count) {
     if (op && op->run.waiting_since) {
         cr_job_show_wait(&queue->engine->job, CR_ANY_RANK, 0);
         op->run.waiting_since = 0;
-        if (!(cr_op_state(op) & CR_OP_NOTIFY))
+        if (!(cr_op_state(op) & CR_OP_WATCHED))
             op->run.checked_at = op->run.idle = 0;
     }
     cr_queue_unlock(queue);
@@ -214,7 +214,7 @@ static bool check_messages(cr_queue *queue, uint64_t now) {
         all = true;
     }
     for (cr_op *op = queue->last; op && (all || !op->message.examined); op = op->run.previous) {
-        bool watched = cr_op_state(op) & CR_OP_NOTIFY;
+        bool watched = cr_op_state(op) & CR_OP_WATCHED;
         endpoint->rescan |= !judge_partner(endpoint, op, watched);
         if (watched)
             check_time(endpoint, op, now);

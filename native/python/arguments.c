@@ -101,6 +101,17 @@ bool parse_root(Work *work, PyObject *argument, const char *name) {
     return true;
 }
 
+bool parse_named_root(Work *work, PyObject *argument, const char *name) {
+    if (parse_root(work, argument == Py_None ? NULL : argument, name))
+        return true;
+    if (PyErr_ExceptionMatches(PyExc_ValueError)) {
+        PyErr_Clear();
+        PyErr_Format(PyExc_ValueError, "%s=%S is not a world rank in this group of %d", name, argument,
+                     work->group->size);
+    }
+    return false;
+}
+
 PyObject *parse_list(PyObject *argument, label name, Py_ssize_t length) {
     if (!is_list(argument)) {
         complain(PyExc_TypeError, name, "must be a list of arrays, not %s", Py_TYPE(argument)->tp_name);

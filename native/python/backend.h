@@ -19,14 +19,17 @@ struct backend {
     bool (*poll)(Work *work);
     /* Lets a call that nobody waits for go on in the background. */
     bool (*hand_over)(Work *work, bool urgent);
-    /* Fails a blocking call whose caller has been interrupted, and its group. Keeps the exception. */
-    void (*abandon)(Work *work);
+    /* Breaks the group for all members, in `call` unless another is pending. Keeps a raised exception. */
+    void (*abort)(Group *group, const cr_call *call);
 
     /* The rest is optional. */
+    /* After submitting a call with a borrowed input: runs it to its end, or calls work_snapshot_input. */
+    void (*run_or_detach)(Work *work);
     int (*sender)(const Work *work); /* the world rank for `op.run.sender`, if that is another number */
     bool (*peers_may_read)(const Work *work); /* the arrays of a call that has ended */
     bool packs_strided_inputs;                /* it takes spans with `strided` set */
-    bool skips_outputs;                       /* it may leave an output unwritten */
+    /* It has no peers. What a rank sends comes back to it, and other outputs stay as they are. */
+    bool echoes;
 };
 
 extern const backend shm_backend, fake_backend, python_backend;

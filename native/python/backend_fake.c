@@ -9,12 +9,15 @@ static bool submit(Work *work, bool Py_UNUSED(async)) {
     cr_op *op = &work->op;
     const Group *group = work->group;
     cr_stage_step(op, false, SIZE_MAX);
-    cr_run_locally(op, group->rank, group->size);
+    cr_step step;
+    do
+        cr_run_locally(op, group->rank, group->size);
+    while ((step = op->next_step ? op->next_step(op) : CR_FINISHED) == CR_ADVANCED);
     cr_stage_step(op, true, SIZE_MAX);
     op->run.sender = group->world_ranks[op->root == CR_ANY_RANK ? (group->rank + 1) % group->size : op->root];
-    cr_op_end(&work->op, false);
+    cr_op_end(op, step == CR_FAILED);
     return true;
 }
 
 /* No call is ever pending, so nothing waits or polls. */
-const backend fake_backend = {.check = check, .submit = submit, .skips_outputs = true};
+const backend fake_backend = {.check = check, .submit = submit, .echoes = true};

@@ -21,10 +21,8 @@ static bool check(Group *Py_UNUSED(group)) {
 }
 
 static bool submit(Work *work, bool async) {
-    Work *place = work_is_message(work) ? NULL : group_take_place(work->group);
-    return succeeded(PyObject_CallMethod(work->group->data_path, "submit", "OON", work,
-                                         async ? Py_True : Py_False,
-                                         place ? (PyObject *)place : Py_NewRef(Py_None)));
+    return succeeded(
+        PyObject_CallMethod(work->group->data_path, "submit", "OO", work, async ? Py_True : Py_False));
 }
 
 static bool wait_for(Work *work, uint64_t deadline) {
@@ -40,14 +38,16 @@ static bool hand_over(Work *work, bool Py_UNUSED(urgent)) {
     return succeeded(PyObject_CallMethod(work->group->data_path, "hand_over", "O", work));
 }
 
-static void abandon(Work *work) {
+static void abort_group(Group *group, const cr_call *call) {
+    char text[CR_DESCRIPTION_BYTES];
+    cr_describe(call, text);
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    succeeded(PyObject_CallMethod(work->group->data_path, "interrupt", NULL));
+    succeeded(PyObject_CallMethod(group->data_path, "abort", "N", PyUnicode_FromFormat("%s", text)));
     PyErr_Restore(type, error, traceback);
 }
 
-const backend python_backend = {check, submit, wait_for, poll_once, hand_over, .abandon = abandon};
+const backend python_backend = {check, submit, wait_for, poll_once, hand_over, .abort = abort_group};
 
 static Work *as_plan(PyObject *argument) {
     if (Py_IS_TYPE(argument, &WorkType) && ((Work *)argument)->group->backend == &python_backend)
@@ -117,6 +117,15 @@ static PyObject *stage_plan(PyObject *Py_UNUSED(module), PyObject *args) {
         PyEval_RestoreThread(thread);
     }
     Py_RETURN_NONE;
+}
+
+/* Returns whether the call has another collective, which read_plan then gives. */
+static PyObject *advance_plan(PyObject *Py_UNUSED(module), PyObject *argument) {
+    Work *work = as_plan(argument);
+    if (!work)
+        return NULL;
+    cr_step step = work->op.next_step ? work->op.next_step(&work->op) : CR_FINISHED;
+    return step == CR_FAILED ? PyErr_NoMemory() : PyBool_FromLong(step == CR_ADVANCED);
 }
 
 static PyObject *end_plan(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -207,6 +216,7 @@ static PyObject *limit_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 }
 
 PyMethodDef plan_functions[] = {
+    {"advance_plan", advance_plan, METH_O, NULL},
     {"end_plan", end_plan, METH_VARARGS, NULL},
     {"limit_exit", limit_exit, METH_NOARGS, NULL},
     {"read_plan", read_plan, METH_O, NULL},

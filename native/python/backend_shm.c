@@ -42,14 +42,9 @@ static bool submit(Work *work, bool async) {
         return PyErr_SetFromErrno(PyExc_OSError);
     if (work_is_message(work) && op->root != CR_ANY_RANK) /* the engine numbers the ranks of its host */
         op->call.root = self->comm.group.channel.world_ranks[op->root];
-    Work *place = work_is_message(work) ? NULL : group_take_place(group);
-    bool issued = cr_submit(&self->comm.queue, op, place ? &place->op : NULL, !async);
-    if (place)
-        cr_progress_poke(engine, false); /* calls may have queued up behind it */
-    Py_XDECREF(place);
-    if (!issued)
+    if (!cr_submit(&self->comm.queue, op, NULL, !async || work->lingers))
         return raise_shortage("a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
-    if (async)
+    if (async && !work->borrowed)
         cr_hand_over(op, cr_op_heavy(op));
     return true;
 }
@@ -72,12 +67,6 @@ static bool wait_for(Work *work, uint64_t deadline) {
             break;
         if (PyErr_CheckSignals())
             return false;
-        if (result == CR_WAIT_RESERVED) {
-            PyObject *filled = PyObject_CallMethod((PyObject *)work->group, "_fill_reserved", NULL);
-            if (!filled)
-                return false;
-            Py_DECREF(filled);
-        }
         if (deadline != CR_NEVER && cr_now() >= deadline)
             break;
     }
@@ -103,9 +92,22 @@ static bool is_live(const EngineGroup *self) {
     return self->job && job_is_open(self->job) && !self->closed;
 }
 
-static void abandon(Work *work) {
-    if (is_live(engine_group(work->group)))
-        cr_engine_break_group(&engine_group(work->group)->comm.queue, CR_FAULT_INTERRUPTED);
+static void abort_group(Group *group, const cr_call *call) {
+    if (is_live(engine_group(group)))
+        cr_engine_abort_group(&engine_group(group)->comm.queue, call, CR_FAULT_INTERRUPTED);
+}
+
+static void detach(cr_op *op) {
+    work_snapshot_input(work_of(op));
+}
+
+static void run_or_detach(Work *work) {
+    Job *job = engine_group(work->group)->job;
+    job->users++;
+    PyThreadState *thread = PyEval_SaveThread();
+    cr_run_or_detach(&work->op, work->borrowed->bytes, detach);
+    PyEval_RestoreThread(thread);
+    job->users--;
 }
 
 static int sender(const Work *work) {
@@ -136,7 +138,8 @@ const backend shm_backend = {
     .wait = wait_for,
     .poll = poll_once,
     .hand_over = hand_over,
-    .abandon = abandon,
+    .abort = abort_group,
+    .run_or_detach = run_or_detach,
     .sender = sender,
     .peers_may_read = peers_may_read,
     .packs_strided_inputs = true,
@@ -199,9 +202,14 @@ static PyObject *interrupt(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     Py_RETURN_NONE;
 }
 
-static PyObject *abort_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *abort_method(EngineGroup *self, PyObject *name) {
+    cr_call call = {.is_template = true};
+    const char *text = PyUnicode_AsUTF8(name);
+    if (!text)
+        return NULL;
+    snprintf(call.name, sizeof call.name, "%s", text);
     if (is_live(self))
-        cr_engine_abort_group(&self->comm.queue, &(cr_call){.kind = CR_RESERVED}, CR_FAULT_INTERRUPTED);
+        cr_engine_abort_group(&self->comm.queue, &call, CR_FAULT_INTERRUPTED);
     Py_RETURN_NONE;
 }
 
@@ -245,7 +253,7 @@ static PyMethodDef methods[] = {
     {"retire", METHOD(retire), METH_O, NULL},
     {"close", METHOD(close_method), METH_NOARGS, NULL},
     {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
-    {"abort", METHOD(abort_method), METH_NOARGS, NULL},
+    {"abort", METHOD(abort_method), METH_O, NULL},
     {"fault", METHOD(fault_method), METH_NOARGS, NULL},
     {"started", METHOD(started), METH_NOARGS, NULL},
     {"explain", METHOD(explain), METH_NOARGS, NULL},

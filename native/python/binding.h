@@ -61,6 +61,8 @@ typedef struct {
 } label;
 
 bool view_open(view *array, PyObject *source, int role, label name);
+/* Sets what follows from the layout. */
+void view_measure(view *array);
 void view_release(view *array);
 /* Raises `type` with "<label> <problem>", and returns false. */
 bool complain(PyObject *type, label name, const char *format, ...);
@@ -133,7 +135,7 @@ void tracker_observe(Work *work);
 /* group.c */
 typedef struct backend backend;
 
-typedef struct {
+typedef struct Group {
     PyObject_HEAD int rank, size; /* the rank is -1 for no member */
     int *world_ranks;
     bool closing;
@@ -142,8 +144,12 @@ typedef struct {
     PyObject *communicator; /* words the group's error */
     CallTracker *tracker;   /* NULL for a group outside any world, which is fake */
     const cr_kernels *kernels;
-    Work *place; /* the next call of `place_thread` takes it */
-    unsigned long place_thread;
+    /* See operation.h. */
+    struct run *holder;
+    struct Group *next_held;
+    Work *parked, *last_parked; /* owned */
+    uint64_t steps;             /* of the holder */
+    uint64_t inner_steps;       /* of all holders so far, but for each one's first */
 } Group;
 
 extern PyTypeObject GroupType;
@@ -155,25 +161,45 @@ Group *group_resolve(PyObject *argument);
 bool group_usable(Group *group);
 /* Allocates the numbers of a tuple. */
 bool read_ranks(PyObject *tuple, int **ranks);
-/* The reference to the place that this thread's next collective takes, or NULL. */
-Work *group_take_place(Group *group);
 /* Raises the error of a broken group and returns NULL. */
 PyObject *group_raise(Group *group);
 
-/* work.c and plan.c: every call is a Work, though only an async one is shown. */
+/* work.c, plan.c and issue.c: every call is a Work, though only an async one is shown. */
 struct Work {
     PyObject_VAR_HEAD cr_op op;
     Group *group;
     view *views;
-    int view_count, stream_count;
+    int view_count, stream_count; /* all from here to `storage` starts as zero */
+
+    /* For a call that returns something new. `finish` makes that once the call has succeeded. */
+    struct exchange *exchange;
+    PyObject *(*finish)(Work *work);
+    PyObject *then, *value, *error; /* `value` is a list */
+    int64_t *lengths;
+    unsigned long finisher; /* the thread that is making `value` */
+    bool finishes_list;     /* `finish` returns that list, not its one item */
+
+    /* For a call whose caller may change the input as soon as it returns. */
+    bool lingers; /* it spins for a moment at its issue, as a blocking call does */
+    const view *borrowed;
+    char *snapshot;
+
+    /* For a call that waits behind an operation, or is one that runs on a thread of its own. */
+    bool parked;
+    Work *next_parked;
+    PyObject *task;
+
     /* The tracker's. */
     bool listed, pending;
     bool observed; /* its failure has been raised or returned */
-    _Atomic bool watched;
     PyObject *watchers;
     Work *older, *newer, *next_ended;
     _Alignas(8) char storage[];
 };
+
+static inline Work *work_of(cr_op *op) {
+    return (Work *)((char *)op - offsetof(Work, op));
+}
 
 static inline bool work_failed(const Work *work) {
     return cr_op_state(&work->op) & CR_OP_FAILED;
@@ -196,8 +222,29 @@ void plan_sign(Work *work, const view *array, int first_axis);
 uint64_t shape_hash(const view *array, int first_axis);
 /* Stages what needs it, and gives the spans their addresses. */
 bool plan_finish(Work *work);
-/* Takes the reference. Returns the Work if `async` is true, else None, or the sender for a receive. */
-PyObject *work_issue(Work *work, PyObject *async);
+/* Only completes the signature, for a call that sets up its own spans. */
+void plan_seal(Work *work);
+/* Packs an input into memory of its own, now. */
+bool view_pack(view *array);
+/* Issues the call if it is planned, and else has raised. Takes the reference, which may be NULL. Returns the
+ * Work if `async` is true; else what `finish` makes, the sender for a receive, or None. */
+PyObject *issue_planned_if(bool planned, Work *work, PyObject *async);
+bool work_submit(Work *work, bool async);
+/* Copies a borrowed input, and points the call at the copy. It needs no GIL, and the op must not be running.
+ */
+void work_snapshot_input(Work *work);
+void copy_input(char *to, const char *from, size_t bytes);
+/* Waits, with the argument of `wait`, and raises unless the call has succeeded. */
+bool work_succeeds(Work *work, PyObject *timeout);
+/* For a call that has ended: makes its `value`, or keeps the `error` of that. */
+bool work_finish(Work *work);
+/* The exception of a finished call, or None. */
+PyObject *work_error(Work *work);
+PyObject *work_raise(Work *work);
+/* Takes the current exception as the call's own. */
+void work_keep_error(Work *work);
+PyObject *take_exception(void);
+PyObject *work_sender(const Work *work);
 /* Lets go of all but the results of a call that has succeeded. */
 void work_release_inputs(Work *work);
 
@@ -220,6 +267,8 @@ bool parse_reduction(Work *work, PyObject *argument);
 cr_reduce_fn *find_kernel(const Work *work, const view *array);
 /* A world rank, 0 for NULL, as the call's root. */
 bool parse_root(Work *work, PyObject *argument, const char *name);
+/* The same, for the calls whose error says "src=7". */
+bool parse_named_root(Work *work, PyObject *argument, const char *name);
 /* A tuple of the list's items, of that length unless it is negative. */
 PyObject *parse_list(PyObject *argument, label name, Py_ssize_t length);
 bool same_dtype(const view *array, label name, const view *model, const char *model_name);
@@ -236,10 +285,17 @@ static inline label named(const char *name) {
 
 /* Issues the call if planning succeeded. Takes the reference, which may be NULL. */
 static inline PyObject *issue_if(bool planned, Work *work, PyObject *async) {
-    if (planned)
-        return work_issue(work, async);
-    Py_XDECREF(work);
-    return NULL;
+    return issue_planned_if(planned && plan_finish(work), work, async);
+}
+
+static inline bool has_arguments(Py_ssize_t count, int expected) {
+    return count == expected || PyErr_Format(PyExc_TypeError, "expected %d arguments", expected);
+}
+
+/* Points `*data` into the copy if it points into the view. */
+static inline void relocate(char **data, const view *from, char *to) {
+    if ((uintptr_t)*data - (uintptr_t)from->data < from->bytes)
+        *data = to + (*data - from->data);
 }
 
 #define CALL(name)                                                                                           \

@@ -104,28 +104,6 @@ static PyObject *group_attach(Group *self, PyObject *args) {
 
 static PyObject *group_refuse_calls(Group *self, PyObject *Py_UNUSED(unused)) {
     self->closing = true;
-    Py_CLEAR(self->place);
-    Py_RETURN_NONE;
-}
-
-Work *group_take_place(Group *self) {
-    Work *place = self->place;
-    if (!place || self->place_thread != PyThread_get_thread_ident())
-        return NULL;
-    self->place = NULL;
-    return place;
-}
-
-static PyObject *group_reserve(Group *self, PyObject *Py_UNUSED(unused)) {
-    Work *work = group_usable(self) ? plan_new(self, CR_RESERVED, 0, 1, 1, 0) : NULL;
-    return issue_if(work, work, Py_True);
-}
-
-static PyObject *group_set_place(Group *self, PyObject *place) {
-    if (place != Py_None && !Py_IS_TYPE(place, &WorkType))
-        return PyErr_Format(PyExc_TypeError, "expected a reserved place or None");
-    Py_XSETREF(self->place, place == Py_None ? NULL : (Work *)Py_NewRef(place));
-    self->place_thread = PyThread_get_thread_ident();
     Py_RETURN_NONE;
 }
 
@@ -141,8 +119,6 @@ static void group_dealloc(Group *self) {
 static PyMethodDef methods[] = {
     {"_attach", METHOD(group_attach), METH_VARARGS, NULL},
     {"_refuse_calls", METHOD(group_refuse_calls), METH_NOARGS, NULL},
-    {"_reserve", METHOD(group_reserve), METH_NOARGS, NULL},
-    {"_take_place", METHOD(group_set_place), METH_O, NULL},
     {0},
 };
 

@@ -1,6 +1,6 @@
 /* collrt._native; collrt/_native.pyi describes it. */
 #define COLLRT_IMPORTS_NUMPY
-#include "python/backend.h"
+#include "python/exchange.h"
 
 unsigned this_process;
 
@@ -32,6 +32,18 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+static PyTypeObject *const types[] = {
+    &AllReduceShortcutType, &CallTrackerType,  &EngineGroupType, &GroupType,   &JobType,  &MoveType,
+    &OperationType,         &PendingArrayType, &PickleSinkType,  &PointerType, &WorkType, NULL,
+};
+
+static PyMethodDef *const function_tables[] = {
+    exchange_calls, functional_calls, jagged_calls,        memory_functions,
+    message_calls,  object_calls,     operation_functions, pickling_functions,
+    piece_calls,    plan_functions,   result_functions,    whole_array_calls,
+    NULL,
+};
+
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "collrt._native", .m_size = -1,
                                  .m_methods = functions};
 
@@ -41,14 +53,12 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!module)
         return NULL;
     world_variable = PyContextVar_New("collrt_world", NULL);
-    if (!world_variable || PyModule_AddObjectRef(module, "world_variable", world_variable) ||
-        PyModule_AddType(module, &JobType) || PyModule_AddType(module, &GroupType) ||
-        PyModule_AddType(module, &WorkType) || PyModule_AddType(module, &EngineGroupType) ||
-        PyModule_AddType(module, &CallTrackerType) || PyModule_AddType(module, &PointerType) ||
-        PyModule_AddType(module, &AllReduceShortcutType) || !torch_names_intern() ||
-        PyModule_AddFunctions(module, whole_array_calls) || PyModule_AddFunctions(module, piece_calls) ||
-        PyModule_AddFunctions(module, exchange_calls) || PyModule_AddFunctions(module, memory_functions) ||
-        PyModule_AddFunctions(module, plan_functions) || PyModule_AddFunctions(module, message_calls) ||
+    bool added = world_variable && !PyModule_AddObjectRef(module, "world_variable", world_variable);
+    for (PyTypeObject *const *type = types; added && *type; type++)
+        added = !PyModule_AddType(module, *type);
+    for (PyMethodDef *const *table = function_tables; added && *table; table++)
+        added = !PyModule_AddFunctions(module, *table);
+    if (!added || !torch_names_intern() || !results_init() ||
         PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
         Py_DECREF(module);
         return NULL;

@@ -1,5 +1,6 @@
 /* Turning a call's arrays into the engine's spans and stages. */
 #include "python/backend.h"
+#include "python/results.h"
 
 #define NO_VIEW SIZE_MAX
 
@@ -13,11 +14,8 @@ Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, i
         return NULL;
     work->group = (Group *)Py_NewRef(group);
     work->views = (view *)work->storage;
-    work->view_count = 0;
+    memset(&work->view_count, 0, offsetof(Work, storage) - offsetof(Work, view_count));
     work->stream_count = send_streams + recv_streams;
-    work->listed = work->pending = work->observed = false;
-    atomic_init(&work->watched, false);
-    work->watchers = NULL;
 
     cr_op *op = &work->op;
     memset(op, 0, sizeof *op);
@@ -152,21 +150,36 @@ static bool make_stages(Work *work, size_t count, size_t axes) {
             array->data = NULL;
             continue;
         }
-        npy_intp bytes = (npy_intp)array->bytes;
-        if (!(array->packed = PyArray_SimpleNew(1, &bytes, NPY_UINT8)))
+        if (!(array->packed = byte_array_new(array->bytes)))
             return false;
         stage->packed = array->data = PyArray_BYTES((PyArrayObject *)array->packed);
-        stage->read = (array->role & READ) || work->group->backend->skips_outputs;
+        stage->read = (array->role & READ) || work->group->backend->echoes;
         stage->written = array->role & WRITE;
     }
     return true;
 }
 
-bool plan_finish(Work *work) {
-    cr_op *op = &work->op;
-    cr_call *call = &op->call;
+bool view_pack(view *array) {
+    if (!(array->packed = byte_array_new(array->bytes)))
+        return false;
+    char *packed = PyArray_BYTES((PyArrayObject *)array->packed);
+    if (array->needs_stage)
+        cr_pack(packed, &array->layout, 0, array->count);
+    else
+        copy_input(packed, array->data, array->bytes);
+    array->data = packed;
+    return true;
+}
+
+void plan_seal(Work *work) {
+    cr_call *call = &work->op.call;
     uint64_t form = (uint64_t)call->kind << 56 | (uint64_t)call->reduction << 48 | (uint32_t)call->root;
     call->signature = cr_mix(cr_mix(call->signature + call->arrays, form), (uint64_t)call->tag);
+}
+
+bool plan_finish(Work *work) {
+    cr_op *op = &work->op;
+    plan_seal(work);
     if (work->view_count > 1 && may_overlap(work) && !stage_overlaps(work))
         return false;
     size_t stages = 0, axes = 0;

@@ -70,9 +70,9 @@ static int collect_everywhere(void *Py_UNUSED(unused)) {
 /* Runs on any thread, without the GIL. The work may be freed from the push on, but not its tracker: the
  * group's closing comes first, and waits for the queue's lock. */
 static void on_end(cr_op *op) {
-    Work *work = (Work *)((char *)op - offsetof(Work, op));
+    Work *work = work_of(op);
     CallTracker *self = work->group->tracker;
-    bool watched = atomic_load(&work->watched);
+    bool watched = atomic_load(&op->run.state) & CR_OP_WATCHED;
     work->next_ended = atomic_load_explicit(&self->ended, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(&self->ended, &work->next_ended, work)) {
     }
@@ -169,8 +169,7 @@ static PyObject *watch(CallTracker *self, PyObject *args) {
     PyObject *watcher, *watchers;
     if (!PyArg_ParseTuple(args, "O!O", &WorkType, &work, &watcher) || !(watchers = PyList_New(0)))
         return NULL;
-    atomic_store(&work->watched, true);
-    if (work->group->tracker != self || (atomic_load(&work->op.run.state) & CR_OP_ENDED)) {
+    if (work->group->tracker != self || (atomic_fetch_or(&work->op.run.state, CR_OP_WATCHED) & CR_OP_ENDED)) {
         Py_DECREF(watchers);
         Py_RETURN_FALSE;
     }
@@ -178,7 +177,8 @@ static PyObject *watch(CallTracker *self, PyObject *args) {
         Py_DECREF(watchers);
     else
         work->watchers = watchers;
-    if (PyList_Append(work->watchers, watcher) || !work->group->backend->hand_over(work, true))
+    if (PyList_Append(work->watchers, watcher) ||
+        !(work->parked || work->group->backend->hand_over(work, true)))
         return NULL;
     Py_RETURN_TRUE;
 }

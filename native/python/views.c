@@ -94,7 +94,7 @@ static bool describe_ndarray(view *array, PyArrayObject *ndarray, label name) {
     return true;
 }
 
-static void measure(view *array) {
+void view_measure(view *array) {
     const cr_strided *layout = &array->layout;
     size_t count = 1;
     bool contiguous = !layout->swap_bytes && !layout->field_mask;
@@ -151,7 +151,7 @@ bool view_open(view *array, PyObject *source, int role, label name) {
     }
     if ((role & WRITE) && !writable)
         return complain(PyExc_ValueError, name, "is read-only, and this call writes to it");
-    measure(array);
+    view_measure(array);
     if (array->needs_stage && (role & WRITE) && repeats_elements(&array->layout))
         return complain(PyExc_ValueError, name,
                         "has elements that share memory, as a broadcast or expanded view does, and this call "

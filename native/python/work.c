@@ -1,81 +1,48 @@
-/* Issuing a planned call, waiting for it, and the handle of an async one. */
-#include "python/backend.h"
+/* Work: the memory of every call, and the handle of an async one. */
+#include "python/exchange.h"
 
 #include <math.h>
 
 #define LARGEST_SPARE (64 << 10)
-
-static PyObject *sender_of(const Work *work) {
-    const backend *backend = work->group->backend;
-    return PyLong_FromLong(backend->sender ? backend->sender(work) : work->op.run.sender);
-}
-
-static PyObject *issue_blocking(Work *work) {
-    const backend *backend = work->group->backend;
-    if (!backend->submit(work, false))
-        return NULL;
-    if (!cr_op_ended(&work->op) && !backend->wait(work, CR_NEVER)) {
-        if (!cr_op_ended(&work->op)) /* the caller gets its arrays back, so the call cannot go on */
-            backend->abandon(work);
-        return NULL;
-    }
-    if (work_failed(work))
-        return group_raise(work->group);
-    return work->op.call.kind == CR_RECV ? sender_of(work) : Py_NewRef(Py_None);
-}
-
-static PyObject *issue_async(Work *work) {
-    Group *group = work->group;
-    if ((group->tracker && !tracker_has_room(group->tracker)) || !group->backend->submit(work, true))
-        return NULL;
-    if (group->tracker)
-        tracker_add(group->tracker, work);
-    return Py_NewRef(work);
-}
-
-PyObject *work_issue(Work *work, PyObject *async_argument) {
-    int async = async_argument ? PyObject_IsTrue(async_argument) : false;
-    CallTracker *tracker = work->group->tracker;
-    if (tracker && atomic_load_explicit(&tracker->ended, memory_order_relaxed))
-        tracker_collect(tracker);
-    PyObject *result = async < 0 || !plan_finish(work) ? NULL
-                       : async                         ? issue_async(work)
-                                                       : issue_blocking(work);
-    Py_DECREF(work);
-    return result;
-}
-
-void work_release_inputs(Work *work) {
-    for (view *array = work->views; array < work->views + work->view_count && !work_failed(work); array++) {
-        if (!(array->role & RESULT))
-            Py_CLEAR(array->source);
-        Py_CLEAR(array->owner);
-        Py_CLEAR(array->packed);
-    }
-}
 
 static Work *spare; /* the last one freed; it is too large for Python's fast allocator */
 
 Work *work_allocate(size_t storage_bytes) {
     Work *work = spare;
     if (!work || (size_t)Py_SIZE(work) < storage_bytes)
-        return PyObject_NewVar(Work, &WorkType, (Py_ssize_t)storage_bytes);
+        return PyObject_GC_NewVar(Work, &WorkType, (Py_ssize_t)storage_bytes);
     spare = NULL;
     return (Work *)PyObject_InitVar((PyVarObject *)work, &WorkType, Py_SIZE(work));
 }
 
+/* The collector only knows a Work that holds an error. */
+static int work_traverse(Work *work, visitproc visit, void *arg) {
+    Py_VISIT(work->error);
+    return 0;
+}
+
 static void work_dealloc(Work *work) {
+    if (work->error)
+        PyObject_GC_UnTrack(work);
     const backend *backend = work->group->backend;
     bool leak = work->op.run.exposed && backend->peers_may_read && backend->peers_may_read(work);
     for (view *array = work->views; array < work->views + work->view_count && !leak; array++)
         view_release(array);
+    if (work->exchange && !leak)
+        exchange_free(work);
+    block_free(work->snapshot);
+    Py_XDECREF(work->value);
+    Py_XDECREF(work->error);
+    Py_XDECREF(work->then);
+    PyMem_Free(work->lengths);
     PyMem_Free(work->op.stages);
     Py_DECREF(work->group);
     if (Py_SIZE(work) <= LARGEST_SPARE) {
-        PyObject_Free(spare);
+        if (spare)
+            PyObject_GC_Del(spare);
         spare = work;
     } else {
-        PyObject_Free(work);
+        PyObject_GC_Del(work);
     }
 }
 
@@ -100,8 +67,8 @@ static bool parse_deadline(PyObject *timeout, uint64_t *deadline) {
 static PyObject *describe(Work *work, PyObject *Py_UNUSED(unused)) {
     char text[CR_DESCRIPTION_BYTES];
     cr_call call = work->op.call;
-    if (work->op.root != CR_ANY_RANK)
-        call.root = work->group->world_ranks[work->op.root]; /* a message may name a seat */
+    if (work_is_message(work) && work->op.root != CR_ANY_RANK)
+        call.root = work->group->world_ranks[work->op.root]; /* the engine has its local rank */
     cr_describe(&call, text);
     return PyUnicode_FromFormat("%s", text);
 }
@@ -110,15 +77,15 @@ static bool wait_until_ended(Work *work, PyObject *timeout) {
     uint64_t deadline;
     if (!parse_deadline(timeout, &deadline))
         return false;
-    bool undisturbed = tracker_wait(work, deadline);
+    bool undisturbed = await_unparked(work, deadline) && (work->parked || tracker_wait(work, deadline));
     if (cr_op_ended(&work->op)) {
         if (undisturbed)
             tracker_observe(work);
-        return undisturbed;
+        return undisturbed && work_finish(work);
     }
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    undisturbed &= work->group->backend->hand_over(work, true);
+    undisturbed &= work->parked || work->group->backend->hand_over(work, true);
     if (type)
         PyErr_Restore(type, error, traceback);
     PyObject *description = undisturbed ? describe(work, NULL) : NULL;
@@ -128,43 +95,55 @@ static bool wait_until_ended(Work *work, PyObject *timeout) {
     return false;
 }
 
+bool work_succeeds(Work *work, PyObject *timeout) {
+    return wait_until_ended(work, timeout) && (!(work_failed(work) || work->error) || work_raise(work));
+}
+
 static PyObject *work_wait(Work *work, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     static parameters expected = {"wait()", 0, {"timeout"}, {0}};
     PyObject *given[MAX_PARAMETERS];
-    if (!parse_arguments(&expected, args, count, keywords, given) || !wait_until_ended(work, given[0]))
-        return NULL;
-    return work_failed(work) ? group_raise(work->group) : Py_NewRef(Py_True);
+    return parse_arguments(&expected, args, count, keywords, given) && work_succeeds(work, given[0])
+               ? Py_NewRef(Py_True)
+               : NULL;
 }
 
 static PyObject *work_is_completed(Work *work, PyObject *Py_UNUSED(unused)) {
-    if (!cr_op_ended(&work->op) && !work->group->backend->poll(work))
+    if (!cr_op_ended(&work->op) && !work->parked && !work->group->backend->poll(work))
         return NULL;
     return PyBool_FromLong(cr_op_ended(&work->op));
 }
 
 static PyObject *work_exception(Work *work, PyObject *Py_UNUSED(unused)) {
-    if (!work_failed(work))
+    if (!cr_op_ended(&work->op))
         Py_RETURN_NONE;
     tracker_observe(work);
-    return PyObject_CallMethod(work->group->communicator, "error", NULL);
-}
-
-static bool wait_for_success(Work *work) {
-    return wait_until_ended(work, NULL) && (!work_failed(work) || group_raise(work->group));
+    return work_finish(work) ? work_error(work) : NULL;
 }
 
 static PyObject *work_result(Work *work, PyObject *Py_UNUSED(unused)) {
-    PyObject *outputs = wait_for_success(work) ? PyList_New(0) : NULL;
+    if (!work_succeeds(work, NULL))
+        return NULL;
+    if (work->value)
+        return PySequence_List(work->value);
+    PyObject *outputs = PyList_New(0);
     for (int index = 0; outputs && index < work->view_count; index++)
         if ((work->views[index].role & RESULT) && PyList_Append(outputs, work->views[index].source))
             Py_CLEAR(outputs);
     return outputs;
 }
 
+/* Passes what a call with a new result returns through the function. Returns the Work. */
+static PyObject *work_then(Work *work, PyObject *function) {
+    if (!work->finish || work->then)
+        return PyErr_Format(PyExc_ValueError, "the call has no result that is still to be made");
+    work->then = Py_NewRef(function);
+    return Py_NewRef(work);
+}
+
 static PyObject *work_source_rank(Work *work, PyObject *Py_UNUSED(unused)) {
     if (work->op.call.kind != CR_RECV)
         return PyErr_Format(PyExc_ValueError, "only the Work of an irecv has a source rank");
-    return wait_for_success(work) ? sender_of(work) : NULL;
+    return work_succeeds(work, NULL) ? work_sender(work) : NULL;
 }
 
 static PyObject *work_get_future(Work *work, PyObject *Py_UNUSED(unused)) {
@@ -177,7 +156,9 @@ static PyObject *work_await(Work *work) {
 
 static PyObject *work_repr(Work *work) {
     PyObject *description = describe(work, NULL);
-    const char *state = work_failed(work) ? "failed" : cr_op_ended(&work->op) ? "done" : "pending";
+    const char *state = work_failed(work) || work->error ? "failed"
+                        : cr_op_ended(&work->op)         ? "done"
+                                                         : "pending";
     PyObject *text = description ? PyUnicode_FromFormat("<Work %U: %s>", description, state) : NULL;
     Py_XDECREF(description);
     return text;
@@ -202,6 +183,7 @@ static PyMethodDef methods[] = {
     {"exception", METHOD(work_exception), METH_NOARGS, NULL},
     {"result", METHOD(work_result), METH_NOARGS, NULL},
     {"source_rank", METHOD(work_source_rank), METH_NOARGS, NULL},
+    {"_then", METHOD(work_then), METH_O, NULL},
     {"get_future", METHOD(work_get_future), METH_NOARGS, NULL},
     {0},
 };
@@ -218,7 +200,8 @@ PyTypeObject WorkType = {
     .tp_doc = "The handle of an async call; see collrt.Work.",
     .tp_basicsize = sizeof(Work),
     .tp_itemsize = 1,
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = (traverseproc)work_traverse,
     .tp_dealloc = (destructor)work_dealloc,
     .tp_repr = (reprfunc)work_repr,
     .tp_as_async = &(PyAsyncMethods){.am_await = (unaryfunc)work_await},

@@ -12,17 +12,17 @@ from collrt import functional, jagged, sharding
 CALLS = """
 all_gather(output, input, group=None, async_op=False)
 all_gather_coalesced(outputs, inputs, group=None, async_op=False)
-all_gather_object(obj, group=None)
+all_gather_object(obj, group=None, async_op=False)
 all_reduce(array, op='sum', group=None, async_op=False)
 all_reduce_coalesced(arrays, op='sum', group=None, async_op=False)
 all_to_all(outputs, inputs, group=None, async_op=False)
 all_to_all_single(output, input, output_split_sizes=None, input_split_sizes=None, group=None, async_op=False)
 barrier(group=None, async_op=False)
 broadcast(array, src, group=None, async_op=False)
-broadcast_object(obj, src=0, group=None)
+broadcast_object(obj, src=None, group=None, async_op=False)
 empty(shape, dtype=<class 'float'>)
 gather(array, gather_list=None, dst=0, group=None, async_op=False)
-gather_object(obj, dst=0, group=None)
+gather_object(obj, dst=None, group=None, async_op=False)
 get_rank(group=None)
 get_world_size(group=None)
 init(backend='shm', *, timeout=600, rank=None, world_size=None, name=None)
@@ -36,9 +36,9 @@ reduce(array, dst, op='sum', group=None, async_op=False)
 reduce_scatter(output, input, op='sum', group=None, async_op=False)
 reduce_scatter_coalesced(outputs, inputs, op='sum', group=None, async_op=False)
 scatter(array, scatter_list=None, src=0, group=None, async_op=False)
-scatter_object(objs, src=0, group=None)
+scatter_object(objs, src=None, group=None, async_op=False)
 send(array, dst, group=None, tag=0)
-share(array, src=0, group=None)
+share(array, src=None, group=None)
 shared_allocations()
 shutdown()
 Pool(n, *, start_method='fork')
@@ -54,7 +54,7 @@ NAMES = {
     collrt.ProcessGroup: "close rank ranks size",
     collrt.Work: "exception get_future is_completed result source_rank wait",
     functional: """AsyncArray all_gather all_gather_coalesced all_reduce all_reduce_coalesced
-        all_to_all_single broadcast permute reduce_scatter reduce_scatter_coalesced""",
+        all_to_all_single broadcast gather permute reduce_scatter reduce_scatter_coalesced scatter""",
     functional.AsyncArray: "dtype is_completed ndim shape split_sizes wait",
     jagged: "JaggedArray all_gather all_reduce all_to_all broadcast from_list from_padded narrow rebalance",
     jagged.JaggedArray: """contiguous dtype from_list from_padded lengths max max_length mean min_length

@@ -63,7 +63,7 @@ class HostsCommunicator(Communicator):
         if os.getpid() != self._pid:
             raise RuntimeError("a forked child cannot use its parent's group: it is not a rank")
 
-    def submit(self, work: _native.Work, is_async: bool, place: _native.Work | None, /) -> None:
+    def submit(self, work: _native.Work, is_async: bool, /) -> None:
         self._refuse_forked_child()
         plan = Plan(work)
         is_message = plan.kind in ("send", "recv")
@@ -78,7 +78,7 @@ class HostsCommunicator(Communicator):
                 elif is_message:
                     self._start_message(plan)
                 else:
-                    self._enqueue(plan, is_async, place)
+                    self._enqueue(plan, is_async)
             if self._running is plan and not is_async:
                 self._run(plan)
         except BaseException:
@@ -110,17 +110,12 @@ class HostsCommunicator(Communicator):
         self._issued += 1
         self._end(plan, failed=True)
 
-    def _enqueue(self, plan: Plan, is_async: bool, place: _native.Work | None) -> None:
-        reserved = next((other for other in self._queue if other.work is place), None) if place else None
-        if reserved:
-            self._queue[self._queue.index(reserved)] = plan
-            self._end(reserved, failed=False)
-        else:
-            self._issued += 1
-            if not (is_async or self._queue or self._running):
-                self._running = plan
-                return
-            self._queue.append(plan)
+    def _enqueue(self, plan: Plan, is_async: bool) -> None:
+        self._issued += 1
+        if not (is_async or self._queue or self._running):
+            self._running = plan
+            return
+        self._queue.append(plan)
         self._wake_thread()
 
     def _wake_thread(self) -> None:
@@ -146,25 +141,17 @@ class HostsCommunicator(Communicator):
                 return False
             if self._running or not self._queue:
                 return True
-            plan = self._queue[0]
-            if plan.kind != "reserved":
-                self._running = self._queue.popleft()
-        if plan.kind != "reserved":
-            self._run(plan)
-            return True
-        plan.work._group._fill_reserved()
-        with self._changed:
-            self._changed.wait_for(lambda: not self._queue or self._queue[0] is not plan, TICK)
+            plan = self._running = self._queue.popleft()
+        self._run(plan)
         return True
 
     def _run(self, plan: Plan) -> None:
         team, succeeded = self._team, False
         try:
             plan.pack()
-            team.begin(plan)
-            if plan.kind != "all_reduce":
-                team.agree()
-            _ALGORITHMS[plan.kind](team, plan)
+            self._run_collective(plan)
+            while _native.advance_plan(plan.work):
+                self._run_collective(Plan(plan.work))
             plan.unpack()
             succeeded = True
         except BrokenError:
@@ -183,6 +170,12 @@ class HostsCommunicator(Communicator):
                 self._end(plan, failed=not succeeded)
                 if succeeded:
                     self._mailbox.count_finished()
+
+    def _run_collective(self, plan: Plan) -> None:
+        self._team.begin(plan)
+        if plan.kind != "all_reduce":
+            self._team.agree()
+        _ALGORITHMS[plan.kind](self._team, plan)
 
     def _end(self, plan: Plan, failed: bool, sender: int | None = None) -> None:
         _native.end_plan(plan.work, failed, sender or 0)
@@ -242,9 +235,9 @@ class HostsCommunicator(Communicator):
             if plan := self._running or next(iter(self._pending()), None):
                 self._give_up(plan.text)
 
-    def abort(self) -> None:
+    def abort(self, call: str, /) -> None:
         self.interrupt()
-        self._give_up("a call")
+        self._give_up(call)
 
     def retire(self, sent_all: bool) -> None:
         with self._changed:

@@ -92,7 +92,7 @@ class Team:
     def interrupt(self) -> None:
         """Stop this host's part. A neighbour that is not in this call yet may still be finishing the last."""
         if self._neighbours_in_call:
-            self.local.communicator.abort()
+            self.local.communicator.abort(self._call.text)
 
     def _await_neighbours(self, work: _native.Work) -> None:
         patience = Patience(self.timeout)

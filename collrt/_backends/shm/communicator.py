@@ -27,8 +27,8 @@ class ShmCommunicator(Communicator):
     def interrupt(self) -> None:
         self.data_path.interrupt()
 
-    def abort(self) -> None:
-        self.data_path.abort()
+    def abort(self, call: str, /) -> None:
+        self.data_path.abort(call)
 
     def retire(self, sent_all: bool) -> None:
         self.data_path.retire(sent_all)

@@ -87,9 +87,9 @@ def a_late_rank_finds_a_mismatch_in_its_handle(host_of):
 
 
 def different_object_calls_end_the_group(host_of):
-    group = collrt.new_group(range(len(host_of)))
+    group, odd = collrt.new_group(range(len(host_of))), collrt.get_rank() == 1
     with raises(collrt.MismatchError, "rank 1 called all_gather_object"):
-        collrt.all_gather_object(1, group) if collrt.get_rank() else collrt.broadcast_object(1, 0, group)
+        collrt.all_gather_object(1, group) if odd else collrt.broadcast_object(1, 0, group)
     with raises(collrt.MismatchError, "rank 1 called all_gather_object"):
         collrt.barrier(group)
     collrt.wait_all()

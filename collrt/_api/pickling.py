@@ -1,0 +1,41 @@
+"""The pickler of the object calls. native/python/pickling.c runs it, and sends large buffers out of band."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+
+
+class _Pickler(pickle.Pickler):
+    """Takes over plain arrays: NumPy would copy some dtypes and layouts, and keep read-only flags."""
+
+    def __init__(self, sink: Any) -> None:
+        super().__init__(sink, protocol=5, buffer_callback=sink.stays_in_band)
+
+    @staticmethod
+    def reducer_override(obj: Any) -> Any:  # type: ignore[override]
+        if type(obj) is not np.ndarray or (dtype := obj.dtype).hasobject:
+            return NotImplemented
+        if obj.nbytes == 0:
+            return np.empty, (obj.shape, dtype)
+        order: Literal["C", "F"] = "F" if obj.flags.fnc else "C"
+        flat = obj.ravel(order)
+        if dtype.isbuiltin == 1 and dtype.kind in "biufc":  # its code is far quicker to pickle than the dtype
+            return _rebuild_array, (pickle.PickleBuffer(flat), dtype.char, obj.shape, order)
+        return _rebuild_array, (pickle.PickleBuffer(flat.view(np.uint8).data), dtype, obj.shape, order)
+
+
+def _rebuild_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Literal["C", "F"]) -> Any:
+    if isinstance(buffer, memoryview):
+        buffer = buffer.obj  # The sender's array was read-only; the memory under this view is ours.
+    array: NDArray[Any] = np.ndarray(shape, dtype, buffer, 0, None, order)
+    flags = array.flags
+    return array if flags.writeable and flags.aligned else array.copy(order)
+
+
+_native.set_pickler(_Pickler, pickle.loads)
