@@ -2,7 +2,6 @@
 #ifndef COLLRT_GROUP_H
 #define COLLRT_GROUP_H
 
-#include "coll/old_names.h"
 #include "coll/store_policy.h"
 #include "coll/tuning.h"
 #include "kernels/kernels.h"
@@ -14,9 +13,8 @@ enum {
     CR_FLAG_PAIRS = 1 << 2,  /* its data is in the pair buffers */
     CR_FLAG_HEAP = 1 << 3,   /* rendezvous: the payload holds offsets in its shared heap */
     CR_FLAG_CMA = 1 << 4,    /* rendezvous: the payload holds addresses for process_vm_readv */
-    CR_FLAG_FIRST = 1 << 5,  /* in a message queue: a message begins */
-    CR_FLAG_EAGER = 1 << 6,  /* the payload is the data */
-    CR_FLAG_STREAM = 1 << 7, /* the payload is a chunk of its pieces for all peers, laid end to end */
+    CR_FLAG_EAGER = 1 << 5,  /* the payload is the data */
+    CR_FLAG_STREAM = 1 << 6, /* the payload is a chunk of its pieces for all peers, laid end to end */
     CR_FLAG_RENDEZVOUS = CR_FLAG_HEAP | CR_FLAG_CMA,
 };
 

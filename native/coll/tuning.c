@@ -3,7 +3,6 @@
 #include "shm/channel.h"
 
 #define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
 
 const char *const cr_forced_names[] = {"auto", "oneshot", "twoshot", "tree", "chain", NULL};
 
@@ -44,16 +43,10 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     choose_algorithms(&tuning, machine, size);
     tuning.heap_bytes = cr_min(16 * KIB, ring);
     tuning.piece_bytes = machine->single_copy ? ring / 2 : never;
-    tuning.message_bytes = !machine->single_copy ? never : machine->quick_copy ? ring / 2 : 2 * ring;
-    /* Two ranks that each copy once through a lane outrun a slow kernel. */
-    tuning.attended_bytes = machine->quick_copy ? tuning.message_bytes : never;
-    tuning.together_bytes = machine->single_copy && !cr_oversubscribed(machine) ? ring / 8 : never;
     bool pair = machine->single_copy && !cr_oversubscribed(machine) && size == 2;
     tuning.broadcast_bytes = !pair ? never : machine->quick_copy ? ring / 4 : 6 * ring;
     tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
     tuning.step_bytes = 2 * ring;
-    tuning.lane_bytes = cr_min(2 * ring, cr_round_up(cr_max(8 * MIB / ranks, 32 * KIB), 4 * KIB));
-    tuning.chunk_bytes = cr_min(tuning.lane_bytes / 4, (cr_oversubscribed(machine) ? 64 : 32) * KIB);
     return tuning;
 }
 

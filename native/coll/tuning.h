@@ -1,4 +1,4 @@
-/* Every size and threshold, derived in one place from the machine and the number of ranks. */
+/* The collectives' sizes and thresholds, derived in one place from the machine and the number of ranks. */
 #ifndef COLLRT_TUNING_H
 #define COLLRT_TUNING_H
 
@@ -44,24 +44,13 @@ typedef struct {
     size_t scan_chunk_bytes; /* of such a scan in one round; short, so that the next member starts early */
     size_t heap_bytes;       /* from here, peers use a shared array in place */
     size_t piece_bytes;      /* from here, peers may read their piece with a single copy (CMA) */
-    size_t message_bytes;    /* the same for an async message */
-    size_t attended_bytes;   /* and for one whose sender has nothing else to do */
-    size_t together_bytes;   /* from here, the reader of an offered message and its sender each copy half */
-    size_t broadcast_bytes;  /* the same for a broadcast to one peer */
+    size_t broadcast_bytes;  /* from here, both sides of a broadcast to one peer copy half */
     size_t streaming_bytes;  /* from here, output is written with non-temporal stores */
     size_t step_bytes;       /* the most that is copied before a step returns to its driver */
-    size_t lane_bytes;       /* a lane's ring */
-    size_t chunk_bytes;      /* what one round puts into it, but for long messages */
 } cr_tuning;
 
 static inline bool cr_oversubscribed(const cr_machine *machine) {
     return machine->ranks > machine->cpus;
-}
-
-/* Short chunks let the reader start early, and long ones copy faster. */
-static inline size_t cr_message_chunk_bytes(const cr_tuning *tuning, size_t message_bytes) {
-    size_t longest = cr_min(4 * tuning->chunk_bytes, tuning->lane_bytes / 4);
-    return cr_max(tuning->chunk_bytes, cr_min(message_bytes / 16 / 128 * 128, longest));
 }
 
 cr_tuning cr_tune(const cr_machine *machine, int group_size);

@@ -56,7 +56,6 @@ bool cr_channel_open(cr_channel *channel) {
     channel->round = CR_FIRST_ROUND;
     cr_ring_init(&channel->ring, channel->slots + channel->rank, (size_t)size,
                  channel->rings + (size_t)channel->rank * channel->ring_stride, channel->ring_bytes);
-    channel->ring.compact = true;
     return true;
 }
 

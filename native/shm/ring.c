@@ -10,14 +10,15 @@ void cr_ring_init(cr_ring *ring, cr_slot *slots, size_t slot_step, char *area, s
                       .released = CR_FIRST_ROUND};
 }
 
+/* Goes back to the start as soon as there is room, which keeps ranks in lockstep on few pages. */
 static size_t find_room(const cr_ring *ring, size_t bytes) {
     bool fits_ahead = ring->head + bytes <= ring->area_bytes;
     if (!ring->held_count)
-        return fits_ahead && !ring->compact ? ring->head : 0;
+        return 0;
     size_t oldest = ring->held[ring->first_held].offset;
     if (ring->head <= oldest)
         return ring->head + bytes <= oldest ? ring->head : NO_ROOM;
-    if (bytes <= oldest && (!fits_ahead || (ring->compact && ring->held_count == 1)))
+    if (bytes <= oldest && (!fits_ahead || ring->held_count == 1))
         return 0;
     return fits_ahead ? ring->head : NO_ROOM;
 }

@@ -13,9 +13,6 @@ typedef struct {
     size_t slot_step; /* a group keeps the slots of one round side by side, on one page */
     char *area;
     size_t area_bytes;
-    /* Whether to go back to the start as soon as there is room. That keeps ranks in lockstep on few pages;
-     * a stream does better to go on, and reach lines that have left its reader's cache. */
-    bool compact;
     uint64_t released;
     size_t head;             /* where the newest payload ends */
     uint32_t claimed_offset; /* for the slot about to be published */

@@ -40,7 +40,7 @@ static call_plan warm_up(test_rank *self) {
     for (size_t steps = roll(&self->dice, 4); steps; steps--)
         perform(self->world, random_collective(&self->dice, self->size, 8 * TINY_RING));
     call_plan next = random_collective(&self->dice, self->size, 8 * TINY_RING);
-    next.items += self->setup->seed % 2 * 2 * TINY_RING; /* half the time, large enough to be offered */
+    next.items += self->setup->seed % 2 * 2 * TINY_RING; /* half the time, large enough for a rendezvous */
     return next;
 }
 
@@ -111,7 +111,7 @@ static void interruption(test_rank *self) {
         } else {
             cr_engine_break_group(&self->world->queue, CR_FAULT_INTERRUPTED);
             REQUIRE(!succeeds(call));
-            if (!WATCHING_RACES) /* a race by design: readers check afterwards whether the offer stood */
+            if (!WATCHING_RACES) /* a race by design: readers check afterwards whether the owner gave up */
                 scribble(call);
         }
     } else {
@@ -122,7 +122,7 @@ static void interruption(test_rank *self) {
 }
 
 /* The owner has posted all its rounds, gives up and changes its array. Only then does the reader look. */
-static void stale_offer(test_rank *self) {
+static void stale_rendezvous(test_rank *self) {
     call_plan plan = {self->setup->variant, 3000, .root = 1, .placement = (placement)self->setup->seed};
     test_call *call = prepare(self->world, plan);
     if (self->rank == 0)
@@ -273,7 +273,7 @@ int main(void) {
     }
     for (cr_kind kind = CR_ALL_REDUCE; kind <= CR_ALL_TO_ALL; kind++)
         for (placement place = PRIVATE; place <= SHARED; place++)
-            run_job("a stale offer", (job_setup){2, .seed = place, .variant = kind}, stale_offer);
+            run_job("a stale rendezvous", (job_setup){2, .seed = place, .variant = kind}, stale_rendezvous);
     for (int variant = 0; variant < 4; variant++)
         run_job("a departure", (job_setup){2, .variant = variant}, departure);
     for (placement place = PRIVATE; place <= SHARED; place++)

@@ -135,7 +135,7 @@ static void sender_gives_up(test_rank *self) {
 static void denied_write_in_broadcast(test_rank *self) {
     writes_denied = true;
     perform(self->world, (call_plan){CR_BROADCAST, ITEMS, .seed = 1});
-    REQUIRE(self->world->group.denied == CR_POST_PROCESS);
+    REQUIRE(self->world->group.denied == CR_FLAG_CMA);
     perform(self->world, (call_plan){CR_BROADCAST, ITEMS, .seed = 2});
 }
 
