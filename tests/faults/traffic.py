@@ -3,6 +3,8 @@
 import numpy as np
 
 import collrt
+from collrt import functional, jagged
+from collrt.sharding import Mesh, Shard, ShardedArray, Sharding
 
 
 def pattern(rank, count, salt):
@@ -117,3 +119,36 @@ class Traffic:
 
 
 KINDS = [name for name in vars(Traffic) if not name.startswith(("_", "run"))]
+
+
+class AllTraffic(Traffic):
+    """Also the calls of several steps, in which each rank's piece has a length of its own."""
+
+    def _uneven(self, count, salt):
+        return [pattern(rank, count * (rank % 3) // 2, salt) for rank in range(self.size)]
+
+    def broadcast_object(self, count, salt):
+        place, root = self._root(salt)
+        got = collrt.broadcast_object({"data": pattern(self.rank, count, salt)}, root, self.group)
+        return got["data"], pattern(place, count, salt)
+
+    def functional_gather(self, count, salt):
+        pieces = self._uneven(count, salt)
+        return functional.all_gather(pieces[self.rank], group=self.group).wait(), np.concatenate(pieces)
+
+    def jagged_gather(self, count, salt):
+        pieces = self._uneven(count, salt)
+        got = jagged.all_gather(jagged.JaggedArray.from_list([pieces[self.rank]] * 2), self.group)
+        items = [piece for piece in pieces for _ in range(2)]
+        return np.append(got.lengths, got.values), np.concatenate([list(map(len, items)), *items])
+
+    def redistribute(self, count, salt):
+        whole = self._all(count, salt)
+        mesh = Mesh((self.size,), ranks=self.group.ranks)
+        rows = ShardedArray.from_local(
+            whole[self.rank : self.rank + 1], Sharding(mesh, [Shard(0)]), whole.shape
+        )
+        return rows.redistribute(Sharding(mesh, [Shard(1)])).full(), whole
+
+
+COMPOSITE_KINDS = [name for name in vars(AllTraffic) if not name.startswith("_")]

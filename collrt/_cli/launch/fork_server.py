@@ -69,8 +69,6 @@ def _import(names: list[str]) -> None:
         for name in package.__all__:
             if name not in ("functional", "jagged", "sharding", "spawn", "simulate", "Pool"):
                 getattr(package, name)
-    if "torch.distributed" in sys.modules:
-        importlib.import_module("collrt.torch")
     if threads := [thread.name for thread in threading.enumerate() if thread is not threading.main_thread()]:
         problem = f"the imports started threads, which the ranks will not have: {', '.join(threads)}"
         print(f"collrt-launch: --preload: {problem}", file=sys.stderr)
