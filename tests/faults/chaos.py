@@ -24,8 +24,9 @@ from collrt._diagnostics.board import Board
 from collrt._platform import names
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from faults.chaos_pool import PoolTrial
 from faults.forked_job import NEVER, ForkedJob, shared_numbers
-from faults.traffic import KINDS, Traffic
+from faults.traffic import COMPOSITE_KINDS, KINDS, AllTraffic
 
 FAULTS = [
     "kill",
@@ -86,13 +87,13 @@ class Trial:
 
     def _take_step(self, world, step, together, alone):
         odd = step == self.step and self.fault in ("extra call", "wrong size")
-        kind = together.choice(SIZED_KINDS if odd else KINDS)
+        kind = together.choice(SIZED_KINDS if odd else KINDS + COMPOSITE_KINDS)
         count = int(self.ring_bytes ** together.random())  # of 4 bytes each, so up to four rings
         members = together.sample(range(self.size), together.randint(1, self.size))
         group = world if odd or together.random() < 0.8 else collrt.new_group(members)
         if group.rank is None:
             return
-        traffic = Traffic(group, alone.choice([np.empty, collrt.empty]), alone.random() < 0.3)
+        traffic = AllTraffic(group, alone.choice([np.empty, collrt.empty]), alone.random() < 0.3)
         if odd and self.fault == "extra call" and kind == "messages":
             kind = "barrier"  # a call against a message is a time-out, which "stop" covers
         if odd and world.rank == self.victim:
@@ -167,6 +168,9 @@ class Trial:
         assert (returncodes := [job.returncode(rank) for rank in range(self.size)]) == expected, returncodes
 
 
+TRIALS = [*[Trial] * 9, PoolTrial]
+
+
 def has_children():
     try:
         os.waitpid(-1, os.WNOHANG)
@@ -184,13 +188,13 @@ def main():
     faults, failures, checked = Counter(), 0, 0
     start, descriptors = time.monotonic(), len(os.listdir("/proc/self/fd"))
     for index in range(options.first, options.first + options.jobs):
-        trial = Trial(options.seed, index)
+        trial = TRIALS[index % len(TRIALS)](options.seed, index)
         faults[trial.fault] += 1
         try:
             trial.run()
             assert not has_children(), "a process was left"
             assert len(os.listdir("/proc/self/fd")) == descriptors, "a descriptor was left"
-        except AssertionError as error:
+        except Exception as error:
             failures += 1
             print(f"FAILED {trial}: {error}", flush=True)
         checked += int(trial.checked.sum())

@@ -145,9 +145,7 @@ class AllTraffic(Traffic):
     def redistribute(self, count, salt):
         whole = self._all(count, salt)
         mesh = Mesh((self.size,), ranks=self.group.ranks)
-        rows = ShardedArray.from_local(
-            whole[self.rank : self.rank + 1], Sharding(mesh, [Shard(0)]), whole.shape
-        )
+        rows = ShardedArray.from_local(whole[self.rank : self.rank + 1], Sharding(mesh, [Shard(0)]))
         return rows.redistribute(Sharding(mesh, [Shard(1)])).full(), whole
 
 
