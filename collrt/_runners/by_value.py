@@ -194,7 +194,7 @@ class ByValue:
         if kind in _NAMED_REDUCERS and not self.goes_by_name(obj):
             return _NAMED_REDUCERS[kind](obj)
         if issubclass(kind, types.ModuleType) and sys.modules.get(obj.__name__) is obj:
-            return importlib.import_module, (obj.__name__,)
+            return importlib.import_module, (vars(obj)["__name__"],)
         if obj is sys.stdout or obj is sys.stderr:
             return getattr, (sys, "stdout" if obj is sys.stdout else "stderr")
         return (getattr, _SINGLETONS[id(obj)]) if id(obj) in _SINGLETONS else NotImplemented
@@ -202,6 +202,6 @@ class ByValue:
 
 @functools.cache
 def pickler_class(mixin: type, with_dill: bool = False) -> Any:
-    """dill is slow, but also takes such things as locks and open files."""
-    base = importlib.import_module("dill").Pickler if with_dill else pickle.Pickler
+    """The pickler of `multiprocess` is dill's: slow, but it also takes locks, files and the like."""
+    base = importlib.import_module("multiprocess.reduction").ForkingPickler if with_dill else pickle.Pickler
     return type(mixin.__name__, (mixin, base), {})

@@ -30,8 +30,7 @@ def reimports_main() -> bool:
     main = sys.modules["__main__"]
     if spec := getattr(main, "__spec__", None):
         return not f".{spec.name}".endswith(".__main__")
-    path = getattr(main, "__file__", None)
-    return bool(path) and os.path.isfile(path)
+    return os.path.isfile(getattr(main, "__file__", None) or "")
 
 
 def _is_mapped(value: Any) -> bool:

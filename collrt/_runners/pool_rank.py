@@ -49,7 +49,7 @@ def _end_call_together() -> bool:
     timeout = world._timeout
     try:
         world._change_timeout(_FOREVER)  # a peer may simply have more work
-        _native.all_reduce(bytearray(), "bxor", world)  # a call that no program makes
+        _native.Operation("the end of Pool.run", 0, (world,))(_native.barrier, world)
         world._change_timeout(timeout)
     except CollectiveError:  # the peer reports it
         return False

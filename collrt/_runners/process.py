@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from .._api import init
+from . import rebuild
 from .calls import reimports_main
 
 _starting = threading.Lock()
@@ -53,6 +54,8 @@ def _run(target: Callable[..., None], args: tuple[Any, ...]) -> None:
     os.environ.pop("COLLRT_TRACE", None)  # that of a job around this one
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
+    rebuild.classes.clear()  # if the caller is a rank too, these are by its own caller's addresses
+    rebuild.addresses.clear()
     init.leave(finish_work=False)  # a world that the script joined as it was imported again
     with contextlib.ExitStack() as ending:
         # The `multiprocess` package has the same queues, and hooks of its own for them.

@@ -17,8 +17,9 @@ class RankTraceback(Exception):
 
 
 def _callers_class(address: int, name: str, copy: bytes | None) -> Any:
-    cls = rebuild.classes.get(address) or rebuild.class_at(address, name)  # the first, in the rank itself
-    cls = cls or rebuild.find_by_name("__main__", name)
+    cls: object = rebuild.classes.get(address)  # in a rank that checks its own report
+    if getattr(cls, "__qualname__", None) != name:
+        cls = rebuild.class_at(address, name) or rebuild.find_by_name("__main__", name)
     if isinstance(cls, type):
         return cls
     if copy is None:

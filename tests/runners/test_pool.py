@@ -79,7 +79,7 @@ FAILURES = {
     "one skips a call": (
         lambda: collrt.get_rank() and collrt.barrier(),
         collrt.MismatchError,
-        "bxor",
+        "end of Pool.run",
     ),
     "an exit": (lambda: sys.exit(4), SystemExit, "4"),
     "a result that cannot travel": (collrt.init, TypeError, "cannot be pickled"),

@@ -33,7 +33,7 @@ def _nodes(allowed: set[int], system: str) -> list[set[int]]:
 
 def _split(places: list[set[int]], system: str, sharers: str) -> list[set[int]]:
     """Divide each place among the CPUs that the file `sharers` lists together. No file divides nothing."""
-    parts = []
+    parts: list[set[int]] = []
     for place in places:
         by_list: dict[frozenset[int], set[int]] = {}
         for cpu in sorted(place):
