@@ -1,17 +1,20 @@
-/* An offered message, of which the sender copies a part (shm/lane.h, coll/send.c and recv.c).
+/* The single copy of a rendezvous, of which the sender does a part (shm/pair_ring.h, p2p/rendezvous.c).
  *
  * Any copy may be denied, and either side may give up between two of its steps. A receive that succeeds must
  * hold its own message. The sender may write only into a receive that is still open, except to finish the
- * part that it had begun when the receiver gave up. The chunks that follow a refusal are left out. */
-#define ROUNDS 3 /* one offer in each, numbered from 1 */
+ * part that it had begun when the receiver gave up. The packets that follow a denial are left out. */
+#define ROUNDS 3 /* one message in each, of a group of its own, numbered from 1 */
 #define PARTS 4  /* two stretches of two halves */
 #define CHANGED 255
 #define TARGET(message, part) targets[(message - 1) * PARTS + part]
 
 mtype = { NONE, ASKED, BEGUN, DONE, FAILED };
 
-/* The lane. */
-byte posted, released = 1, refused, withdrawn;
+/* The rings, and the groups' states. */
+mtype = { FIN, CTS };
+byte posted;
+mtype reply[ROUNDS + 1];
+bool sender_faulted[ROUNDS + 1], receiver_faulted[ROUNDS + 1];
 mtype help_state = NONE;
 byte help_target, help_part;
 
@@ -42,7 +45,13 @@ inline help() {
     help_state = DONE;
 #endif
     if
+#ifndef MUTANT_HELP_WITH_ANOTHER_MESSAGE
+    :: target != round -> help_state = FAILED
+#endif
     :: d_step {
+#ifndef MUTANT_HELP_WITH_ANOTHER_MESSAGE
+            target == round;
+#endif
             assert(target == round); /* another message's part may lie outside this one's array */
             assert(target == open || target == overtaken);
             TARGET(target, part) = sources[round]
@@ -62,32 +71,24 @@ inline help() {
 }
 
 active proctype sender() {
-    byte round, known, target, part;
+    byte round, target, part;
     bool may_give_up, begun;
     for (round : 1 .. ROUNDS) {
         /* Drawn beforehand, since a way out that is always open would hide a hang. */
         atomic { if :: may_give_up = true :: may_give_up = false fi; sources[round] = round; posted = round }
         do
-        :: atomic { released > round || help_state == ASKED -> known = released }
-            if
-            :: known > round -> assert((refused == round) == needs_chunks[round]); break
-#ifdef MUTANT_HELP_WITH_WITHDRAWN_OFFER
-            :: else ->
-#else
-            :: known < round
-            :: else ->
-#endif
-                begin_help();
-                if :: begun -> help() :: else fi
-            fi;
-            d_step { known = 0; target = 0; part = 0; begun = false }
-        :: may_give_up ->
-#ifndef MUTANT_NO_WITHDRAWAL
-            withdrawn = round;
+        :: reply[round] != 0 -> assert((reply[round] == CTS) == needs_chunks[round]); break
+        :: help_state == ASKED ->
+            begin_help();
+            if :: begun -> help() :: else fi;
+            d_step { target = 0; part = 0; begun = false }
+        :: may_give_up || receiver_faulted[round] ->
+#ifndef MUTANT_GIVE_UP_IN_SILENCE
+            sender_faulted[round] = true;
 #endif
             break
         od;
-        atomic { sources[round] = CHANGED; known = 0 }
+        sources[round] = CHANGED
     }
 }
 
@@ -96,12 +97,13 @@ inline settle() {
 }
 
 inline give_up() {
+    receiver_faulted[round] = true;
 #ifdef MUTANT_NO_TAKING_BACK_ON_GIVING_UP
     state = help_state;
 #else
     if :: asked -> settle() :: else fi;
 #endif
-    d_step { overtaken = (state == BEGUN -> round : 0); open = 0; state = 0 }
+    d_step { overtaken = (state == BEGUN -> round : overtaken); open = 0; state = 0; asked = false }
 }
 
 inline between_steps() {
@@ -146,7 +148,7 @@ inline await_help() {
 #endif
             if
             :: help_state != BEGUN
-            :: may_give_up && open -> give_up()
+            :: may_give_up && open -> give_up(); break
             fi
         :: else -> break
         fi
@@ -160,30 +162,30 @@ active proctype receiver() {
     for (round : 1 .. ROUNDS) {
         atomic { posted >= round -> if :: may_give_up = true :: may_give_up = false fi; open = round }
         do
-        :: position == PARTS || denied -> break
+        :: position == PARTS || denied || !open -> break
         :: else ->
             between_steps();
+#ifdef MUTANT_ASK_WHILE_SENDER_IS_BUSY
             if :: open -> ask() :: true fi;
+#else
+            if :: open && help_state != BEGUN -> ask() :: true fi;
+#endif
             between_steps();
             read(position);
             between_steps();
             if :: asked -> await_help() :: else fi;
             if :: state != DONE -> read(position + 1) :: else fi;
-            d_step { position = position + 2; asked = false; state = 0; overtaken = 0 }
+            d_step { position = position + 2; asked = false; state = 0 }
         od;
-        stood = (withdrawn < round);
+        stood = !sender_faulted[round];
         d_step {
             for (position : 0 .. PARTS - 1) {
                 assert(!open || denied || !stood || TARGET(round, position) == round);
                 TARGET(round, position) = 0
             }
-            needs_chunks[round] = denied; open = 0; position = 0; stood = false
+            needs_chunks[round] = denied;
+            reply[round] = (!open || !stood -> 0 : (denied -> CTS : FIN));
+            open = 0; position = 0; stood = false; denied = false
         }
-#ifdef MUTANT_RELEASE_BEFORE_REFUSAL
-        released = round + 1; refused = (denied -> round : refused);
-#else
-        refused = (denied -> round : refused); released = round + 1;
-#endif
-        denied = false
     }
 }
