@@ -35,7 +35,7 @@ class Arithmetic:
         return _native.Pointer(wide, wide.ctypes.data, self._wide_type, (count,))
 
     def finish(self, group: _native.Group, result: Bytes, partials: Sequence[Bytes]) -> None:
-        """Fold the hosts' partial results, in order, into `result`, which may be one of them."""
+        """Reduce the hosts' partial results, in order, into `result`, which may be one of them."""
         total = partials[0] if self.widens else result
         _native.fold(group, self._wide_type, self.reduction, total, tuple(partials))
         if self._divisor is None and not self.widens:

@@ -12,12 +12,12 @@ from ..._platform.environment import Seat
 from ..interface import Backend, Communicator
 from ..shm.backend import ShmBackend
 from ..tracking import CallTracker
+from .channel import Channel
 from .communicator import HostsCommunicator
+from .endpoint import Endpoint
+from .hierarchy import Hierarchy, LocalGroup
 from .link import Bytes, Carrier, Done, Link
-from .mailbox import Mailbox
-from .notes import Note
-from .post import Post
-from .team import LocalGroup, Team
+from .packets import Packet
 
 _SPANNING_WORLD_ID = WORLD_ID + 1  # the engine's own world is the ranks of this host
 
@@ -49,7 +49,7 @@ class HostsBackend(Backend):
         neighbours = tuple(other for other, host in enumerate(host_of) if host == host_of[rank])
         self._shm = ShmBackend(seat, timeout, neighbours)
         self._steps = CallTracker()  # of the calls within the host, which are not the program's
-        self._mailboxes: dict[int, Mailbox] = {}
+        self._channels: dict[int, Channel] = {}
         self._stalled = False
         try:
             self._host = LocalGroup(self._shm, self._steps, neighbours, WORLD_ID, math.inf)
@@ -57,9 +57,9 @@ class HostsBackend(Backend):
             self._shm.close(failing=True)
             raise
         shortcuts: dict[int, Carrier] = dict.fromkeys(neighbours, SharedMemoryCarrier(self._host))
-        self._post = Post(link, rank, self.size, shortcuts)
-        self._post.deliver = self._deliver
-        link.listen(self._post)
+        self._endpoint = Endpoint(link, rank, self.size, shortcuts)
+        self._endpoint.deliver = self._deliver
+        link.listen(self._endpoint)
 
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> Communicator:
         here = tuple(rank for rank in ranks if self.shares_host_with(rank))
@@ -67,39 +67,39 @@ class HostsBackend(Backend):
         if here == ranks:
             return self._shm.open_group(ranks, group_id, timeout)
         local = LocalGroup(self._shm, self._steps, here, group_id, timeout)
-        with self._post.changed:
-            mailbox = self._mailbox(group_id)
-        return HostsCommunicator(Team(ranks, self._host_of, local, mailbox), timeout, self._release)
+        with self._endpoint.changed:
+            channel = self._channel(group_id)
+        return HostsCommunicator(Hierarchy(ranks, self._host_of, local, channel), timeout, self._release)
 
     def shares_host_with(self, rank: int) -> bool:
         return self._host_of[rank] == self._host_of[self.rank]
 
-    def _mailbox(self, group_id: int) -> Mailbox:
-        if group_id not in self._mailboxes:
-            self._mailboxes[group_id] = Mailbox(self._post, group_id)
-        return self._mailboxes[group_id]
+    def _channel(self, group_id: int) -> Channel:
+        if group_id not in self._channels:
+            self._channels[group_id] = Channel(self._endpoint, group_id)
+        return self._channels[group_id]
 
-    def _deliver(self, peer: int, note: Note) -> None:
-        mailbox = self._mailbox(note.group)
-        mailbox.deliver(peer, note)
-        self._forget_if_unused(mailbox)
+    def _deliver(self, peer: int, packet: Packet) -> None:
+        channel = self._channel(packet.group)
+        channel.deliver(peer, packet)
+        self._forget_if_unused(channel)
 
-    def _forget_if_unused(self, mailbox: Mailbox) -> None:
-        if mailbox.released and len(mailbox.closed_after) == len(mailbox.members):
-            self._mailboxes.pop(mailbox.group, None)
+    def _forget_if_unused(self, channel: Channel) -> None:
+        if channel.released and len(channel.closed_after) == len(channel.members):
+            self._channels.pop(channel.group, None)
 
-    def _release(self, team: Team) -> None:
-        mailbox = team.mailbox
-        with self._post.changed:
-            self._stalled |= mailbox.fault is not None and mailbox.fault.error is CollectiveTimeoutError
-            mailbox.released = True
-            self._forget_if_unused(mailbox)
-        team.local.communicator.close()
+    def _release(self, hierarchy: Hierarchy) -> None:
+        channel = hierarchy.channel
+        with self._endpoint.changed:
+            self._stalled |= channel.fault is not None and channel.fault.error is CollectiveTimeoutError
+            channel.released = True
+            self._forget_if_unused(channel)
+        hierarchy.local.communicator.close()
         for step in self._steps.unfinished():
-            if step._group is team.local:
+            if step._group is hierarchy.local:
                 step.exception()  # a failure is kept until it is seen, and the group has reported it
 
     def close(self, failing: bool) -> None:
-        self._post.close(failing, self._stalled)
+        self._endpoint.close(failing, self._stalled)
         self._shm.close(failing)
         self._steps.close()

@@ -13,14 +13,14 @@ from ... import _native
 from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, PeerLostError
 from ..interface import Communicator, Explanation
 from . import moves, reductions
-from .mailbox import TICK
-from .notes import MESSAGE, Note
+from .channel import TICK
+from .endpoint import Transfer
+from .hierarchy import BrokenError, Hierarchy, IdleTimer
+from .packets import MESSAGE, Packet
 from .plan import Plan
-from .post import Transfer
-from .team import BrokenError, Patience, Team
 
-_ALGORITHMS: dict[str, Callable[[Team, Plan], None]] = {
-    "barrier": lambda team, plan: None,  # agreeing on the call is all there is to it
+_ALGORITHMS: dict[str, Callable[[Hierarchy, Plan], None]] = {
+    "barrier": lambda hierarchy, plan: None,  # agreeing on the call is all there is to it
     "all_reduce": reductions.all_reduce,
     "reduce": reductions.reduce,
     "reduce_scatter": reductions.reduce_scatter,
@@ -37,27 +37,31 @@ class HostsCommunicator(Communicator):
     A thread for each busy group keeps groups that overlap from blocking each other.
     """
 
-    def __init__(self, team: Team, timeout: float, release: Callable[[Team], None]) -> None:
+    def __init__(self, hierarchy: Hierarchy, timeout: float, release: Callable[[Hierarchy], None]) -> None:
         self.data_path = self
-        self._team, self._mailbox, self._release = team, team.mailbox, release
-        self._changed, self._rank, self._pid = team.mailbox.post.changed, team.mailbox.post.rank, os.getpid()
+        self._hierarchy, self._channel, self._release = hierarchy, hierarchy.channel, release
+        self._changed, self._rank, self._pid = (
+            hierarchy.channel.endpoint.changed,
+            hierarchy.channel.endpoint.rank,
+            os.getpid(),
+        )
         self._queue: deque[Plan] = deque()  # collectives that have not started
         self._running: Plan | None = None
-        self._messages: dict[_native.Work, tuple[Plan, Transfer, Patience]] = {}  # that have not ended
+        self._messages: dict[_native.Work, tuple[Plan, Transfer, IdleTimer]] = {}  # that have not ended
         self._unattended: set[_native.Work] = set()  # messages whose time-outs the progress thread checks
         self._thread: threading.Thread | None = None
         self._issued = 0
         self._closed = False
         self.set_timeout(timeout)
         with self._changed:
-            self._mailbox.members, self._mailbox.on_break = team.ranks, self._fail_pending
+            self._channel.members, self._channel.on_break = hierarchy.ranks, self._fail_pending
 
     def set_timeout(self, seconds: float) -> None:
-        self._team.set_timeout(seconds)
+        self._hierarchy.set_timeout(seconds)
 
     def explain(self) -> Explanation:
-        assert self._mailbox.fault is not None
-        return self._mailbox.fault[1:]
+        assert self._channel.fault is not None
+        return self._channel.fault[1:]
 
     def _refuse_forked_child(self) -> None:
         if os.getpid() != self._pid:
@@ -71,7 +75,7 @@ class HostsCommunicator(Communicator):
             plan.pack()
         try:
             with self._changed:
-                if self._mailbox.broken:
+                if self._channel.broken:
                     self._refuse(plan, is_async and not is_message)
                 elif self._closed:
                     raise ValueError("the group is closed")
@@ -104,7 +108,7 @@ class HostsCommunicator(Communicator):
 
     def _refuse(self, plan: Plan, has_handle: bool) -> None:
         """Other hosts may find the fault in a call before this rank makes it. It is still that call's."""
-        fault = self._mailbox.fault
+        fault = self._channel.fault
         if not (has_handle and fault and self._issued < fault.number and self.explanation is None):
             raise self.error()
         self._issued += 1
@@ -146,7 +150,7 @@ class HostsCommunicator(Communicator):
         return True
 
     def _run(self, plan: Plan) -> None:
-        team, succeeded = self._team, False
+        hierarchy, succeeded = self._hierarchy, False
         try:
             plan.pack()
             self._run_collective(plan)
@@ -162,20 +166,20 @@ class HostsCommunicator(Communicator):
                 raise
             with self._changed:
                 cause = f"{plan.text} failed on rank {self._rank}: {type(error).__name__}: {error}"
-                self._mailbox.fail(CollectiveError, cause)
+                self._channel.fail(CollectiveError, cause)
         finally:
             with self._changed:
-                team.end()
+                hierarchy.end()
                 self._running = None
                 self._end(plan, failed=not succeeded)
                 if succeeded:
-                    self._mailbox.count_finished()
+                    self._channel.count_finished()
 
     def _run_collective(self, plan: Plan) -> None:
-        self._team.begin(plan)
+        self._hierarchy.begin(plan)
         if plan.kind != "all_reduce":
-            self._team.agree()
-        _ALGORITHMS[plan.kind](self._team, plan)
+            self._hierarchy.agree()
+        _ALGORITHMS[plan.kind](self._hierarchy, plan)
 
     def _end(self, plan: Plan, failed: bool, sender: int | None = None) -> None:
         _native.end_plan(plan.work, failed, sender or 0)
@@ -183,11 +187,11 @@ class HostsCommunicator(Communicator):
 
     def _start_message(self, plan: Plan) -> None:
         ((data, form),) = plan.send
-        note = Note(MESSAGE, self._mailbox.group, plan.tag, nbytes=data.size, form=form, text=plan.text)
-        peer = self._team.ranks[plan.root] if plan.root >= 0 else None
-        transfer = Transfer(peer, data, note, functools.partial(self._end_message, plan.work))
-        self._messages[plan.work] = plan, transfer, Patience(self._team.timeout)
-        (self._mailbox.post.send if plan.kind == "send" else self._mailbox.expect)(transfer)
+        packet = Packet(MESSAGE, self._channel.group, plan.tag, nbytes=data.size, form=form, text=plan.text)
+        peer = self._hierarchy.ranks[plan.root] if plan.root >= 0 else None
+        transfer = Transfer(peer, data, packet, functools.partial(self._end_message, plan.work))
+        self._messages[plan.work] = plan, transfer, IdleTimer(self._hierarchy.timeout)
+        (self._channel.endpoint.send if plan.kind == "send" else self._channel.expect)(transfer)
 
     def _end_message(self, work: _native.Work) -> None:
         if work in self._messages:
@@ -200,15 +204,15 @@ class HostsCommunicator(Communicator):
         """Fail a message that has lost its peer or run out of time."""
         if work not in self._messages:
             return
-        plan, transfer, patience = self._messages[work]
-        if not patience.is_due():
+        plan, transfer, timer = self._messages[work]
+        if not timer.is_due():
             return
-        self._mailbox.check(transfer)
-        peers = self._team.ranks if transfer.peer is None else [transfer.peer]
-        if patience.is_over(max(self._mailbox.post.heard_at[peer] for peer in peers)):
+        self._channel.check(transfer)
+        peers = self._hierarchy.ranks if transfer.peer is None else [transfer.peer]
+        if timer.is_over(max(self._channel.endpoint.moved_at[peer] for peer in peers)):
             awaited = "any rank" if transfer.peer is None else f"rank {transfer.peer}"
-            message = f"{plan.text} timed out after {self._team.timeout:g} s waiting for {awaited}"
-            self._mailbox.fail(CollectiveTimeoutError, message)
+            message = f"{plan.text} timed out after {self._hierarchy.timeout:g} s waiting for {awaited}"
+            self._channel.fail(CollectiveTimeoutError, message)
 
     def _pending(self) -> list[Plan]:
         """But for the one that is running."""
@@ -221,13 +225,13 @@ class HostsCommunicator(Communicator):
         self._unattended.clear()
         for plan in plans:
             self._end(plan, failed=True)
-        self._team.interrupt()
+        self._hierarchy.interrupt()
 
     def _give_up(self, call: str) -> None:
         with self._changed:
-            if not self._mailbox.broken:
+            if not self._channel.broken:
                 message = f"rank {self._rank} was interrupted in {call} and gave it up"
-                self._mailbox.fail(*self.explanation or (PeerLostError, message))
+                self._channel.fail(*self.explanation or (PeerLostError, message))
                 self.explanation = self.explanation or (CollectiveError, message)
 
     def interrupt(self) -> None:
@@ -241,14 +245,14 @@ class HostsCommunicator(Communicator):
 
     def retire(self, sent_all: bool) -> None:
         with self._changed:
-            self._mailbox.retire(self._issued)
+            self._channel.retire(self._issued)
 
     def close(self) -> None:
         self.interrupt()
         with self._changed:
             self._closed = True
-            self._mailbox.retire(self._issued)
+            self._channel.retire(self._issued)
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._running, _LINGER_SECONDS)
-        self._release(self._team)
+        self._release(self._hierarchy)
         self.data_path = None  # it refers to itself

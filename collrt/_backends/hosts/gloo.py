@@ -16,9 +16,9 @@ import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo  # type: ignore[attr-defined]
 
 from ..._diagnostics.errors import CollectiveError
-from .link import MAX_NOTE_BYTES, Bytes, Done, Listener
+from .link import MAX_PACKET_BYTES, Bytes, Done, Listener
 
-_NOTES, _BLOCKS, _NEVER_SENT = range(3)
+_PACKETS, _BLOCKS, _NEVER_SENT = range(3)
 _FOR_EVER = datetime.timedelta(days=3650)  # Gloo drops every connection when one wait times out
 _PATIENCE = 2.0
 
@@ -56,10 +56,10 @@ class GlooLink:
 
     def listen(self, listener: Listener) -> None:
         for peer in self._peers:
-            self._spawn(self._take_notes, peer, listener)
+            self._spawn(self._take_packets, peer, listener)
 
-    def tell(self, peer: int, note: bytearray, done: Done) -> None:
-        self._start(self._gloo.send, peer, np.frombuffer(note, np.uint8), _NOTES, done)
+    def send_packet(self, peer: int, packet: bytearray, done: Done) -> None:
+        self._start(self._gloo.send, peer, np.frombuffer(packet, np.uint8), _PACKETS, done)
 
     def send(self, peer: int, block: Bytes, done: Done) -> None:
         self._start(self._gloo.send, peer, block, _BLOCKS, done)
@@ -83,16 +83,16 @@ class GlooLink:
                 work = None
             self._started[peer].put((work, done))
 
-    def _take_notes(self, peer: int, listener: Listener) -> None:
-        buffer = np.empty(MAX_NOTE_BYTES, np.uint8)
+    def _take_packets(self, peer: int, listener: Listener) -> None:
+        buffer = np.empty(MAX_PACKET_BYTES, np.uint8)
         tensors, listening = [torch.from_numpy(buffer)], True
         while listening:
             try:
-                self._gloo.recv(tensors, peer, _NOTES).wait(_FOR_EVER)
+                self._gloo.recv(tensors, peer, _PACKETS).wait(_FOR_EVER)
             except RuntimeError:
-                listener.lose(peer)
+                listener.connection_lost(peer)
                 return
-            listening = listener.hear(peer, buffer.data)
+            listening = listener.receive_packet(peer, buffer.data)
 
     def close(self, abort: bool) -> None:
         """A thread that came back from Gloo while Python exits would crash the process, so all end here."""

@@ -11,15 +11,15 @@ import numpy.typing as npt
 Bytes = npt.NDArray[np.uint8]
 Done = Callable[[bool], None]  # called on a thread of the link's, with whether the bytes got through
 
-MAX_NOTE_BYTES = 68 << 10
+MAX_PACKET_BYTES = 68 << 10
 MAX_BLOCK_BYTES = 16 << 20
 
 
 class Listener(Protocol):
-    def hear(self, peer: int, note: memoryview) -> bool:
-        """Take a note, which is valid only during the call. Returns whether the peer may send more."""
+    def receive_packet(self, peer: int, packet: memoryview) -> bool:
+        """Take a packet, which is valid only during the call. Returns whether the peer may send more."""
 
-    def lose(self, peer: int) -> None:
+    def connection_lost(self, peer: int) -> None:
         """The connection has ended. An engine that cannot tell never calls this."""
 
 
@@ -32,11 +32,11 @@ class Carrier(Protocol):
 
 
 class Link(Carrier, Protocol):
-    """Also moves notes, which need no receive and keep their order. Only `close` waits."""
+    """Also moves packets, which need no receive and keep their order. Only `close` waits."""
 
     def listen(self, listener: Listener) -> None: ...
 
-    def tell(self, peer: int, note: bytearray, done: Done) -> None: ...
+    def send_packet(self, peer: int, packet: bytearray, done: Done) -> None: ...
 
     def close(self, abort: bool) -> None:
         """With `abort`, this process's exit must not wait for the other ranks."""

@@ -13,9 +13,9 @@ from mpi4py.run import set_abort_status
 
 from ... import _native
 from ..._diagnostics.errors import CollectiveTimeoutError
-from .link import MAX_NOTE_BYTES, Bytes, Done, Listener
+from .link import MAX_PACKET_BYTES, Bytes, Done, Listener
 
-_NOTES, _BLOCKS = range(2)
+_PACKETS, _BLOCKS = range(2)
 _WORD_BYTES = 64
 _SPIN_SECONDS = 0.0005
 _LONGEST_NAP = 0.005
@@ -45,8 +45,8 @@ class MpiLink:
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._closed = False
-        self._note: MPI.Request | None = None  # the one that is coming in
-        self._buffer, self._status = bytearray(MAX_NOTE_BYTES), MPI.Status()
+        self._packet: MPI.Request | None = None  # the one that is coming in
+        self._buffer, self._status = bytearray(MAX_PACKET_BYTES), MPI.Status()
         self._comm, request = world.Idup()
         self._await(request)
 
@@ -76,8 +76,8 @@ class MpiLink:
         self._thread = threading.Thread(target=self._poll, args=(listener,), name="collrt-mpi", daemon=True)
         self._thread.start()
 
-    def tell(self, peer: int, note: bytearray, done: Done) -> None:
-        self._start(self._comm.Isend, peer, note, _NOTES, done)
+    def send_packet(self, peer: int, packet: bytearray, done: Done) -> None:
+        self._start(self._comm.Isend, peer, packet, _PACKETS, done)
 
     def send(self, peer: int, block: Bytes, done: Done) -> None:
         self._start(self._comm.Isend, peer, block, _BLOCKS, done)
@@ -99,21 +99,21 @@ class MpiLink:
         moved_at = time.monotonic()
         while not self._closed:
             self._wake.clear()
-            moved = self._report_ends() | self._take_note(listener)
+            moved = self._report_ends() | self._take_packet(listener)
             if moved or self._pause(time.monotonic() - moved_at):
                 moved_at = time.monotonic()
 
-    def _take_note(self, listener: Listener) -> bool:
+    def _take_packet(self, listener: Listener) -> bool:
         """Probes, since a receive from any source that MPICH 5.0 matches at once may never complete."""
-        if self._note is None:
-            message = self._comm.Improbe(MPI.ANY_SOURCE, _NOTES, self._status)
+        if self._packet is None:
+            message = self._comm.Improbe(MPI.ANY_SOURCE, _PACKETS, self._status)
             if message is None:
                 return False
-            self._note = message.Irecv([self._buffer, MPI.BYTE])
-        if not self._note.Test():
+            self._packet = message.Irecv([self._buffer, MPI.BYTE])
+        if not self._packet.Test():
             return False
-        self._note = None
-        listener.hear(self._status.source, memoryview(self._buffer))
+        self._packet = None
+        listener.receive_packet(self._status.source, memoryview(self._buffer))
         return True
 
     def _pause(self, idle: float) -> bool:
@@ -121,7 +121,7 @@ class MpiLink:
         if idle < _SPIN_SECONDS:
             os.sched_yield()
             return False
-        moving = (self._started or self._note) and idle < _STUCK_SECONDS
+        moving = (self._started or self._packet) and idle < _STUCK_SECONDS
         return self._wake.wait(_NAP_WHILE_MOVING if moving else min(idle / 8, _LONGEST_NAP))
 
     def _report_ends(self) -> bool:
@@ -148,7 +148,7 @@ class MpiLink:
         if abort:
             set_abort_status(1)  # MPI_Finalize would wait for ranks that may never get there
             _native.limit_exit()  # and MPICH's MPI_Abort waits for an mpiexec that may be out of reach
-        if self._started or self._note:
+        if self._started or self._packet:
             _abandoned.append(self)
         elif not abort:
             self._comm.Free()

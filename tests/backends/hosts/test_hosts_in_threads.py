@@ -13,7 +13,7 @@ from conformance.run import run_checks
 import collrt
 from collrt._api import init
 from collrt._api.world import World
-from collrt._backends.hosts import discovery, post, reductions
+from collrt._backends.hosts import discovery, endpoint, reductions
 from collrt._backends.hosts.backend import HostsBackend
 from collrt._platform.environment import Seat, fresh_job_name
 
@@ -27,9 +27,9 @@ class QueueLink:
         self._listener = listener
         threading.Thread(target=lambda: [step() for step in iter(self._inbox.get, None)], daemon=True).start()
 
-    def tell(self, peer, note, done):
+    def send_packet(self, peer, packet, done):
         other = self._links[peer]
-        other._inbox.put(lambda: other._listener.hear(self._rank, memoryview(note)))
+        other._inbox.put(lambda: other._listener.receive_packet(self._rank, memoryview(packet)))
         self._inbox.put(lambda: done(True))
 
     def receive(self, peer, block, done):
@@ -74,7 +74,7 @@ def small_limits(monkeypatch):
     """Small arrays then take many tiles and blocks."""
     monkeypatch.setenv("COLLRT_RING_BYTES", "32768")
     monkeypatch.setattr(reductions, "_TILE_BYTES_PER_HOST", 48 << 10)
-    monkeypatch.setattr(post, "MAX_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(endpoint, "MAX_BLOCK_BYTES", 50_000)
 
 
 @pytest.mark.parametrize("check", checks.ALL)

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from .link import Bytes
 
-PIECE, MESSAGE, ACCEPT, DECLINE, FAULT, CLOSED, GOODBYE = range(7)
-INLINE_BYTES = 64 << 10  # data up to this size travels in its note
+PIECE, MESSAGE, CTS, REJECT, FAULT, CLOSED, GOODBYE = range(7)
+INLINE_BYTES = 64 << 10  # data up to this size travels in its packet
 _TEXT_BYTES = 3 << 10
 _HEAD = struct.Struct("<BQqQQQQHI")
 
 
-class Note(NamedTuple):
+class Packet(NamedTuple):
     kind: int
     group: int = 0
     key: int = 0  # a message's tag, or the number of a collective
-    ticket: int = 0  # names data that waits to be accepted
+    rendezvous: int = 0  # names data that waits to be accepted
     signature: int = 0  # of the sender's call; for a fault, the kind of error
     nbytes: int = 0
     form: int = 0  # see cr_piece in native/shm/layout.h
@@ -32,7 +32,7 @@ class Note(NamedTuple):
         return encoded
 
     @classmethod
-    def decode(cls, encoded: memoryview) -> Note:
+    def decode(cls, encoded: memoryview) -> Packet:
         *numbers, text_bytes, data_bytes = _HEAD.unpack_from(encoded)
         data_at = _HEAD.size + text_bytes
         text = str(encoded[_HEAD.size : data_at], errors="replace")

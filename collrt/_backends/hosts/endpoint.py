@@ -1,6 +1,6 @@
 """A rank's traffic with all other ranks, for all its groups.
 
-Small data travels in a note. Larger data is announced in one, and moves only once the receiver has checked
+Small data travels in a packet. Larger data is announced in one, and moves only once the receiver has checked
 the announcement, started its receive and accepted. So whatever is on the link can finish without either
 program's help, no transfer holds up another for good, and no engine sees sizes that disagree.
 """
@@ -15,10 +15,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .link import MAX_BLOCK_BYTES, Bytes, Carrier, Link
-from .notes import ACCEPT, DECLINE, GOODBYE, INLINE_BYTES, Note
+from .packets import CTS, GOODBYE, INLINE_BYTES, REJECT, Packet
 
-_GOODBYE_PATIENCE = 2.0
-FATES = {
+_GOODBYE_SECONDS = 2.0
+DEPARTURES = {
     "died": "died",
     "lost": "died or cannot be reached",
     "left": "has left the job",
@@ -32,87 +32,87 @@ class Transfer:
 
     peer: int | None  # a world rank; None until a receive from any rank has been matched
     buffer: Bytes
-    note: Note  # what this side sends or expects
+    packet: Packet  # what this side sends or expects
     on_end: Callable[[], None] | None = None
     moving: int = 0  # blocks on the link
     ended: bool = False
     refusal: str = ""  # what became of the peer, if that stopped the transfer
 
 
-class Post:
-    """`changed` guards this, the mailboxes and the groups' queues."""
+class Endpoint:
+    """`changed` guards this, the channels and the groups' queues."""
 
     def __init__(self, link: Link, rank: int, size: int, shortcuts: dict[int, Carrier]) -> None:
         self.rank = rank
         self.changed = threading.Condition()
         self.departed: dict[int, str] = {}  # what became of each rank that is gone
-        self.heard_at = [0.0] * size  # when data last moved to or from each rank
-        self.deliver: Callable[[int, Note], None] = lambda peer, note: None
+        self.moved_at = [0.0] * size  # when data last moved to or from each rank
+        self.deliver: Callable[[int, Packet], None] = lambda peer, packet: None
         self._link, self._size, self._shortcuts = link, size, shortcuts
-        self._offers: dict[int, Transfer] = {}
-        self._tickets = itertools.count(1)
-        self._dismissed: set[int] = set()  # ranks that have had this rank's last note
+        self._requests: dict[int, Transfer] = {}
+        self._ids = itertools.count(1)
+        self._said_goodbye: set[int] = set()  # ranks that have had this rank's last packet
         self._unsent = 0
 
-    def tell(self, peer: int, note: Note, inline: Transfer | None = None) -> None:
-        encoded = note.encode(inline.buffer if inline else None)
+    def send_packet(self, peer: int, packet: Packet, inline: Transfer | None = None) -> None:
+        encoded = packet.encode(inline.buffer if inline else None)
 
         def done(arrived: bool) -> None:
             with self.changed:
                 self._unsent -= 1
                 if inline:
                     self._block_moved(inline, arrived)
-                elif not self._unsent and self._dismissed:
+                elif not self._unsent and self._said_goodbye:
                     self.changed.notify_all()
 
-        if peer in self._dismissed or peer in self.departed:
+        if peer in self._said_goodbye or peer in self.departed:
             if inline:
-                inline.refusal = self.departed.get(peer, FATES["left"])
+                inline.refusal = self.departed.get(peer, DEPARTURES["left"])
             return
         self._unsent += 1
         if inline:
             inline.moving = 1
         if peer == self.rank:
-            self.hear(peer, memoryview(encoded))
+            self.receive_packet(peer, memoryview(encoded))
             done(True)
         else:
-            self._link.tell(peer, encoded, done)
+            self._link.send_packet(peer, encoded, done)
 
     def send(self, transfer: Transfer) -> None:
         assert transfer.peer is not None
         if transfer.buffer.size <= INLINE_BYTES:
-            self.tell(transfer.peer, transfer.note, transfer)
+            self.send_packet(transfer.peer, transfer.packet, transfer)
         else:
-            ticket = next(self._tickets)
-            self._offers[ticket] = transfer
-            self.tell(transfer.peer, transfer.note._replace(ticket=ticket))
+            rendezvous = next(self._ids)
+            self._requests[rendezvous] = transfer
+            self.send_packet(transfer.peer, transfer.packet._replace(rendezvous=rendezvous))
 
-    def receive(self, transfer: Transfer, peer: int, note: Note) -> None:
-        """Take the data that `note` holds or announces."""
+    def receive(self, transfer: Transfer, peer: int, packet: Packet) -> None:
+        """Take the data that `packet` holds or announces."""
         transfer.peer = peer
-        if note.ticket:
+        if packet.rendezvous:
             try:
                 self._move(transfer, sending=False)
-                self.tell(peer, Note(ACCEPT, ticket=note.ticket))
+                self.send_packet(peer, Packet(CTS, rendezvous=packet.rendezvous))
             except BaseException:  # such as Ctrl-C; later blocks would land in this receive
-                self.lose(peer)
+                self.connection_lost(peer)
                 raise
         else:
-            transfer.buffer.data[:] = note.data
+            transfer.buffer.data[:] = packet.data
             transfer.moving = 1
             self._block_moved(transfer, True)
 
-    def decline(self, peer: int, note: Note) -> None:
-        if note.ticket:
-            self.tell(peer, Note(DECLINE, ticket=note.ticket))
+    def reject(self, peer: int, packet: Packet) -> None:
+        if packet.rendezvous:
+            self.send_packet(peer, Packet(REJECT, rendezvous=packet.rendezvous))
 
-    def detach_offers(self, group: int) -> None:
-        """Give a broken group's arrays back. Its offers stand, since a peer may have begun to receive one,
+    def detach_sends(self, group: int) -> None:
+        """Give a broken group's arrays back. Its requests stand, since a peer may have begun to receive one,
         and would take the next block in its place."""
-        for offer in self._offers.values():
-            if offer.note.group == group:
+        for request in self._requests.values():
+            if request.packet.group == group:
                 with contextlib.suppress(MemoryError):
-                    offer.buffer = offer.buffer.copy()
+                    request.buffer = request.buffer.copy()
 
     def _move(self, transfer: Transfer, sending: bool) -> None:
         assert transfer.peer is not None
@@ -131,9 +131,9 @@ class Post:
     def _block_moved(self, transfer: Transfer, arrived: bool) -> None:
         assert transfer.peer is not None
         transfer.moving -= 1
-        self.heard_at[transfer.peer] = time.monotonic()
+        self.moved_at[transfer.peer] = time.monotonic()
         if not arrived:
-            transfer.refusal = self.departed.get(transfer.peer, FATES["lost"])
+            transfer.refusal = self.departed.get(transfer.peer, DEPARTURES["lost"])
         elif not transfer.moving and not transfer.refusal:
             transfer.ended = True
             on_end, transfer.on_end = transfer.on_end, None
@@ -141,40 +141,42 @@ class Post:
                 on_end()
         self.changed.notify_all()
 
-    def hear(self, peer: int, encoded: memoryview) -> bool:
-        note = Note.decode(encoded)
+    def receive_packet(self, peer: int, encoded: memoryview) -> bool:
+        packet = Packet.decode(encoded)
         with self.changed:
-            if note.kind == GOODBYE:
-                self._dismiss(peer)  # the answer lets the peer stop listening
-                self._record_departure(peer, FATES["left"])
-            elif note.kind not in (ACCEPT, DECLINE):
-                self.deliver(peer, note)
-            elif offer := self._offers.pop(note.ticket, None):
-                if note.kind == ACCEPT:
-                    self._move(offer, sending=True)
+            if packet.kind == GOODBYE:
+                self._say_goodbye(peer)  # the answer lets the peer stop listening
+                self._record_departure(peer, DEPARTURES["left"])
+            elif packet.kind not in (CTS, REJECT):
+                self.deliver(peer, packet)
+            elif request := self._requests.pop(packet.rendezvous, None):
+                if packet.kind == CTS:
+                    self._move(request, sending=True)
                 else:
-                    offer.refusal = FATES["closed"]
-        return note.kind != GOODBYE
+                    request.refusal = DEPARTURES["closed"]
+        return packet.kind != GOODBYE
 
-    def lose(self, peer: int) -> None:
+    def connection_lost(self, peer: int) -> None:
         with self.changed:
-            self._record_departure(peer, FATES["lost"])
+            self._record_departure(peer, DEPARTURES["lost"])
 
-    def _record_departure(self, peer: int, fate: str) -> None:
-        self.departed.setdefault(peer, fate)
-        self._offers = {ticket: offer for ticket, offer in self._offers.items() if offer.peer != peer}
+    def _record_departure(self, peer: int, departure: str) -> None:
+        self.departed.setdefault(peer, departure)
+        self._requests = {
+            rendezvous: request for rendezvous, request in self._requests.items() if request.peer != peer
+        }
         self.changed.notify_all()
 
-    def _dismiss(self, peer: int) -> None:
-        self.tell(peer, Note(GOODBYE))
-        self._dismissed.add(peer)
+    def _say_goodbye(self, peer: int) -> None:
+        self.send_packet(peer, Packet(GOODBYE))
+        self._said_goodbye.add(peer)
 
     def close(self, failing: bool, stalled: bool) -> None:
         """The peers' threads answer, whatever their programs are doing."""
         with self.changed:
             for peer in set(range(self._size)) - {self.rank}:
-                self._dismiss(peer)
+                self._say_goodbye(peer)
             answered = self.changed.wait_for(
-                lambda: len(self.departed) == self._size - 1 and not self._unsent, _GOODBYE_PATIENCE
+                lambda: len(self.departed) == self._size - 1 and not self._unsent, _GOODBYE_SECONDS
             )
         self._link.close(abort=failing or (stalled and not answered))

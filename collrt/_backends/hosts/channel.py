@@ -1,6 +1,6 @@
 """One group's traffic: matching what arrives with what is expected, and the fault that ends it.
 
-Call the methods with `post.changed` held.
+Call the methods with `endpoint.changed` held.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ... import _native
 from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
-from .notes import CLOSED, FAULT, MESSAGE, PIECE, Note
-from .post import FATES, Post, Transfer
+from .endpoint import DEPARTURES, Endpoint, Transfer
+from .packets import CLOSED, FAULT, MESSAGE, PIECE, Packet
 
 TICK = 0.05  # how often a waiting thread looks for trouble
 # A rank often goes because of a fault, and the word of that says more than its absence.
@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     message: str
 
 
-def disagreement(rank: int, own: Note, peer: int, other: Note) -> str | None:
+def disagreement(rank: int, own: Packet, peer: int, other: Packet) -> str | None:
     """What is wrong if `rank` expects `own` and `peer` sends `other`."""
     if (own.signature, own.nbytes, own.form) == (other.signature, other.nbytes, other.form):
         return None
@@ -39,15 +39,15 @@ def disagreement(rank: int, own: Note, peer: int, other: Note) -> str | None:
     )
 
 
-def subject(note: Note) -> str:
-    return f"call {note.key}, {note.text}," if note.kind == PIECE else note.text
+def subject(packet: Packet) -> str:
+    return f"call {packet.key}, {packet.text}," if packet.kind == PIECE else packet.text
 
 
-class Mailbox:
-    """It exists from the group's first note, which may come before this rank has made the group."""
+class Channel:
+    """It exists from the group's first packet, which may come before this rank has made the group."""
 
-    def __init__(self, post: Post, group: int) -> None:
-        self.post, self.group = post, group
+    def __init__(self, endpoint: Endpoint, group: int) -> None:
+        self.endpoint, self.group = endpoint, group
         self.members: Sequence[int] = ()
         self.finished = 0  # collectives
         self.fault: Fault | None = None
@@ -55,7 +55,7 @@ class Mailbox:
         self.closed_after: dict[int, int] = {}  # how many collectives each rank that has closed it made
         self.released = False  # this rank is done with the group
         self._told = False
-        self._arrived: dict[tuple[int, int], deque[tuple[int, Note]]] = defaultdict(deque)
+        self._arrived: dict[tuple[int, int], deque[tuple[int, Packet]]] = defaultdict(deque)
         self._expected: dict[tuple[int, int], deque[Transfer]] = defaultdict(deque)
         self._loss_seen_at: float | None = None
 
@@ -67,7 +67,7 @@ class Mailbox:
         """Break the group, here and for every member."""
         if not self.broken:
             self._record(Fault(self.finished + 1, error, message))
-            self._spread_fault()
+            self._announce_fault()
 
     def _record(self, fault: Fault) -> None:
         if not self.broken and (self.fault is None or fault.number < self.fault.number):
@@ -82,54 +82,56 @@ class Mailbox:
     def _break_if_due(self) -> None:
         if self.broken:
             self._expected.clear()
-            self._decline_arrived((PIECE, MESSAGE))
-            self.post.detach_offers(self.group)
+            self._reject_arrived((PIECE, MESSAGE))
+            self.endpoint.detach_sends(self.group)
             self.on_break()
-            self.post.changed.notify_all()
+            self.endpoint.changed.notify_all()
 
-    def _spread_fault(self) -> None:
+    def _announce_fault(self) -> None:
         if self.fault and not self._told:
             self._told = True
             number, error, message = self.fault
-            self._tell_members(Note(FAULT, self.group, number, signature=_ERRORS.index(error), text=message))
+            self._send_to_members(
+                Packet(FAULT, self.group, number, signature=_ERRORS.index(error), text=message)
+            )
 
-    def _tell_members(self, note: Note) -> None:
+    def _send_to_members(self, packet: Packet) -> None:
         for member in self.members:
-            if member != self.post.rank:
-                self.post.tell(member, note)
+            if member != self.endpoint.rank:
+                self.endpoint.send_packet(member, packet)
 
     def retire(self, issued: int) -> None:
         """Tell the members that this rank will start nothing more."""
-        if self.post.rank in self.closed_after:
+        if self.endpoint.rank in self.closed_after:
             return
-        self.closed_after[self.post.rank] = issued
-        self._spread_fault()
-        self._tell_members(Note(CLOSED, self.group, issued))
-        self._decline_arrived((MESSAGE,))
+        self.closed_after[self.endpoint.rank] = issued
+        self._announce_fault()
+        self._send_to_members(Packet(CLOSED, self.group, issued))
+        self._reject_arrived((MESSAGE,))
 
-    def _decline_arrived(self, kinds: tuple[int, ...]) -> None:
+    def _reject_arrived(self, kinds: tuple[int, ...]) -> None:
         for key in [key for key in self._arrived if key[0] in kinds]:
-            for peer, note in self._arrived.pop(key):
-                self.post.decline(peer, note)
+            for peer, packet in self._arrived.pop(key):
+                self.endpoint.reject(peer, packet)
 
-    def deliver(self, peer: int, note: Note) -> None:
-        key = note.kind, note.key
-        if note.kind == FAULT:
-            self._record(Fault(note.key, _ERRORS[note.signature], note.text))
-        elif note.kind == CLOSED:
-            self.closed_after[peer] = note.key
+    def deliver(self, peer: int, packet: Packet) -> None:
+        key = packet.kind, packet.key
+        if packet.kind == FAULT:
+            self._record(Fault(packet.key, _ERRORS[packet.signature], packet.text))
+        elif packet.kind == CLOSED:
+            self.closed_after[peer] = packet.key
         elif transfer := next((t for t in self._expected.get(key, ()) if t.peer in (peer, None)), None):
             self._expected[key].remove(transfer)
             if not self._expected[key]:
                 del self._expected[key]
-            self._match(transfer, peer, note)
-        elif self.broken or (note.kind == MESSAGE and self.post.rank in self.closed_after):
-            self.post.decline(peer, note)
+            self._match(transfer, peer, packet)
+        elif self.broken or (packet.kind == MESSAGE and self.endpoint.rank in self.closed_after):
+            self.endpoint.reject(peer, packet)
         else:
-            self._arrived[key].append((peer, note))
+            self._arrived[key].append((peer, packet))
 
     def expect(self, transfer: Transfer) -> None:
-        key = transfer.note.kind, transfer.note.key
+        key = transfer.packet.kind, transfer.packet.key
         arrival = next((a for a in self._arrived.get(key, ()) if transfer.peer in (a[0], None)), None)
         if arrival is None:
             self._expected[key].append(transfer)
@@ -139,35 +141,35 @@ class Mailbox:
             del self._arrived[key]
         self._match(transfer, *arrival)
 
-    def _match(self, transfer: Transfer, peer: int, note: Note) -> None:
-        if problem := disagreement(self.post.rank, transfer.note, peer, note):
+    def _match(self, transfer: Transfer, peer: int, packet: Packet) -> None:
+        if problem := disagreement(self.endpoint.rank, transfer.packet, peer, packet):
             self.fail(MismatchError, problem)
-            self.post.decline(peer, note)
+            self.endpoint.reject(peer, packet)
         else:
-            self.post.receive(transfer, peer, note)
+            self.endpoint.receive(transfer, peer, packet)
 
-    def check_members(self, call: Note, gone_before: Iterable[int]) -> None:
+    def check_members(self, call: Packet, gone_before: Iterable[int]) -> None:
         """Fail a collective that some member will never make. One that went later may have done its part."""
         closed = [member for member, issued in self.closed_after.items() if issued < call.key]
         if lost := closed or [rank for rank in gone_before if rank in self.members]:
-            self._report_loss(call, lost[0], self.post.departed.get(lost[0], FATES["closed"]))
+            self._report_loss(call, lost[0], self.endpoint.departed.get(lost[0], DEPARTURES["closed"]))
 
     def check(self, transfer: Transfer) -> None:
         """Fail if the transfer's peer can no longer do its part."""
-        peers = [transfer.peer] if transfer.peer is not None else set(self.members) - {self.post.rank}
-        fates = {peer: self._fate(transfer, peer) for peer in peers}
-        if fates and all(fates.values()):
-            self._report_loss(transfer.note, *min(fates.items()))
+        peers = [transfer.peer] if transfer.peer is not None else set(self.members) - {self.endpoint.rank}
+        departures = {peer: self._departure_of(transfer, peer) for peer in peers}
+        if departures and all(departures.values()):
+            self._report_loss(transfer.packet, *min(departures.items()))
 
-    def _fate(self, transfer: Transfer, peer: int) -> str:
+    def _departure_of(self, transfer: Transfer, peer: int) -> str:
         if transfer.refusal or transfer.moving or transfer.ended:
             return transfer.refusal
-        key = transfer.note.kind, transfer.note.key
+        key = transfer.packet.kind, transfer.packet.key
         unsent = key[0] == MESSAGE and peer in self.closed_after and transfer in self._expected.get(key, ())
-        return self.post.departed.get(peer, FATES["closed"] if unsent else "")
+        return self.endpoint.departed.get(peer, DEPARTURES["closed"] if unsent else "")
 
-    def _report_loss(self, call: Note, peer: int, fate: str) -> None:
+    def _report_loss(self, call: Packet, peer: int, departure: str) -> None:
         now = time.monotonic()
         self._loss_seen_at = self._loss_seen_at or now
         if now - self._loss_seen_at >= GRACE:
-            self.fail(PeerLostError, f"{subject(call)} needs rank {peer}, which {fate}")
+            self.fail(PeerLostError, f"{subject(call)} needs rank {peer}, which {departure}")

@@ -14,18 +14,18 @@ from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, Mism
 from ..._diagnostics.wording import name_ranks
 from ..shm.backend import ShmBackend
 from ..tracking import CallTracker
+from .channel import GRACE, TICK, Channel, disagreement, subject
+from .endpoint import DEPARTURES, Transfer
 from .link import Bytes
-from .mailbox import GRACE, TICK, Mailbox, disagreement, subject
-from .notes import PIECE, Note
+from .packets import PIECE, Packet
 from .plan import Plan, Span
-from .post import FATES, Transfer
 
 NOTHING: Bytes = np.empty(0, np.uint8)
 _CALL = struct.Struct("=Q400s")
 
 
 class BrokenError(Exception):
-    """Ends the running collective; the mailbox has the cause."""
+    """Ends the running collective; the channel has the cause."""
 
 
 class LocalGroup(_native.Group):
@@ -40,24 +40,24 @@ class LocalGroup(_native.Group):
         self._attach(steps, self.communicator, self.communicator.data_path)
 
 
-class Team:
+class Hierarchy:
     """A group's members by host. The first member on each host leads it, and speaks for it on the link."""
 
-    def __init__(self, ranks: tuple[int, ...], host_of: Sequence[int], local: LocalGroup, mailbox: Mailbox):
+    def __init__(self, ranks: tuple[int, ...], host_of: Sequence[int], local: LocalGroup, channel: Channel):
         by_host: dict[int, list[int]] = {}
         for member, rank in enumerate(ranks):
             by_host.setdefault(host_of[rank], []).append(member)
-        self.ranks, self.local, self.mailbox = ranks, local, mailbox
-        self.member = ranks.index(mailbox.post.rank)
+        self.ranks, self.local, self.channel = ranks, local, channel
+        self.member = ranks.index(channel.endpoint.rank)
         self.hosts = list(by_host.values())  # the members on each
         self.leaders = [ranks[members[0]] for members in self.hosts]
         self.host = self.host_of(self.member)
         self.other_hosts = [host for host in range(len(self.hosts)) if host != self.host]
         self.neighbours, self.leader = self.hosts[self.host], self.leaders[self.host]
-        self.leads = self.leader == mailbox.post.rank
+        self.leads = self.leader == channel.endpoint.rank
         self.timeout = 0.0
-        self._changed = mailbox.post.changed
-        self._call = Note(PIECE)
+        self._changed = channel.endpoint.changed
+        self._call = Packet(PIECE)
         self._gone_before: list[int] = []
         self._neighbours_in_call = False
 
@@ -71,9 +71,9 @@ class Team:
 
     def begin(self, plan: Plan) -> None:
         """Check that all members on this host make this call."""
-        mailbox = self.mailbox
-        self._call = Note(PIECE, mailbox.group, mailbox.finished + 1, 0, plan.signature, text=plan.text)
-        self._gone_before = list(mailbox.post.departed)
+        channel = self.channel
+        self._call = Packet(PIECE, channel.group, channel.finished + 1, 0, plan.signature, text=plan.text)
+        self._gone_before = list(channel.endpoint.departed)
         if self.local.size > 1:
             own = np.frombuffer(_CALL.pack(plan.signature, plan.text.encode()), np.uint8)
             calls = np.empty((self.local.size, _CALL.size), np.uint8)
@@ -95,7 +95,7 @@ class Team:
             self.local.communicator.abort(self._call.text)
 
     def _await_neighbours(self, work: _native.Work) -> None:
-        patience = Patience(self.timeout)
+        timer = IdleTimer(self.timeout)
         while True:
             try:
                 work.wait(TICK)
@@ -104,13 +104,15 @@ class Team:
                 self._fail_as_host_did()
             except TimeoutError:
                 with self._changed:
-                    self.mailbox.check_members(self._call, self._gone_before)
+                    self.channel.check_members(self._call, self._gone_before)
                     self._stop_if_broken()
                 started = dict(
                     zip(self.local.ranks, self.local.communicator.data_path.started(), strict=False)
                 )
-                absent = [rank for rank, count in started.items() if count < started[self.mailbox.post.rank]]
-                if patience.is_over() and absent:
+                absent = [
+                    rank for rank, count in started.items() if count < started[self.channel.endpoint.rank]
+                ]
+                if timer.is_over() and absent:
                     self._time_out(name_ranks(absent))
 
     def within_host(self, call: Callable[..., Any], *args: object, async_op: bool = False) -> Any:
@@ -125,9 +127,9 @@ class Team:
             self._time_out(f"rank {fault.peer}")
         if fault.kind != "died":
             with self._changed:  # a neighbour that stopped on purpose has sent its reason
-                self._changed.wait_for(lambda: self.mailbox.broken, 4 * GRACE)
-        if fate := FATES.get(fault.kind):
-            self._fail(PeerLostError, f"{subject(self._call)} needs rank {fault.peer}, which {fate}")
+                self._changed.wait_for(lambda: self.channel.broken, 4 * GRACE)
+        if departure := DEPARTURES.get(fault.kind):
+            self._fail(PeerLostError, f"{subject(self._call)} needs rank {fault.peer}, which {departure}")
         error, message = self.local.communicator.explain()
         self._fail(error, f"{subject(self._call)} failed in a step within the host: {message}")
 
@@ -137,50 +139,50 @@ class Team:
 
     def _fail(self, error: type[CollectiveError], message: str) -> NoReturn:
         with self._changed:
-            self.mailbox.fail(error, message)
+            self.channel.fail(error, message)
         raise BrokenError
 
     def _stop_if_broken(self) -> None:
-        if self.mailbox.broken:
+        if self.channel.broken:
             raise BrokenError
 
-    def _compare(self, own: Note, peer: int, other: Note) -> None:
-        if problem := disagreement(self.mailbox.post.rank, own, peer, other):
+    def _compare(self, own: Packet, peer: int, other: Packet) -> None:
+        if problem := disagreement(self.channel.endpoint.rank, own, peer, other):
             self._fail(MismatchError, problem)
 
     def check_piece(self, expected: Span, peer: int, nbytes: int, form: int) -> None:
-        self._compare(self._note_of(expected), peer, self._call._replace(nbytes=nbytes, form=form))
+        self._compare(self._packet_of(expected), peer, self._call._replace(nbytes=nbytes, form=form))
 
-    def _note_of(self, span: Span) -> Note:
+    def _packet_of(self, span: Span) -> Packet:
         return self._call._replace(nbytes=span[0].size, form=span[1])
 
     def start(self, sends: dict[int, Span], receives: dict[int, Span]) -> list[Transfer]:
         """Start transfers with these world ranks."""
-        incoming = [Transfer(peer, span[0], self._note_of(span)) for peer, span in receives.items()]
-        outgoing = [Transfer(peer, span[0], self._note_of(span)) for peer, span in sends.items()]
+        incoming = [Transfer(peer, span[0], self._packet_of(span)) for peer, span in receives.items()]
+        outgoing = [Transfer(peer, span[0], self._packet_of(span)) for peer, span in sends.items()]
         with self._changed:
             for transfer in outgoing:
                 self._stop_if_broken()
-                self.mailbox.post.send(transfer)
+                self.channel.endpoint.send(transfer)
             for transfer in incoming:
                 self._stop_if_broken()
-                self.mailbox.expect(transfer)
+                self.channel.expect(transfer)
         return incoming + outgoing
 
     def finish(self, transfers: list[Transfer], whole_hosts: bool = False) -> None:
-        patience, post = Patience(self.timeout + GRACE), self.mailbox.post
+        timer, endpoint = IdleTimer(self.timeout + GRACE), self.channel.endpoint
         with self._changed:
             while transfers := [transfer for transfer in transfers if not transfer.ended]:
                 self._stop_if_broken()
                 self._changed.wait(TICK)
-                if not patience.is_due():
+                if not timer.is_due():
                     continue
-                self.mailbox.check_members(self._call, self._gone_before)
+                self.channel.check_members(self._call, self._gone_before)
                 for transfer in transfers:
-                    self.mailbox.check(transfer)
+                    self.channel.check(transfer)
                 peers = {t.peer for t in transfers if t.peer is not None and not t.ended}
-                moving = [post.heard_at[t.peer] for t in transfers if t.moving and t.peer is not None]
-                if patience.is_over(max(moving, default=0)) and peers:
+                moving = [endpoint.moved_at[t.peer] for t in transfers if t.moving and t.peer is not None]
+                if timer.is_over(max(moving, default=0)) and peers:
                     awaited = self._with_neighbours(peers) if whole_hosts else peers
                     self._time_out(f"{name_ranks(awaited)} on another host, or the link is down")
 
@@ -202,13 +204,13 @@ class Team:
             self.between_hosts(everyone, everyone)
         self.within_host(_native.barrier)
 
-    def hand_out(self, pieces: Sequence[Bytes], own: Bytes) -> None:
+    def scatter_within_host(self, pieces: Sequence[Bytes], own: Bytes) -> None:
         """Each neighbour receives its one of the leader's `pieces` in `own`."""
         nothing = [NOTHING] * self.local.size
         self.within_host(_native.all_to_all, [own, *nothing[1:]], list(pieces) if self.leads else nothing)
 
 
-class Patience:
+class IdleTimer:
     """Time without progress. A long gap between two looks is this process having been stopped."""
 
     def __init__(self, seconds: float) -> None:
