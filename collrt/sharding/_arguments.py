@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._api.arrays import to_ndarray
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
@@ -43,10 +45,7 @@ def as_axes(value: Any, ndim: int) -> tuple[int, ...]:
 def as_array(value: Any, what: str) -> Array:
     if value is None:
         raise TypeError(f"{what} must be an array, not None")
-    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{what} is a masked array, and its mask would be lost")
-    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-    array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    array = np.asarray(value) if isinstance(value, bytes) else to_ndarray(value, what)
     if array.dtype.hasobject:
         raise TypeError(f"{what} has dtype {array.dtype}, whose Python objects cannot be sharded")
     return array

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from ._arguments import Shape
@@ -30,7 +33,33 @@ def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(start, stop) for start, stop in box)
 
 
-def index_within(inner: Box, outer: Box) -> Index:
-    """Selects `inner` from an array that holds `outer`. The ellipsis keeps a 0-d result a view."""
-    moved = tuple((start - base, stop - base) for (start, stop), (base, _) in zip(inner, outer, strict=True))
-    return (*slices(moved), ...)
+def index_of(box: Box) -> Index:
+    """Selects `box` from an array. The ellipsis keeps a 0-d result a view."""
+    return (*slices(box), ...)
+
+
+def relative_to(inner: Box, outer: Box) -> Box:
+    """Where `inner` lies in an array that holds `outer`."""
+    return tuple((start - base, stop - base) for (start, stop), (base, _) in zip(inner, outer, strict=True))
+
+
+def is_empty(box: Box | None) -> bool:
+    return box is None or any(start == stop for start, stop in box)
+
+
+def run_axis(shape: Shape, box: Box) -> int:
+    """A box is contiguous in a C-ordered array from this axis on."""
+    return max((axis for axis, span in enumerate(box) if span != (0, shape[axis])), default=0)
+
+
+def runs(shape: Shape, box: Box) -> Iterator[tuple[slice, int]]:
+    """Each contiguous run of a box: its place in the flattened box, and its start in the flattened array."""
+    if is_empty(box):
+        return
+    axis = run_axis(shape, box)
+    strides = [math.prod(shape[each + 1 :]) for each in range(len(shape))]
+    size = math.prod(box_shape(box)[axis:])
+    first = box[axis][0] * strides[axis] if shape else 0
+    outer = [range(box[i][0] * strides[i], box[i][1] * strides[i], strides[i]) for i in range(axis)]
+    for number, offsets in enumerate(itertools.product(*outer)):
+        yield slice(number * size, (number + 1) * size), first + sum(offsets)

@@ -3,101 +3,146 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
-from ._arguments import Array, Shape, as_array, as_integer
-from ._boxes import Box, box_shape, whole
+from .._api.operation import raise_shared
+from . import _comm
+from ._arguments import Array, Shape, as_array, as_integer, as_shape
+from ._boxes import Box, index_of, whole
+from ._comm import Ranks, on_every_rank, require_same
 from ._exchange import plan_exchange
-from ._layout import Layout, Part, box_at, replicated
-from ._mesh import everyone, member_rank, peers
+from ._geometry import Geometry, standard
+from ._layout import Layout, box_at
+from ._mesh import everyone, member_rank, peers, world_rank
 from ._partials import check_reducible, holds_neutral, neutral
-from ._ranks import Ranks, group_of, on_every_rank, require_same
-from ._redistribute import redistribute
 from ._sharding import Sharding, layout_of
 
 
-class _Offer(NamedTuple):
-    """What a rank tells the others of its arguments."""
+class _Arguments(NamedTuple):
+    """What a rank tells the others of its call."""
 
     rank: int
     sharding: str
     shape: Shape
     dtype: np.dtype[Any]
-    src: int | None = None
+    option: Any = None  # src, or the global shape
+    fits: bool = False  # the shard is the standard one of that shape
 
 
-def distribute(array: Any, sharding: Sharding, src: int | None) -> Part:
+def geometry_of(shape: Any, sharding: Sharding) -> Geometry:
+    shape = as_shape(shape)
+    return standard(shape, layout_of(sharding, len(shape)), world_rank(sharding.mesh))
+
+
+def generate(geometry: Geometry, dtype: Any, make: Callable[[Geometry], Array]) -> Array:
+    """The shard of a new array, of which `make` gives the values in a geometry's box."""
+    layout, dtype = geometry.layout, as_array(np.empty(0, dtype), "the array").dtype
+    check_reducible(dtype, layout)
+    if not geometry.is_member:
+        return np.empty(geometry.local_shape, dtype)
+    if holds_neutral(layout, layout.partial, geometry.rank):
+        return neutral(geometry.local_shape, dtype, layout.op)
+    return make(geometry)
+
+
+def distribute(array: Any, sharding: Sharding, src: int | None) -> tuple[Array, Geometry]:
     mesh = sharding.mesh
-    rank = member_rank(mesh)
-    if src is None:
-        x = as_array(array, "the array")
-        everywhere = Part(x, x.shape, replicated(mesh, x.ndim), rank)
-        return redistribute(everywhere, layout_of(sharding, x.ndim), copy=True)
-    if as_integer(src, "src") not in mesh.ranks:
+    if src is not None and as_integer(src, "src") not in mesh.ranks:
         raise ValueError(f"src is world rank {src}, which is not in {mesh!r}")
+    rank = world_rank(mesh)
+    if src is None or rank not in mesh.ranks:
+        x = as_array(array, "the array" if src is None else f"on rank {rank}, which is not in the mesh, x")
+        target = geometry_of(x.shape, sharding)
+        return generate(target, x.dtype, lambda target: x[index_of(target.span)].copy()), target
     members = everyone(mesh)
     x = np.empty(0)
 
-    def offer() -> _Offer:
+    def describe() -> _Arguments:
         nonlocal x
         if rank == src:
             x = as_array(array, "the array on the source rank")
-        return _Offer(rank, repr(sharding), x.shape, x.dtype, src)
+        return _Arguments(rank, repr(sharding), x.shape, x.dtype, src)
 
-    offers = on_every_rank(members, offer)
-    require_same("the sharding", members, [each.sharding for each in offers])
-    require_same("src", members, [each.src for each in offers])
-    source = offers[members.index(src)]
-    if source.rank != src:  # the fake back end echoes this rank's own offer
+    calls = on_every_rank(members, describe)
+    require_same("the sharding", members, [each.sharding for each in calls])
+    require_same("src", members, [each.option for each in calls])
+    source = calls[members.index(src)]
+    if source.rank != src:  # the fake back end echoes this rank's own arguments
         if array is None:
-            raise ValueError("on the fake back end no rank can tell the array's shape: pass the array")
+            raise_shared(ValueError("on the fake back end no rank can tell the shape: pass the array"))
         return distribute(array, sharding, None)
-    layout = layout_of(sharding, len(source.shape))
-    check_reducible(source.dtype, layout)
-    local = _send_out(x if rank == src else np.empty(0, source.dtype), source.shape, layout, rank, src)
-    return Part(local, source.shape, layout, rank)
+    with _comm.checked_alike():
+        target = geometry_of(source.shape, sharding)
+    check_reducible(source.dtype, target.layout)
+    return _send_out(x if rank == src else np.empty(0, source.dtype), target, src), target
 
 
-def _send_out(x: Array, shape: Shape, layout: Layout, rank: int, src: int) -> Array:
+def _send_out(x: Array, target: Geometry, src: int) -> Array:
+    layout, rank = target.layout, target.rank
     members = everyone(layout.mesh)
     if not layout.cutting and not layout.partial:
-        local = x.copy() if rank == src else np.empty(shape, x.dtype)
-        _native.broadcast(local, src, group=group_of(members))
+        local = x.copy() if rank == src else np.empty(target.shape, x.dtype)
+        _comm.broadcast(local, src, members)
         return local
-    held = [whole(shape) if member == src else None for member in members]
+    held = [whole(target.shape) if member == src else None for member in members]
     idle = {member for member in members if holds_neutral(layout, layout.partial, member)}
-    wanted = [None if member in idle else layout.box(shape, member) for member in members]
+    wanted = [None if member in idle else target.box_of(member) for member in members]
     local = plan_exchange(members, rank, held, wanted).run(x, copy=True)
-    return neutral(box_shape(layout.box(shape, rank)), x.dtype, layout.op) if rank in idle else local
+    return neutral(target.local_shape, x.dtype, layout.op) if rank in idle else local
 
 
-def from_local(shard: Any, sharding: Sharding) -> Part:
+def from_local(get_shard: Callable[[], Any], sharding: Sharding, shape: Any) -> tuple[Array, Geometry]:
+    if shape is not None and world_rank(sharding.mesh) not in sharding.ranks:
+        target = geometry_of(shape, sharding)
+        return np.empty(target.local_shape, as_array(get_shard(), "the local shard").dtype), target
     rank = member_rank(sharding.mesh)
     members = everyone(sharding.mesh)
     local: Array = np.empty(0)
 
-    def offer() -> _Offer:
+    def describe() -> _Arguments:
         nonlocal local
-        local = as_array(shard, "the local shard")
-        return _Offer(rank, repr(sharding), local.shape, local.dtype)
+        local = as_array(get_shard(), "the local shard")
+        claimed = None if shape is None else as_shape(shape)
+        fits = claimed is not None and geometry_of(claimed, sharding).local_shape == local.shape
+        return _Arguments(rank, repr(sharding), local.shape, local.dtype, claimed, fits)
 
-    offers = on_every_rank(members, offer)
-    require_same("the sharding", members, [each.sharding for each in offers])
-    require_same("dtype", members, [each.dtype for each in offers])
-    require_same("the number of axes", members, [len(each.shape) for each in offers])
-    layout = layout_of(sharding, local.ndim)
-    check_reducible(local.dtype, layout)
-    edges = _found_edges(layout, members, [each.shape for each in offers])
-    shape = tuple(along[-1] for along in edges)
-    if any(along != layout.edges(axis, shape[axis]) for axis, along in enumerate(edges)):
-        group = peers(layout.mesh, rank, layout.cutting)
-        held: list[Box] = [box_at(edges, layout.pieces(member)) for member in group]
-        wanted = [layout.box(shape, member) for member in group]
-        local = plan_exchange(group, rank, held, wanted).run(local, copy=True)
-    return Part(local, shape, layout, rank)
+    calls = on_every_rank(members, describe)
+    require_same("the sharding", members, [each.sharding for each in calls])
+    require_same("dtype", members, [each.dtype for each in calls])
+    require_same("the number of axes", members, [len(each.shape) for each in calls])
+    require_same("shape", members, [each.option for each in calls])
+    with _comm.checked_alike():
+        layout = layout_of(sharding, local.ndim)
+        check_reducible(local.dtype, layout)
+        if all(each.fits for each in calls):
+            return local, geometry_of(shape, sharding)
+        edges = _found_edges(layout, members, [each.shape for each in calls])
+        found = tuple(along[-1] for along in edges)
+        if calls[0].option not in (None, found):
+            raise ValueError(f"the shards make an array of shape {found}, not {calls[0].option}")
+    return _recut(local, layout, rank, edges)
+
+
+def join(local: Array, like: Geometry, axis: int) -> tuple[Array, Geometry]:
+    """The array of shards that are those of `like`, but for their lengths along `axis`."""
+    layout = like.layout
+    lengths = _comm.stacked(np.array(local.shape[axis]), like.ordered_peers(axis))
+    edges = [layout.edges(each, length) for each, length in enumerate(like.shape)]
+    edges[axis] = (0, *itertools.accumulate(lengths.tolist()))
+    return _recut(local, layout, like.rank, edges)
+
+
+def _recut(local: Array, layout: Layout, rank: int, edges: list[tuple[int, ...]]) -> tuple[Array, Geometry]:
+    """Restore the standard cut of shards that start at `edges`."""
+    target = standard(tuple(along[-1] for along in edges), layout, rank)
+    if any(along != layout.edges(axis, along[-1]) for axis, along in enumerate(edges)):
+        members = peers(layout.mesh, rank, layout.cutting)
+        held: list[Box] = [box_at(edges, layout.pieces(member)) for member in members]
+        local = plan_exchange(members, rank, held, list(map(target.box_of, members))).run(local, copy=True)
+    return local, target
 
 
 def _found_edges(layout: Layout, members: Ranks, shapes: list[Shape]) -> list[tuple[int, ...]]:

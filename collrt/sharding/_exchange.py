@@ -1,52 +1,60 @@
 """One exchange that takes each rank from the box it holds to the box it wants.
 
 The boxes held within a group are disjoint, so a pair of ranks has one overlap and an element travels once.
-Pieces are views of the old and new arrays; only the collective packs them, and only if they are strided.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
+from . import _comm
 from ._arguments import Array, Shape
-from ._boxes import Box, Index, box_shape, index_within, overlap
-from ._ranks import Ranks, group_of
+from ._boxes import Box, Index, box_shape, index_of, overlap, relative_to
+from ._comm import Ranks
+
+Tile = tuple[Index, Array]  # where a piece belongs, and its values
 
 
 class Exchange(NamedTuple):
-    shape: Shape  # of the result
+    shape: Shape | None  # of the result; None if the rank wants nothing
     kept: tuple[Index, Index] | None  # where the rank's own overlap is, and where it goes
     members: Ranks = ()  # empty if no rank of the group lacks anything
-    is_gather: bool = False
-    outgoing: tuple[tuple[Index, tuple[int, ...]], ...] = ()  # a piece, and the members that want it
-    incoming: tuple[Index | None, ...] = ()
+    outgoing: tuple[Box | None, ...] = ()  # for each other member, a box of the old shard
+    incoming: tuple[Box | None, ...] = ()  # and one of the new
+    move: Any = None  # all that as one native call
 
     def run(self, local: Array, copy: bool) -> Array:
-        """Without `copy`, the result may be a view of `local`."""
-        if self.kept and not self.members and not copy:
-            return local[self.kept[0]]
-        result = np.empty(self.shape, local.dtype)
-        if self.kept and not self.is_gather:
-            result[self.kept[1]] = local[self.kept[0]]
-        if not self.members:
-            return result
-        nothing = np.empty(0, local.dtype)
-        outputs = [nothing if index is None else result[index] for index in self.incoming]
-        if self.is_gather:
-            _native.all_gather(outputs, local, group=group_of(self.members))
-            return result
-        inputs = [nothing] * len(self.members)
-        for index, receivers in self.outgoing:
-            # Packed here once, or the collective would hold a packed copy for each receiver.
-            piece = np.asarray(local[index], order="C") if len(receivers) > 1 else local[index]
-            for receiver in receivers:
-                inputs[receiver] = piece
-        _native.all_to_all(outputs, inputs, group=group_of(self.members))
-        return result
+        """The wanted box as one array. Without `copy`, it may be a view of `local`."""
+        if self.members:
+            result = _comm.run_move(self.move, local, self.members)
+        elif self.kept and not copy:
+            result = local[self.kept[0]]
+        else:
+            result = _comm.new_array(self.shape or (), local.dtype)
+            if self.kept:
+                result[...] = local[self.kept[0]]
+        return np.empty(0, local.dtype) if self.shape is None else result
+
+    def tiles(self, local: Array) -> list[Tile]:
+        """The wanted box in pieces, of which the rank's own is a view. A shift so copies only its edges."""
+        tiles = [(self.kept[1], local[self.kept[0]])] if self.kept else []
+        if self.members:
+            inputs = [
+                np.empty(0, local.dtype) if box is None else local[index_of(box)] for box in self.outgoing
+            ]
+            outputs = [
+                _comm.new_array((0,) if box is None else box_shape(box), local.dtype) for box in self.incoming
+            ]
+            _comm.all_to_all(outputs, inputs, self.members)
+            tiles += [
+                (index_of(box), out)
+                for box, out in zip(self.incoming, outputs, strict=True)
+                if box is not None
+            ]
+        return tiles
 
 
 def plan_exchange(
@@ -55,29 +63,30 @@ def plan_exchange(
     """`held` and `wanted` have an entry for each member, and are the same on all of them."""
     me = members.index(rank)
     old, new = held[me], wanted[me]
-    shape = (0,) if new is None else box_shape(new)
-    own = overlap(old, new)
-    kept = None
-    if own is not None and old is not None and new is not None:
-        kept = index_within(own, old), index_within(own, new)
+    shape = None if new is None else box_shape(new)
+    sends = [_within(overlap(old, box), old) for box in wanted]
+    receives = [_within(overlap(box, new), new) for box in held]
+    source, target = sends[me], receives[me]
+    kept = None if source is None or target is None else (index_of(source), index_of(target))
     if all(overlap(has, wants) == overlap(wants, wants) for has, wants in zip(held, wanted, strict=True)):
         return Exchange(shape, kept)
 
-    if new is not None and wanted.count(new) == len(members):
-        inside = [box for box in held if box is not None and _contains(new, box)]
-        if len(inside) == len(members):
-            return Exchange(shape, kept, members, True, (), tuple(index_within(box, new) for box in inside))
-
-    receivers: dict[Box, list[int]] = {}
-    incoming: list[Index | None] = [None] * len(members)
-    for peer in range(len(members)):
-        if peer != me and (piece := overlap(old, wanted[peer])) is not None:
-            receivers.setdefault(piece, []).append(peer)
-        if peer != me and new is not None and (piece := overlap(held[peer], new)) is not None:
-            incoming[peer] = index_within(piece, new)
-    outgoing = tuple((index_within(box, old), tuple(to)) for box, to in receivers.items() if old is not None)
-    return Exchange(shape, kept, members, False, outgoing, tuple(incoming))
+    if wanted.count(new) == len(members) and all(_contains(new, box) for box in held):
+        move = _comm.plan_move(
+            shape, [_within(old, old)] * len(members), [_within(box, new) for box in held], True
+        )
+    else:
+        ndim = len(next(box for box in wanted if box is not None))
+        move = _comm.plan_move((0,) * ndim if shape is None else shape, sends, receives, False)
+    sends[me] = receives[me] = None
+    return Exchange(shape, kept, members, tuple(sends), tuple(receives), move)
 
 
-def _contains(outer: Box, inner: Box) -> bool:
+def _within(inner: Box | None, outer: Box | None) -> Box | None:
+    return None if inner is None or outer is None else relative_to(inner, outer)
+
+
+def _contains(outer: Box | None, inner: Box | None) -> bool:
+    if outer is None or inner is None:
+        return False
     return all(a[0] <= b[0] and b[1] <= a[1] for a, b in zip(outer, inner, strict=True))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._api.cuts import cut
-from ._arguments import Array, Shape
+from ._arguments import Shape
 from ._boxes import Box
 from ._mesh import Mesh, flat_index
 
@@ -36,25 +38,23 @@ class Layout(NamedTuple):
     def box(self, shape: Shape, rank: int) -> Box:
         return box_at([self.edges(axis, length) for axis, length in enumerate(shape)], self.pieces(rank))
 
+    def largest(self, shape: Shape) -> int:
+        """The number of elements in the largest shard, which is the first."""
+        return math.prod(self.edges(axis, length)[1] for axis, length in enumerate(shape))
+
+    def mesh_axes(self, axes: Iterable[int]) -> MeshAxes:
+        """The mesh axes that cut these array axes."""
+        return tuple(mesh_axis for axis in axes for mesh_axis in self.cuts[axis])
+
+    def with_cuts(self, cuts: Iterable[MeshAxes]) -> Layout:
+        return Layout(self.mesh, tuple(cuts), self.partial, self.op)
+
     def resolved(self) -> Layout:
         """With copies in place of pending reductions."""
         return Layout(self.mesh, self.cuts)
 
     def cut_further(self, axis: int, mesh_axes: MeshAxes) -> Layout:
         return self._replace(cuts=(*self.cuts[:axis], self.cuts[axis] + mesh_axes, *self.cuts[axis + 1 :]))
-
-
-class Part(NamedTuple):
-    """One rank's part of a sharded array."""
-
-    local: Array
-    shape: Shape
-    layout: Layout
-    rank: int
-
-    def transposed(self, axes: tuple[int, ...]) -> Part:
-        layout = self.layout._replace(cuts=tuple(self.layout.cuts[axis] for axis in axes))
-        return Part(self.local.transpose(axes), tuple(self.shape[axis] for axis in axes), layout, self.rank)
 
 
 def replicated(mesh: Mesh, ndim: int) -> Layout:

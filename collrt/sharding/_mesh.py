@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -9,28 +10,32 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._api.group import ProcessGroup
-from .._api.init import get_rank, get_world_size
-from ._arguments import Shape, as_integer, as_shape
-from ._ranks import Ranks, calling_rank, group_of
+from .._api.init import get_rank, get_world_size, private_group
+from ._arguments import Array, Shape, as_integer, as_shape
+from ._comm import Ranks, calling_rank
 
 
 class Mesh:
     """A grid of world ranks with a name for each axis: a hashable, picklable value that needs no `init`.
 
     `ranks` fills the grid in row-major order and defaults to 0, 1, 2 and so on. It is flat or has the
-    mesh's shape. The names default to "axis0", "axis1" and so on.
+    mesh's shape. The names default to "axis0", "axis1" and so on. As in JAX, an array of ranks may
+    stand in place of the shape; see `from_ranks`.
     """
 
     __slots__ = ("_axis_names", "_coordinates", "_hash", "_ranks", "_shape")
 
     def __init__(
         self,
-        shape: int | Sequence[int],
+        shape: int | Sequence[Any] | Array,
         axis_names: str | Sequence[str] | None = None,
         ranks: Iterable[Any] | None = None,
     ) -> None:
+        if ranks is None and _is_grid_of_ranks(shape, axis_names):
+            shape, ranks = np.shape(shape), np.array(shape, dtype=object)
         self._shape = as_shape(shape, "the mesh's shape")
         if not self._shape or 0 in self._shape:
             raise ValueError(f"a mesh needs an axis and a rank at least, but its shape is {self._shape}")
@@ -38,6 +43,12 @@ class Mesh:
         self._ranks = _checked_ranks(ranks, self._shape)
         self._coordinates = dict(zip(self._ranks, itertools.product(*map(range, self._shape)), strict=True))
         self._hash = hash(self._arguments())
+
+    @classmethod
+    def from_ranks(cls, ranks: ArrayLike, axis_names: str | Sequence[str] | None = None) -> Mesh:
+        """The mesh that has the shape of an array of world ranks."""
+        grid = np.array(ranks, dtype=object)
+        return cls(grid.shape, axis_names, grid.flat)
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +75,7 @@ class Mesh:
     def group(self, axis_name: str) -> ProcessGroup:
         """The calling rank's group along one axis, in mesh order. It is made once and shared."""
         axis = axis_index(self, axis_name)
-        return group_of(ranks_along(self, member_rank(self), [axis]))
+        return private_group(ranks_along(self, member_rank(self), [axis]))
 
     def __getitem__(self, axis_names: str | Sequence[str]) -> Mesh:
         """The calling rank's sub-mesh along the named axis or axes."""
@@ -88,6 +99,15 @@ class Mesh:
     def __repr__(self) -> str:
         usual = self._ranks == tuple(range(len(self._ranks)))
         return f"Mesh({self._shape}, {self._axis_names}{'' if usual else f', ranks={self._ranks}'})"
+
+
+def _is_grid_of_ranks(given: Any, names: Any) -> bool:
+    """Whether a mesh's first argument makes sense as ranks and not as a shape."""
+    if np.ndim(given) != 1:
+        return bool(np.ndim(given))
+    if isinstance(given, tuple):
+        return False
+    return 0 in given if names is None else len(as_names(names)) == 1 and (len(given) > 1 or 0 in given)
 
 
 def _checked_names(given: str | Sequence[str] | None, shape: Shape) -> tuple[str, ...]:
@@ -153,8 +173,9 @@ def ranks_along(mesh: Mesh, rank: int, axes: Sequence[int]) -> Ranks:
     return tuple(mesh.ranks[position] for position in positions)
 
 
-def peers(mesh: Mesh, rank: int, axes: Sequence[int]) -> Ranks:
-    """The same ranks in world order, so that meshes share groups and reductions fold in rank order."""
+@functools.lru_cache(maxsize=1024)
+def peers(mesh: Mesh, rank: int, axes: tuple[int, ...]) -> Ranks:
+    """The same ranks in world order, so that meshes share groups and reductions run in rank order."""
     return tuple(sorted(ranks_along(mesh, rank, axes)))
 
 
@@ -162,11 +183,16 @@ def everyone(mesh: Mesh) -> Ranks:
     return tuple(sorted(mesh.ranks))
 
 
-def member_rank(mesh: Mesh) -> int:
-    """The calling rank, which is about to work on the mesh."""
+def world_rank(mesh: Mesh) -> int:
+    """The calling rank, in a world that has all the mesh's ranks."""
     rank, size = get_rank(), get_world_size()
     if max(mesh.ranks) >= size:
         raise ValueError(f"{mesh!r} includes rank {max(mesh.ranks)}, but the world's size is {size}")
-    if rank not in mesh.ranks:
+    return rank
+
+
+def member_rank(mesh: Mesh) -> int:
+    """The calling rank, which is about to work on the mesh."""
+    if (rank := world_rank(mesh)) not in mesh.ranks:
         raise ValueError(f"rank {rank} is not in {mesh!r}; only a mesh's own ranks work on it")
     return rank

@@ -6,10 +6,11 @@ Data goes through pread and pwrite. In a memory map, a full disk or a truncated 
 from __future__ import annotations
 
 import ast
-import itertools
+import io
 import math
 import os
 import threading
+import tokenize
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,13 +18,15 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from ._arguments import Array, Shape, as_shape
-from ._boxes import Box, box_shape
+from ._boxes import Box, box_shape, runs
 
 _MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
 _LONGEST_HEADER = 1 << 20  # parsing a literal takes far more memory than its text
+_MOST_EMPTY_ITEMS = 1 << 24  # the size of the file does not bound these, yet NumPy loops over them
 # For each version, the size of the field that holds the text's length, and the text's encoding.
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
+# Python 3.11 can raise SystemError if two threads parse at once, as under `simulate`.
 _parsing = threading.Lock()
 
 
@@ -42,7 +45,8 @@ def encode_header(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     """In the oldest version that can hold it, as `np.save` does."""
     try:
         descr = _with_plain_strings(npy_format.dtype_to_descr(dtype))
-        npy_format.descr_to_dtype(_parse(repr(descr)))
+        with _parsing:
+            npy_format.descr_to_dtype(ast.literal_eval(repr(descr)))
     except (SyntaxError, TypeError, ValueError):
         raise TypeError(f"a .npy file cannot describe dtype {dtype}") from None
     text = repr({"descr": descr, "fortran_order": False, "shape": shape})
@@ -63,11 +67,6 @@ def _with_plain_strings(descr: Any) -> Any:
     if isinstance(descr, (list, tuple)):
         return type(descr)(map(_with_plain_strings, descr))
     return str(descr) if isinstance(descr, np.str_) else descr
-
-
-def _parse(text: str) -> Any:
-    with _parsing:  # Python 3.11 can raise SystemError if two threads parse at once, as under `simulate`.
-        return ast.literal_eval(text)
 
 
 def read_header(fd: int, path: str) -> Header:
@@ -91,17 +90,33 @@ def read_header(fd: int, path: str) -> Header:
     if length > _LONGEST_HEADER:
         raise ValueError(f"{path} has a header of {length} bytes; the limit is {_LONGEST_HEADER}")
     try:
-        fields = _parse(os.pread(fd, length, 8 + width).decode(encoding))
-        dtype = npy_format.descr_to_dtype(fields["descr"])
-        header = Header(as_shape(fields["shape"]), dtype, fields["fortran_order"], offset)
-        if not isinstance(header.fortran_order, bool) or dtype.subdtype:
-            raise ValueError(fields)
-    except (SyntaxError, ValueError, TypeError, LookupError, RecursionError) as error:
-        raise ValueError(f"{path} has a damaged header: {error!r}") from error
+        shape, fortran_order, dtype = _read_fields(os.pread(fd, length, 8 + width).decode(encoding))
+        if dtype.subdtype and math.prod(dtype.shape) != 1:
+            raise ValueError(f"each element is an array of shape {dtype.shape}")
+        header = Header(as_shape(shape), dtype.base, fortran_order, offset)
+    except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, tokenize.TokenError) as error:
+        raise ValueError(f"{path} has a damaged header: {str(error)[:300]}") from error
     if dtype.hasobject:
         raise ValueError(f"{path} holds Python objects, which cannot be sharded")
     require(header.file_size)
+    try:
+        np.broadcast_to(np.empty((), header.dtype), header.shape)
+    except ValueError as error:
+        raise ValueError(f"{path} claims the impossible shape {header.shape}: {error}") from None
+    if dtype.itemsize == 0 and math.prod(shape) > _MOST_EMPTY_ITEMS:
+        raise ValueError(
+            f"{path} claims {math.prod(shape)} elements of zero bytes; the limit is {_MOST_EMPTY_ITEMS}"
+        )
     return header
+
+
+def _read_fields(text: str) -> tuple[Shape, bool, np.dtype[Any]]:
+    """NumPy's public reader takes only Latin-1, so other characters of field names go in as escapes."""
+    body = text.encode("latin1", "backslashreplace")
+    with _parsing:
+        return npy_format.read_array_header_2_0(
+            io.BytesIO(len(body).to_bytes(4, "little") + body), max_header_size=len(body)
+        )
 
 
 def write_at(fd: int, data: memoryview, offset: int) -> None:
@@ -126,20 +141,9 @@ def read_box(fd: int, header: Header, box: Box, path: str) -> Array:
     return local
 
 
-def run_axis(shape: Shape, box: Box) -> int:
-    """A box is contiguous in the file from this axis on."""
-    return max((axis for axis, span in enumerate(box) if span != (0, shape[axis])), default=0)
-
-
 def _runs(shape: Shape, box: Box, local: Array) -> Iterator[tuple[memoryview, int]]:
-    """Each stretch of a C-ordered shard that is contiguous in the file, with its offset in the data."""
-    if local.nbytes == 0:
-        return
-    data = local.reshape(-1).view(np.uint8).data
-    axis = run_axis(shape, box)
-    strides = [local.itemsize * math.prod(shape[each + 1 :]) for each in range(len(shape))]
-    size = local.itemsize * math.prod(box_shape(box)[axis:])
-    first = box[axis][0] * strides[axis] if shape else 0
-    outer = [range(box[i][0] * strides[i], box[i][1] * strides[i], strides[i]) for i in range(axis)]
-    for number, offsets in enumerate(itertools.product(*outer)):
-        yield data[number * size : (number + 1) * size], first + sum(offsets)
+    """The bytes of each run of a C-ordered shard, with their offset in the file's data."""
+    if local.nbytes:
+        flat = local.reshape(-1)
+        for place, start in runs(shape, box):
+            yield flat[place].view(np.uint8).data, start * local.itemsize

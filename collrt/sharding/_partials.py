@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
+from . import _comm
 from ._arguments import Array, Shape
-from ._boxes import Index, box_shape, index_within
+from ._boxes import Index, box_shape, index_of, relative_to
+from ._comm import Ranks
 from ._layout import Layout, MeshAxes
 from ._mesh import peers
 from ._placements import is_reducible, kind_of
-from ._ranks import Ranks, group_of
 
 # Under the other reductions, equal copies reduce to themselves.
 _NEUTRAL = {"sum": 0, "bxor": 0, "prod": 1}
@@ -25,13 +25,12 @@ class Reduction(NamedTuple):
     pieces: tuple[Index, ...] | None  # what each member gets from a reduce-scatter; None for an all-reduce
 
     def run(self, local: Array) -> Array:
-        group = group_of(self.members)
         if self.pieces is None:
             result = local.copy()
-            _native.all_reduce(result, self.op, group=group)
+            _comm.all_reduce(result, self.op, self.members)
         else:
-            result = np.empty(self.shape, local.dtype)
-            _native.reduce_scatter(result, [local[index] for index in self.pieces], self.op, group=group)
+            result = _comm.new_array(self.shape, local.dtype)
+            _comm.reduce_scatter(result, [local[index] for index in self.pieces], self.op, self.members)
         return result
 
 
@@ -40,16 +39,18 @@ def plan_reduction(
 ) -> tuple[Reduction | None, Layout]:
     """Reduce over `mesh_axes` on the way to `target`; also returns the layout after that.
 
-    It is one collective over all those axes, so the bits do not depend on the target.
+    It is one collective over all those axes, so the result is bitwise the same for every target.
     """
-    members = peers(source.mesh, rank, mesh_axes)
-    if len(members) == 1:
+    if all(source.mesh.shape[axis] == 1 for axis in mesh_axes):
         return None, source.resolved()
     after = _scattered(source, target, mesh_axes)
+    if rank not in source.mesh.ranks:
+        return None, after
+    members = peers(source.mesh, rank, mesh_axes)
     held = source.box(shape, rank)
     pieces = None
     if after.cuts != source.cuts:
-        pieces = tuple(index_within(after.box(shape, member), held) for member in members)
+        pieces = tuple(index_of(relative_to(after.box(shape, member), held)) for member in members)
     return Reduction(members, source.op, box_shape(after.box(shape, rank)), pieces), after
 
 

@@ -27,6 +27,11 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
 
 
+def is_half(dtype: np.dtype[Any]) -> bool:
+    """float16 or bfloat16, whose sums are accumulated in float32."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
 def is_reducible(dtype: np.dtype[Any], op: str) -> bool:
     kind = kind_of(dtype)
     return kind in _KINDS[op] and dtype.char not in "gG" and not (kind == "f" and dtype.itemsize == 1)

@@ -1,14 +1,15 @@
-"""From any layout to any other: at most one reduction, then at most one exchange."""
+"""From any geometry to any other: at most one reduction, then at most one exchange."""
 
 from __future__ import annotations
 
 import functools
 from typing import NamedTuple
 
-from ._arguments import Shape
-from ._boxes import box_shape
+from ._arguments import Array
+from ._boxes import Box
 from ._exchange import Exchange, plan_exchange
-from ._layout import Layout, MeshAxes, Part
+from ._geometry import Geometry, standard
+from ._layout import Layout, MeshAxes
 from ._mesh import Mesh, peers
 from ._partials import Reduction, check_reducible, holds_neutral, neutral, plan_reduction
 
@@ -16,45 +17,52 @@ from ._partials import Reduction, check_reducible, holds_neutral, neutral, plan_
 class Plan(NamedTuple):
     reduction: Reduction | None
     exchange: Exchange
-    neutral_shape: Shape | None  # set on a rank that adds nothing to a new Partial
+    is_neutral: bool  # the rank adds nothing to a new Partial
 
 
-def redistribute(part: Part, target: Layout, copy: bool = False) -> Part:
-    """Without `copy`, the result may share memory with `part`."""
-    if target == part.layout and not copy:
-        return part
-    check_reducible(part.local.dtype, target)
-    plan = make_plan(part.shape, part.layout, target, part.rank)
-    local = part.local
+def move(local: Array, source: Geometry, target: Geometry, copy: bool = False) -> Array:
+    """The rank's shard under `target`. Without `copy`, it may share memory with `local`."""
+    if target is source and not copy:
+        return local
+    check_reducible(local.dtype, target.layout)
+    if source.boxes and source.layout.partial and source.layout != target.layout:
+        local, source = move(local, source, source.standard()), source.standard()
+    plan = make_plan(source, target)
     if plan.reduction:
         local = plan.reduction.run(local)
         # The reduction's result is new already; a smaller view of it would keep the rest alive.
         copy = local.shape != plan.exchange.shape
     local = plan.exchange.run(local, copy)
-    if plan.neutral_shape is not None:
-        local = neutral(plan.neutral_shape, local.dtype, target.op)
-    return Part(local, part.shape, target, part.rank)
+    if plan.is_neutral:
+        return neutral(target.local_shape, local.dtype, target.layout.op)
+    return target.fitted(local)
 
 
-def resolve(part: Part) -> Part:
-    return redistribute(part, part.layout.resolved())
+@functools.lru_cache(maxsize=1024)
+def make_plan(source: Geometry, target: Geometry) -> Plan:
+    old, new, rank = source.layout, target.layout, source.rank
+    comparable = old.mesh == new.mesh and old.op == new.op
+    still_partial = set(old.partial) & set(new.partial) if comparable else set()
+    finished = tuple(axis for axis in old.partial if axis not in still_partial)
+    begun = tuple(axis for axis in new.partial if axis not in still_partial)
+    reduction = None
+    if finished:
+        reduction, after = plan_reduction(source.shape, old, new, finished, rank)
+        source = standard(source.shape, after, rank)
 
+    def wanted(peer: int) -> Box | None:
+        return None if peer not in new.mesh.ranks or holds_neutral(new, begun, peer) else target.box_of(peer)
 
-@functools.lru_cache(maxsize=512)
-def make_plan(shape: Shape, source: Layout, target: Layout, rank: int) -> Plan:
-    require_same_ranks(source.mesh, target.mesh)
-    comparable = source.mesh == target.mesh and source.op == target.op
-    still_partial = set(source.partial) & set(target.partial) if comparable else set()
-    finished = tuple(axis for axis in source.partial if axis not in still_partial)
-    begun = tuple(axis for axis in target.partial if axis not in still_partial)
-    reduction, source = plan_reduction(shape, source, target, finished, rank)
-
-    # These ranks hold one copy of all that they want, so replicas share the sending evenly.
-    members = peers(source.mesh, rank, _crossed_axes(source, target))
-    held = [source.box(shape, member) for member in members]
-    wanted = [None if holds_neutral(target, begun, peer) else target.box(shape, peer) for peer in members]
-    neutral_shape = box_shape(target.box(shape, rank)) if holds_neutral(target, begun, rank) else None
-    return Plan(reduction, plan_exchange(members, rank, held, wanted), neutral_shape)
+    if set(old.mesh.ranks) == set(new.mesh.ranks):
+        # These ranks hold one copy of all that they want, so replicas share the sending evenly.
+        axes = source.spread if source.boxes or target.boxes else _crossed_axes(source.layout, new)
+        members = senders = peers(old.mesh, rank, axes)
+    else:
+        members = tuple(sorted({*old.mesh.ranks, *new.mesh.ranks}))
+        senders = peers(old.mesh, old.mesh.ranks[0], source.spread)
+    held = {sender: source.box_of(sender) for sender in senders}
+    exchange = plan_exchange(members, rank, list(map(held.get, members)), list(map(wanted, members)))
+    return Plan(reduction, exchange, target.is_member and holds_neutral(new, begun, rank))
 
 
 def _crossed_axes(source: Layout, target: Layout) -> MeshAxes:
@@ -71,5 +79,6 @@ def _crossed_axes(source: Layout, target: Layout) -> MeshAxes:
 def require_same_ranks(first: Mesh, second: Mesh) -> None:
     if first != second and (odd := set(first.ranks) ^ set(second.ranks)):
         raise ValueError(
-            f"{first!r} and {second!r} must have the same ranks, but only one has rank {min(odd)}"
+            f"{first!r} and {second!r} must have the same ranks, but only one has rank {min(odd)}; "
+            "redistribute one of the arrays first"
         )

@@ -11,10 +11,10 @@ import numpy as np
 
 from ._arguments import Shape, as_integer, as_shape
 from ._boxes import box_shape, slices
+from ._comm import Ranks, calling_rank
 from ._layout import Layout, MeshAxes
 from ._mesh import Mesh, as_names, axis_index, everyone, peers
 from ._placements import Partial, Placement, Replicate, Shard
-from ._ranks import Ranks, calling_rank
 from ._visualize import draw
 
 
@@ -72,6 +72,16 @@ class Sharding:
         return tuple(self._mesh.axis_names[axis] for axis in self._order)
 
     @property
+    def spec(self) -> tuple[str | tuple[str, ...] | None, ...]:
+        """The argument of `from_spec` that gives this sharding, up to the last array axis that is cut."""
+        dims = [placement.dim for placement in self._placements if isinstance(placement, Shard)]
+        if min(dims, default=0) < 0 or any(isinstance(each, Partial) for each in self._placements):
+            raise ValueError(f"a spec cannot express Partial or a negative axis, as in {self!r}")
+        cuts = layout_of(self, max(dims, default=-1) + 1).cuts
+        entries = [tuple(self._mesh.axis_names[axis] for axis in axes) for axes in cuts]
+        return tuple(names[0] if len(names) == 1 else names or None for names in entries)
+
+    @property
     def ranks(self) -> Ranks:
         """The mesh's ranks."""
         return self._mesh.ranks
@@ -113,8 +123,15 @@ class Sharding:
                     )
         return box_shape(layout.box(shape, self.ranks[0] if rank is None else rank))
 
-    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
-        """Whether both give each rank the same data, for every shape with `ndim` axes."""
+    def is_equivalent_to(self, other: Sharding, ndim: int | Sequence[int]) -> bool:
+        """Whether both give each rank the same data: for every shape with `ndim` axes, or for one shape.
+
+        The meshes may differ. A 2 x 2 mesh cuts 8 rows as a line of 4 does, but not 5 rows.
+        """
+        if np.iterable(ndim):
+            shape = as_shape(ndim)
+            first, second = (layout_of(each, len(shape)) for each in (self, checked_sharding(other)))
+            return _effect(first, shape) == _effect(second, shape)
         if as_integer(ndim, "ndim") < 0:
             raise ValueError(f"ndim is negative: {ndim}")
         return _effect(layout_of(self, ndim)) == _effect(layout_of(checked_sharding(other), ndim))
@@ -183,13 +200,17 @@ def _canonical_order(mesh: Mesh, placements: tuple[Placement, ...], names: Seque
     return tuple(next(rivals[dims[axis]]) if axis in dims else axis for axis in axes)
 
 
-def _effect(layout: Layout) -> list[Any]:
+def _effect(layout: Layout, shape: Shape | None = None) -> list[Any]:
     """What a layout means for each rank, free of axis names and of mesh axes with one rank."""
     mesh = layout.mesh
     counts = [[mesh.shape[axis] for axis in axes if mesh.shape[axis] > 1] for axes in layout.cuts]
     pending = any(mesh.shape[axis] > 1 for axis in layout.partial)
-    roles = [(rank, layout.pieces(rank), peers(mesh, rank, layout.partial)[0]) for rank in everyone(mesh)]
-    return [counts, layout.op if pending else None, roles]
+    terms = [(rank, peers(mesh, rank, layout.partial)[0]) for rank in everyone(mesh)]
+    if shape is None:
+        held: list[Any] = [counts, *map(layout.pieces, everyone(mesh))]
+    else:
+        held = [layout.box(shape, rank) for rank in everyone(mesh)]
+    return [held, layout.op if pending else None, terms]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -18,35 +18,33 @@ from typing import Any
 import numpy as np
 
 from . import _npy
-from ._arguments import Array, Shape
-from ._boxes import box_shape
-from ._layout import Layout, Part, replicated
+from ._arguments import Array
+from ._comm import checked_alike, on_every_rank, require_same
+from ._geometry import Geometry, slabs, standard, transposed
+from ._layout import Layout
 from ._mesh import everyone, member_rank
 from ._partials import check_reducible
-from ._ranks import on_every_rank, require_same
-from ._redistribute import redistribute
+from ._redistribute import move
 from ._sharding import Sharding, layout_of, sharding_of
 
-# Beyond this many stretches of the file, each below this size, an exchange is cheaper than the system calls.
-_MANY_RUNS = 256
-_SHORT_RUN_BYTES = 4096
 
-
-def save(part: Part, path: Any) -> None:
-    members = everyone(part.layout.mesh)
-    shape, dtype = part.shape, part.local.dtype
-    subject = f"{shape} {dtype} {sharding_of(part.layout)!r}"
+def save(local: Array, source: Geometry, path: Any) -> None:
+    members = everyone(source.layout.mesh)
+    shape, dtype = source.shape, local.dtype
+    subject = f"{shape} {dtype} {sharding_of(source.layout)!r}"
     ranks, paths, subjects, tokens = zip(
-        *on_every_rank(members, lambda: (part.rank, _real_path(path), subject, secrets.token_hex(8))),
+        *on_every_rank(members, lambda: (source.rank, _real_path(path), subject, secrets.token_hex(8))),
         strict=True,
     )
     require_same("the path", members, paths)
     require_same("the array", members, subjects)
-    header = _npy.encode_header(shape, dtype)
-    is_leader = ranks[0] == part.rank  # on the fake back end, whichever rank is played
+    with checked_alike():
+        header = _npy.encode_header(shape, dtype)
+    is_leader = ranks[0] == source.rank  # on the fake back end, whichever rank is played
     target = paths[0]
     temporary = os.path.join(os.path.dirname(target), f".collrt-{tokens[0]}.tmp")
-    part = redistribute(part, _file_layout(shape, dtype.itemsize, _without_copies(part.layout)))
+    shares = slabs(standard(shape, _without_copies(source.layout), source.rank), dtype.itemsize)
+    local = move(local, source, shares)
 
     def create() -> None:
         if is_leader:
@@ -56,7 +54,7 @@ def save(part: Part, path: Any) -> None:
     def write() -> None:
         if shape or is_leader:
             with _blamed_on(target), _opened(temporary, os.O_WRONLY) as fd:
-                _npy.write_box(fd, len(header), shape, part.layout.box(shape, part.rank), part.local)
+                _npy.write_box(fd, len(header), shape, shares.span, local)
                 os.fsync(fd)
 
     def publish() -> None:
@@ -74,7 +72,7 @@ def save(part: Part, path: Any) -> None:
         raise
 
 
-def load(path: Any, sharding: Sharding) -> Part:
+def load(path: Any, sharding: Sharding) -> tuple[Array, Geometry]:
     rank = member_rank(sharding.mesh)
     members = everyone(sharding.mesh)
     fd = -1
@@ -91,7 +89,7 @@ def load(path: Any, sharding: Sharding) -> Part:
     def read() -> None:
         nonlocal local
         with _blamed_on(paths[0]):
-            local = _npy.read_box(fd, header, slabs.box(header.shape, rank), paths[0])
+            local = _npy.read_box(fd, header, shares.span, paths[0])
 
     with contextlib.ExitStack() as files:
         paths, shardings, headers = zip(*on_every_rank(members, inspect), strict=True)
@@ -99,32 +97,21 @@ def load(path: Any, sharding: Sharding) -> Part:
         require_same("the sharding", members, shardings)
         require_same("the file's header", members, headers)
         header = headers[0]
-        target = layout_of(sharding, len(header.shape))
-        check_reducible(header.dtype, target)
+        with checked_alike():
+            target = standard(header.shape, layout_of(sharding, len(header.shape)), rank)
+        check_reducible(header.dtype, target.layout)
         # A Fortran-ordered file is a C-ordered one of the transpose.
-        step = -1 if header.fortran_order else 1
-        header = header._replace(shape=header.shape[::step])
-        slabs = _file_layout(header.shape, header.dtype.itemsize, Layout(target.mesh, target.cuts[::step]))
+        order = tuple(range(len(header.shape)))[:: -1 if header.fortran_order else 1]
+        shares = slabs(transposed(target.resolved(), order), header.dtype.itemsize)
+        header = header._replace(shape=shares.shape)
         on_every_rank(members, read)
-    part = Part(local, header.shape, slabs, rank)
-    return redistribute(part.transposed(tuple(range(local.ndim))[::step]), target)
+    return move(local.transpose(order), transposed(shares, order), target), target
 
 
 def _without_copies(layout: Layout) -> Layout:
     """Ranks that hold the same piece each take a share of it."""
     spare = tuple(axis for axis in range(len(layout.mesh.shape)) if axis not in layout.cutting)
     return layout.resolved().cut_further(0, spare) if layout.cuts else layout.resolved()
-
-
-def _file_layout(shape: Shape, itemsize: int, layout: Layout) -> Layout:
-    """The layout itself, unless its shards are scattered over the file in crumbs: then slabs."""
-    mesh = layout.mesh
-    box = layout.box(shape, mesh.ranks[0])  # the largest
-    lengths, axis = box_shape(box), _npy.run_axis(shape, box)
-    if math.prod(lengths[:axis]) <= _MANY_RUNS or math.prod(lengths[axis:]) * itemsize >= _SHORT_RUN_BYTES:
-        return layout
-    outermost = shape.index(next((n for n in shape if n >= len(mesh.ranks)), max(shape)))
-    return replicated(mesh, len(shape)).cut_further(outermost, tuple(range(len(mesh.shape))))
 
 
 def _real_path(path: Any) -> str:

@@ -12,6 +12,7 @@ from collrt.sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Shard
 
 MESH_SHAPES = {
     1: [(1,), (1, 1)],
+    2: [(2,), (2, 1)],
     3: [(3,), (1, 3)],
     4: [(4,), (2, 2), (2, 1, 2)],
     5: [(5,)],

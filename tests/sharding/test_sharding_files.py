@@ -161,6 +161,53 @@ def test_a_bad_file_raises_on_every_rank(path, spoil, message):
             ShardedArray.load(path, ROWS)
 
 
+def write_with_header(path, text, data=b""):
+    path.write_bytes(b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode() + data)
+
+
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{'descr': '<i8', 'fortran_order': False, 'shape': (2L, 3L), }\n",
+        "{u'descr': [(u'a', '<i8', (1L,))], 'fortran_order': True, 'shape': (2L, 3L)}",
+        '{"shape": (0x2, 3),\n "descr": "int64", "fortran_order": False}  # a comment',
+        "{'descr': ('<i8', (1,)), 'fortran_order': False, 'shape': (2, 3)}",
+        "{'descr': '|V0', 'fortran_order': False, 'shape': (2, 3)}",
+    ],
+)
+def test_headers_of_other_writers_load_as_in_numpy(path, text):
+    write_with_header(path, text, OLD.tobytes() + b"more")
+    expected = np.load(path)
+    for loaded in on_ranks(3)(lambda rank: ShardedArray.load(path, COLUMNS).full()):
+        assert (loaded.shape, loaded.dtype, loaded.tobytes()) == (
+            expected.shape,
+            expected.dtype,
+            expected.tobytes(),
+        )
+
+
+@pytest.mark.parametrize(
+    ("descr", "shape", "message"),
+    [
+        ("|V0", (1 << 40, 4), "elements of zero bytes"),
+        ("<U0", (1 << 40, 4), "elements of zero bytes"),
+        ([], (1 << 40, 4), "elements of zero bytes"),
+        ("<f8", (1 << 40, 4), "truncated"),
+        ("<f8", (1 << 70, 0), "impossible shape"),
+        ("<f8", (1,) * 99 + (0,), "impossible shape"),
+        ([("a", "<f8", (1 << 40,))], (2, 0), "damaged header"),
+    ],
+)
+def test_an_absurd_header_is_refused(path, descr, shape, message):
+    write_with_header(path, repr({"descr": descr, "fortran_order": False, "shape": shape}))
+
+    @on_ranks(3)
+    def _(rank):
+        with pytest.raises(ValueError, match=message):
+            ShardedArray.load(path, COLUMNS)
+
+
 @pytest.mark.parametrize(("call", "culprit"), [("ftruncate", 0), ("pwrite", 1), ("fsync", 2), ("replace", 0)])
 def test_a_failure_on_one_rank_raises_on_all_and_keeps_the_old_file(path, system, call, culprit):
     real = getattr(os, call)

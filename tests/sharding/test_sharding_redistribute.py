@@ -2,7 +2,6 @@
 
 import pickle
 import tracemalloc
-import types
 
 import numpy as np
 import pytest
@@ -27,34 +26,10 @@ from sharding.sharding_cases import (
 )
 
 import collrt
-from collrt.sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Sharding, _exchange, _partials
+from collrt.sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Sharding
 
 GRID = Mesh((2, 3), ("x", "y"))
 COMBINE = {op: step for op, step in STEPS.items() if op != "avg"}
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """For each rank, the collectives that it called: name, group size and elements received."""
-    log = {}
-
-    def watch(name):
-        real = getattr(collrt, name)
-
-        def watched(output, *args, group):
-            pieces = output if isinstance(output, list) else [output]
-            own = pieces[group.rank].size if name == "all_gather" else 0
-            log.setdefault(collrt.get_rank(), []).append(
-                (name, group.size, sum(p.size for p in pieces) - own)
-            )
-            return real(output, *args, group=group)
-
-        return watched
-
-    names = ("all_to_all", "all_gather", "all_reduce", "reduce_scatter")
-    for module in (_exchange, _partials):
-        monkeypatch.setattr(module, "collrt", types.SimpleNamespace(**{name: watch(name) for name in names}))
-    return log
 
 
 @quick(80)
@@ -208,7 +183,11 @@ def test_bad_arguments():
         stray = pickle.loads(collrt.all_gather_object(pickle.dumps(a))[rank - 1])
         for call, error, message in [
             (lambda: a.redistribute([Shard(1)]), TypeError, "expected a Sharding"),
-            (lambda: a.redistribute(elsewhere), ValueError, "same ranks"),
+            (
+                lambda: a + ShardedArray.distribute(1, Sharding(Mesh(1, "x", [rank]), [Replicate()]), None),
+                ValueError,
+                "same ranks",
+            ),
             (lambda: a.redistribute(Sharding(LINE, [Shard(2)])), ValueError, "2-dimensional"),
             (lambda: a.redistribute(Sharding(LINE, [Partial("avg")])), TypeError, "int64"),
             (lambda: ShardedArray.from_local(a.local, elsewhere), ValueError, f"rank {rank} is not in"),

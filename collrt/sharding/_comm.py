@@ -1,0 +1,122 @@
+"""All the communication of sharded arrays. `members` are world ranks, and each makes the same call."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .. import _native
+from .._api.init import get_rank, is_initialized, private_group
+from .._api.objects import all_gather_object
+from .._api.operation import raise_shared
+from ._arguments import Array, Shape
+
+T = TypeVar("T")
+Ranks = tuple[int, ...]
+
+
+def calling_rank() -> int:
+    """Also before `init`, so that asking about a layout never joins a job."""
+    return get_rank() if is_initialized() else int(os.environ.get("RANK", "0"))
+
+
+def new_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Uninitialized memory for a result. A large one reuses a freed result's, which saves page faults."""
+    return _native.new_result(shape, dtype)
+
+
+def plan_move(shape: Any, sends: list[Any], receives: list[Any], is_gather: bool) -> _native.Move:
+    """For each member, a box of the old shard to send and one of the new to receive, or None."""
+    return _native.Move(shape, tuple(sends), tuple(receives), is_gather)
+
+
+def run_move(move: _native.Move, local: Array, members: Ranks) -> Array:
+    return move(local, private_group(members))
+
+
+def broadcast(array: Array, src: int, members: Ranks) -> None:
+    _native.broadcast(array, src, group=private_group(members))
+
+
+def all_reduce(array: Array, op: str, members: Ranks) -> None:
+    if len(members) > 1:
+        _native.all_reduce(array, op, group=private_group(members))
+
+
+def reduce_scatter(output: Array, inputs: list[Array], op: str, members: Ranks) -> None:
+    _native.reduce_scatter(output, inputs, op, group=private_group(members))
+
+
+def all_to_all(outputs: list[Array], inputs: list[Array], members: Ranks) -> None:
+    _native.all_to_all(outputs, inputs, group=private_group(members))
+
+
+def stacked(array: Array, members: Ranks) -> Array:
+    """The members' arrays, which have one shape, along a new first axis."""
+    if len(members) == 1:
+        return array[None]
+    stack = np.empty((len(members), *array.shape), array.dtype)
+    _native.all_gather(stack, array, group=private_group(members))
+    return stack
+
+
+def exchange_rows(rows: Array, sent: Array, received: Array, members: Ranks) -> Array:
+    """An all-to-all of consecutive rows: `sent[i]` go to member i, and `received[i]` come from it."""
+    result = new_array((int(received.sum()), *rows.shape[1:]), rows.dtype)
+    _native.all_to_all_single(result, rows, received, sent, group=private_group(members))
+    return result
+
+
+def exchange_counts(sent: Array, members: Ranks) -> Array:
+    """How many rows each member has for this rank."""
+    received = np.empty_like(sent)
+    _native.all_to_all_single(received, sent, group=private_group(members))
+    return received
+
+
+def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:
+    """Run a local step and return every member's result. If it fails anywhere, it raises everywhere."""
+    group = private_group(members)
+    try:
+        result = step()
+    except Exception as error:
+        all_gather_object((None, _for_peers(error)), group=group)
+        _native.failure_is_shared()
+        raise
+    outcomes = all_gather_object((result, None), group=group)
+    for _, failure in outcomes:
+        if failure is not None:
+            raise_shared(failure)
+    return [value for value, _ in outcomes]
+
+
+def _for_peers(error: Exception) -> Exception:
+    """A copy that names this rank and is sure to pickle."""
+    where = f"(on rank {get_rank()})"
+    if isinstance(error, OSError) and error.errno is not None:
+        return OSError(error.errno, f"{error.strerror} {where}", error.filename)
+    for kind in (OSError, TypeError, ValueError, MemoryError):
+        if isinstance(error, kind):
+            return kind(f"{error} {where}")
+    return RuntimeError(f"{type(error).__name__}: {error} {where}")
+
+
+@contextlib.contextmanager
+def checked_alike() -> Iterator[None]:
+    """For checks on values that all ranks have. Their errors leave the groups in step and usable."""
+    try:
+        yield
+    except (ValueError, ZeroDivisionError):
+        _native.failure_is_shared()
+        raise
+
+
+def require_same(what: str, members: Ranks, values: Sequence[Any]) -> None:
+    for member, value in zip(members, values, strict=True):
+        if value != values[0]:
+            difference = f"rank {members[0]} has {values[0]}, rank {member} has {value}"
+            raise_shared(ValueError(f"the ranks differ in {what}: {difference}"))

@@ -1,0 +1,36 @@
+"""The table of NumPy's functions that have a sharded form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+HINT = "use .map_shards(fn) to work shard by shard, or .full() to gather the whole array"
+IMPLEMENTATIONS: dict[Any, Function] = {}
+
+
+def implements(*functions: Any) -> Callable[[F], F]:
+    """Register the sharded form of NumPy functions.
+
+    A string such as ".vecdot" or "linalg.outer" names a function that only NumPy 2 has. One without a dot
+    names a method that has no function.
+    """
+
+    def register(implementation: F) -> F:
+        for function in functions:
+            if isinstance(function, str) and "." in function:
+                module, _, name = function.rpartition(".")
+                function = getattr(getattr(np, module) if module else np, name, function)
+            IMPLEMENTATIONS[function] = implementation
+        return implementation
+
+    return register
+
+
+def unsupported(what: str, hint: str = HINT) -> NoReturn:
+    raise TypeError(f"NumPy's {what} does not support ShardedArray; {hint}")

@@ -1,0 +1,219 @@
+"""Elementwise functions that are not ufuncs, copies, and questions about an array's type."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _comm
+from .._arguments import Array, as_array, as_shape
+from .._array import ShardedArray, wrap
+from .._dispatch import implements, unsupported
+from .operands import all_sharded, axes_of, map_elements, operand, shape_of, shard, spread, whole_array
+from .tiles import assign
+
+
+def _broadcasting(function: Callable[..., Any], /, *args: Any, **options: Any) -> ShardedArray:
+    """Every argument is an operand."""
+
+    def local(*values: Any) -> Any:
+        return function(*values[: len(args)], **dict(zip(options, values[len(args) :], strict=True)))
+
+    return map_elements(local, *args, *options.values())
+
+
+_function: Any
+for _function in (
+    np.clip,
+    np.isclose,
+    np.fix,
+    np.angle,
+    np.sinc,
+    np.i0,
+    np.isposinf,
+    np.isneginf,
+    np.isreal,
+    np.iscomplex,
+):
+    implements(_function)(functools.partial(_broadcasting, _function))
+
+
+@implements(np.round, np.around)
+def round_(a: ShardedArray, decimals: int = 0) -> ShardedArray:
+    return map_elements(
+        lambda x: np.round(x, decimals) if x.dtype.kind in "fc" else np.round(x.copy(), decimals), a
+    )
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    return map_elements(np.where, condition, *choices) if choices else np.nonzero(condition)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> ShardedArray:
+    count = len(condlist)
+    return map_elements(lambda *x: np.select(x[:count], x[count:-1], x[-1]), *condlist, *choicelist, default)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: ShardedArray, copy: bool = True, *args: Any, **options: Any) -> ShardedArray:
+    result = _broadcasting(np.nan_to_num, x, True, *args, **options)
+    if not copy:
+        assign(x, result)
+    return result if copy else x
+
+
+def _lookup(function: Callable[..., Any], position: int, /, *args: Any, **options: Any) -> ShardedArray:
+    """One argument is looked up, element by element, in tables that every rank has."""
+    before, x, after = args[:position], args[position : position + 1], args[position + 1 :]
+    if not x or any(isinstance(table, ShardedArray) for table in (*before, *after, *options.values())):
+        unsupported(f"{function.__name__} with a sharded table", "pass the table's .full()")
+    return map_elements(lambda local: function(*before, local, *after, **options), *x)
+
+
+for _function, _position in (np.isin, 0), (np.digitize, 0), (np.interp, 0), (np.polyval, 1):
+    implements(_function)(functools.partial(_lookup, _function, _position))
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    if not isinstance(a, ShardedArray):
+        return _lookup(np.searchsorted, 1, a, v, side)
+    if a.ndim != 1 or (isinstance(v, ShardedArray) and v._geometry.layout.cutting):
+        unsupported("searchsorted of two cut arrays, or in one with several axes,", "pass one's .full()")
+    local, geometry = shard(a)
+    counts = np.array(np.searchsorted(local, whole_array(v), side))
+    _comm.all_reduce(counts, "sum", geometry.peers())
+    return counts[()]
+
+
+@implements(np.allclose)
+def allclose(*args: Any, **options: Any) -> bool:
+    return bool(_broadcasting(np.isclose, *args, **options).all())
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    first, second = all_sharded(a1, a2)
+    if first.shape != second.shape:
+        return False
+    local, geometry = shard(first if isinstance(a1, ShardedArray) else second)
+    other = (second if isinstance(a1, ShardedArray) else first)._shard_under(geometry)
+    equal = np.array(np.array_equal(local, other, equal_nan))
+    _comm.all_reduce(equal, "min", geometry.peers())
+    return bool(equal)
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> bool:
+    a1, a2 = operand(a1), operand(a2)
+    pairs = zip(shape_of(a1)[::-1], shape_of(a2)[::-1], strict=False)
+    return all(n == m or 1 in (n, m) for n, m in pairs) and bool((a1 == a2).all())
+
+
+@implements(np.copy)
+def copy(a: ShardedArray, order: Any = "K", subok: bool = False) -> ShardedArray:
+    geometry = a._own.standard()
+    return wrap(a._shard_under(geometry, copy=True), geometry, a._sharding)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not isinstance(dst, ShardedArray):
+        unsupported("copyto into a plain array")
+    src = operand(src)
+    is_array = isinstance(src, ShardedArray) or shape_of(src)
+    np.copyto(np.empty(0, dst.dtype), np.empty(0, src.dtype) if is_array else src, casting)
+    assign(dst, src if where is True else map_elements(_overlaid, dst, src, where))
+
+
+def _overlaid(old: Array, new: Any, mask: Any) -> Array:
+    result = old.copy()
+    np.copyto(result, new, "unsafe", mask)
+    return result
+
+
+def _checked_dtype(dtype: Any) -> np.dtype[Any]:
+    checked: np.dtype[Any] = np.dtype(dtype)
+    if checked.subdtype:
+        raise TypeError(f"dtype {dtype!r} is an array itself, and would add axes to each shard")
+    if checked.itemsize == 0 or checked.name in ("datetime64", "timedelta64"):
+        raise TypeError(f"dtype {dtype!r} needs a size or unit, or each rank would choose its own")
+    return as_array(np.empty(0, checked), "the result").dtype
+
+
+@implements("astype", ".astype")
+def astype(a: ShardedArray, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> ShardedArray:
+    dtype = _checked_dtype(dtype)
+    if dtype == a.dtype and not copy:
+        return a
+    local, geometry = shard(a)
+    result = empty_like(wrap(local, geometry), dtype)
+    np.copyto(result._local, local, casting)
+    return result
+
+
+@implements(np.empty_like)
+def empty_like(
+    a: ShardedArray, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> ShardedArray:
+    geometry = a._own.resolved()
+    if shape is not None:
+        shape, layout = as_shape(shape), geometry.layout
+        if len(shape) != a.ndim:
+            layout = spread(layout.with_cuts([()] * len(shape)), shape, layout.cutting, range(len(shape)))
+        geometry = geometry.like(shape, layout.cuts)
+    local = _comm.new_array(geometry.local_shape, a.dtype if dtype is None else _checked_dtype(dtype))
+    return wrap(local, geometry, a._sharding if geometry is a._geometry else None)
+
+
+@implements(np.full_like)
+def full_like(a: ShardedArray, fill_value: Any, *args: Any, **options: Any) -> ShardedArray:
+    result = empty_like(a, *args, **options)
+    copyto(result, fill_value, "unsafe")
+    return result
+
+
+@implements(np.ones_like)
+def ones_like(a: ShardedArray, *args: Any, **options: Any) -> ShardedArray:
+    return full_like(a, 1, *args, **options)
+
+
+@implements(np.zeros_like)
+def zeros_like(a: ShardedArray, *args: Any, **options: Any) -> ShardedArray:
+    result = empty_like(a, *args, **options)
+    result._local[...] = np.zeros((), result.dtype)
+    return result
+
+
+@implements(np.tril)
+def tril(m: ShardedArray, k: int = 0) -> ShardedArray:
+    return _triangle(np.less_equal, m, k)
+
+
+@implements(np.triu)
+def triu(m: ShardedArray, k: int = 0) -> ShardedArray:
+    return _triangle(np.greater_equal, m, k)
+
+
+def _triangle(compare: np.ufunc, m: ShardedArray, k: int) -> ShardedArray:
+    local, geometry = shard(np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)  # type: ignore[arg-type]
+    *_, rows, columns = geometry.coordinates()
+    return wrap(np.where(compare(columns, rows + k), local, np.zeros(1, m.dtype)), geometry)
+
+
+def _of_dtypes(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    return function(*(np.empty(0, x.dtype) if isinstance(x, ShardedArray) else x for x in args), **options)
+
+
+for _function in np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj:
+    implements(_function)(functools.partial(_of_dtypes, _function))
+
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.size)(lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(axis, a.ndim)))

@@ -1,0 +1,163 @@
+"""Reading and writing elements by integer arrays: each index goes to the rank that holds its element.
+
+The arrays index the first axes. They broadcast to the leading axes of the selection, of which each rank
+handles a shard.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _comm
+from .._arguments import Array, Shape
+from .._array import ShardedArray, wrap
+from .._geometry import Geometry
+from .operands import aligned, along, empty, replaced, shard, spread, stretched
+from .tiles import assign
+
+ROUND = 1 << 14  # elements that a rank may always ask for in one round
+
+
+class _Route(NamedTuple):
+    order: Array  # sorts a rank's indices by their owners
+    sent: Array
+    received: Array
+    requests: tuple[Array, ...]  # what the others want of this rank's shard, for each indexed axis
+
+
+def _route(geometry: Geometry, indices: list[Array]) -> _Route:
+    layout, count = geometry.layout, len(indices)
+    members = geometry.peers(range(count))
+    edges = [np.array(layout.edges(axis, geometry.shape[axis])) for axis in range(count)]
+    owner_of = np.empty([len(starts) - 1 for starts in edges], np.min_scalar_type(len(members)))
+    for position, member in enumerate(members):
+        owner_of[layout.pieces(member)[:count]] = position
+    requests = np.empty((len(indices[0]), count), np.intp)
+    pieces = []
+    for axis, (index, starts) in enumerate(zip(indices, edges, strict=True)):
+        index = index.astype(np.intp)
+        index[index < 0] += starts[-1]
+        pieces.append(np.searchsorted(starts[1:], index, "right"))
+        np.subtract(index, starts[pieces[-1]], out=requests[:, axis])
+    owners = owner_of[tuple(pieces)]
+    order = np.argsort(owners, kind="stable")
+    sent = np.bincount(owners, minlength=len(members))
+    received = _comm.exchange_counts(sent, members)
+    return _Route(
+        order, sent, received, tuple(_comm.exchange_rows(requests[order], sent, received, members).T)
+    )
+
+
+def _own_indices(indices: Sequence[Any], geometry: Geometry) -> list[Array]:
+    return [np.broadcast_to(aligned(index, geometry), geometry.local_shape) for index in indices]
+
+
+def _index_geometry(source: Geometry, count: int, shape: Shape, guide: Geometry | None) -> Geometry:
+    """Cut by the mesh axes of the indexed axes, and like `guide` where the other axes allow it."""
+    crossed = source.layout.mesh_axes(range(count))
+    taken = set(source.layout.cutting) - set(crossed)
+    cuts = stretched(guide, shape).layout.cuts if guide else [()] * len(shape)
+    layout = source.like(shape, (tuple(axis for axis in cut if axis not in taken) for cut in cuts)).layout
+    missing = tuple(axis for axis in crossed if axis not in layout.cutting)
+    return source.like(shape, spread(layout, shape, missing, range(len(shape))).cuts)
+
+
+def _selection(source: Geometry, count: int, places: Geometry) -> Geometry:
+    return source.like(places.shape + source.shape[count:], places.layout.cuts + source.layout.cuts[count:])
+
+
+def gather(a: ShardedArray, indices: Sequence[Any], shape: Shape) -> ShardedArray:
+    """`a[indices]`, for indices within bounds that broadcast to `shape`."""
+    (local, source), count = shard(a), len(indices)
+    guides = [
+        x._geometry
+        for x in indices
+        if isinstance(x, ShardedArray) and x._own.layout.mesh == source.layout.mesh
+    ]
+    places = _index_geometry(
+        source, count, shape, min(guides, key=lambda x: stretched(x, shape).largest, default=None)
+    )
+    own, members = _own_indices(indices, places), source.peers(range(count))
+    if len(members) == 1:
+        return wrap(local[tuple(own)], _selection(source, count, places))
+    result = empty(_selection(source, count, places), a.dtype)
+    if result.size == 0:
+        return result
+    rows = result._local.reshape(own[0].size, *local.shape[count:])
+    # In rounds, since all ranks might ask the same one.
+    step = max(
+        1, ROUND * places.largest // result._geometry.largest, places.largest // max(16, 2 * len(members))
+    )
+    flat = [index.reshape(-1) if index.flags.c_contiguous else index.flat for index in own]
+    for start in range(0, places.largest, step):
+        route = _route(source, [index[start : start + step] for index in flat])
+        answers = _comm.exchange_rows(local[route.requests], route.received, route.sent, members)
+        rows[start : start + step][route.order] = answers
+    return result
+
+
+def scatter(
+    a: ShardedArray, indices: Sequence[Any], shape: Shape, values: Any, write: Callable[..., Any]
+) -> None:
+    """`write(a, indices, values)`, which is an assignment or a ufunc's `at`, in the order of the indices."""
+    a._finish_in_place()
+    (local, target), count = shard(a), len(indices)
+    if a._geometry.boxes:
+        local = local.copy()
+    indices, values = [_apart(index, a) for index in indices], _apart(values, a)
+    # In rounds of consecutive indices, which keeps their order, since all might name the same rank.
+    axis = next((axis for axis, length in enumerate(shape) if length > 1), 0)
+    whole = _selection(target, count, _index_geometry(target, count, shape, None))
+    rounds = min(max(8, 2 * len(target.peers(range(count)))), whole.largest // ROUND + 1)
+    step = -(-shape[axis] // rounds) or 1
+    for start in range(0, shape[axis], step):
+        stop = min(shape[axis], start + step)
+        some = [_rows(index, axis - len(shape), start, stop) for index in indices]
+        rows = _rows(values, axis - len(whole.shape), start, stop)
+        _scatter_round(local, target, some, replaced(shape, axis, stop - start), rows, write)
+    if a._geometry.boxes:
+        assign(a, wrap(local, target))
+
+
+def _apart(value: Any, a: ShardedArray) -> Any:
+    """An operand that writing to `a` leaves alone."""
+    is_sharded = isinstance(value, ShardedArray)
+    return copy.copy(value) if np.may_share_memory(value._local if is_sharded else value, a._local) else value
+
+
+def _rows(value: Any, axis: int, start: int, stop: int) -> Any:
+    """Part of an operand along an axis that counts from the end, unless broadcasting stretches it."""
+    if value.ndim < -axis or value.shape[axis] in (1, stop - start):
+        return value
+    return value[along(value.ndim + axis, slice(start, stop))]
+
+
+def _scatter_round(
+    local: Array, target: Geometry, indices: list[Any], shape: Shape, values: Any, write: Any
+) -> None:
+    count = len(indices)
+    places = _index_geometry(target, count, shape, None)
+    selection = _selection(target, count, places)
+    own, members = _own_indices(indices, places), target.peers(range(count))
+    values = aligned(values, selection)
+    if len(members) > 1:
+        route = _route(target, [index.reshape(-1) for index in own])
+
+        def delivered(rows: Array) -> Array:
+            return _comm.exchange_rows(rows[route.order], route.sent, route.received, members)
+
+        steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        serials = sum(index * step for index, step in zip(places.coordinates(), steps, strict=True))
+        in_order = np.argsort(delivered(np.ravel(serials)), kind="stable")
+        own = [requests[in_order] for requests in route.requests]
+        if np.ndim(values):
+            rows = np.broadcast_to(values, selection.local_shape).reshape(
+                len(route.order), *local.shape[count:]
+            )
+            values = delivered(rows)[in_order]
+    write(local, tuple(own), values)

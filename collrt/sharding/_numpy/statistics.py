@@ -1,0 +1,255 @@
+"""Means, variances, norms and histograms, in terms of the reductions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._api.operation import raise_shared
+from .. import _comm
+from .._arguments import Array, as_axes
+from .._array import ShardedArray, wrap
+from .._dispatch import implements, unsupported
+from .._geometry import Geometry
+from .._placements import is_half, is_reducible
+from .operands import (
+    aligned,
+    all_sharded,
+    axes_of,
+    lead_among,
+    map_elements,
+    operand,
+    scalar_if_whole,
+    shard,
+    whole_array,
+)
+from .reductions import Axes, combine, may_hold_nan, reduced
+
+
+def _finished(result: ShardedArray, dtype: Any, axis: Any, keepdims: bool) -> Any:
+    """From a result that has kept the reduced axes."""
+    local = result._local.astype(dtype, copy=False)
+    return scalar_if_whole(
+        reduced(local, result._geometry, axes_of(axis, result.ndim), keepdims), axis, keepdims
+    )
+
+
+def _mean_and_count(a: ShardedArray, axes: Axes, dtype: Any, where: Any) -> tuple[Any, Any]:
+    total = a.sum(
+        axes,
+        None if a.dtype.kind == "m" else np.float32 if is_half(dtype) else dtype,
+        keepdims=True,
+        where=where,
+    )
+    if where is True:
+        # An array, since NumPy would round a Python integer to the sum's own precision.
+        count = np.full((1,) * max(1, a.ndim), math.prod(a.shape[axis] for axis in axes))
+    else:
+        mask = wrap(np.broadcast_to(aligned(operand(where), a._geometry), a._local.shape), a._geometry)
+        count = np.count_nonzero(mask, axes, keepdims=True)._local
+    mean = (total._local / count).astype(total.dtype, copy=False).reshape(total._local.shape)
+    return wrap(mean, total._geometry), count
+
+
+def _ignoring_nan(a: ShardedArray, where: Any, skip_nan: bool) -> Any:
+    return ~np.isnan(a) & where if skip_nan and may_hold_nan(a) else where
+
+
+def _mean(
+    skip_nan: bool,
+    a: ShardedArray,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Any:
+    result_type = np.ones(1, a.dtype).mean(dtype=dtype, keepdims=True).dtype
+    axes, a = axes_of(axis, a.ndim), wrap(*shard(a))
+    mean, _ = _mean_and_count(a, axes, result_type, _ignoring_nan(a, where, skip_nan))
+    return _finished(mean, result_type, axis, keepdims)
+
+
+def _variance(
+    skip_nan: bool,
+    take_root: bool,
+    a: ShardedArray,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: float | None = None,
+) -> Any:
+    """In two passes, the mean and then the squared deviations, so a large offset costs no precision."""
+    sample, axes = np.ones(1, a.dtype), axes_of(axis, a.ndim)
+    result_type = sample.var(dtype=dtype, keepdims=True).dtype
+    a = wrap(*shard(a))
+    where = _ignoring_nan(a, where, skip_nan)
+    mean, count = _mean_and_count(a, axes, sample.mean(dtype=dtype, keepdims=True).dtype, where)
+    deviations = np.asarray(a._local - mean._local)
+    squares = wrap(_squared(deviations, out=deviations), a._geometry).sum(axes, keepdims=True, where=where)
+    freedom = count - (ddof if correction is None else correction)
+    variance = squares._local / np.where(freedom > 0, freedom, np.nan if skip_nan and may_hold_nan(a) else 0)
+    return _finished(
+        wrap(np.sqrt(variance) if take_root else variance, squares._geometry), result_type, axis, keepdims
+    )
+
+
+def _squared(x: Array, out: Array | None = None) -> Any:
+    return np.asarray(x.real**2 + x.imag**2 if x.dtype.kind == "c" else np.multiply(x, x, out=out))
+
+
+for _skip_nan, _prefix in (False, ""), (True, "nan"):
+    implements(getattr(np, f"{_prefix}mean"))(functools.partial(_mean, _skip_nan))
+    implements(getattr(np, f"{_prefix}var"))(functools.partial(_variance, _skip_nan, False))
+    implements(getattr(np, f"{_prefix}std"))(functools.partial(_variance, _skip_nan, True))
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a, weights = all_sharded(a, np.ones((), a.dtype) if weights is None else weights)
+    if weights.ndim and weights.shape != a.shape:
+        axes = () if axis is None else as_axes(axis, a.ndim)
+        if weights.shape != tuple(a.shape[each] for each in axes):
+            raise ValueError(
+                f"weights of shape {weights.shape} fit neither shape {a.shape} nor its axis {axis}"
+            )
+        weights = np.moveaxis(weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes)
+    dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
+    spread_weights = map_elements(lambda x, w: np.broadcast_to(w, x.shape), a, weights)
+    total = spread_weights.sum(axis, dtype, keepdims=keepdims)
+    if weights.ndim and np.any(total == 0):
+        raise_shared(ZeroDivisionError("the weights sum to zero"))
+    result = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
+    return (result, total) if returned else result
+
+
+@implements(np.cov)
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+    given = all_sharded(*([m] if y is None else [m, y]))
+    if any(x.ndim > 2 for x in given):
+        raise ValueError("cov takes arrays with at most two axes")
+    rows: Any = np.vstack([x if rowvar or x.ndim < 2 else x.T for x in given])
+    rows = rows.astype(np.result_type(rows.dtype, float), copy=False)
+    rows -= rows.mean(axis=1, keepdims=True)
+    result = (rows @ rows.T.conj()) / max(0.0, rows.shape[1] - ((0 if bias else 1) if ddof is None else ddof))
+    return result.squeeze()
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = cov(x, y, rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = np.sqrt(covariance.diagonal().real)
+    result = covariance / deviation[:, None] / deviation
+    return result if result.dtype.kind == "c" else result.clip(-1, 1)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    axes = axes_of(axis, x.ndim)
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
+        raise ValueError(f"a norm goes over one or two axes, not {len(axes)}")
+    x = x if may_hold_nan(x) else x.astype(float)
+    dtype = np.empty(0, x.dtype).real.dtype
+    x = x.astype(np.float32) if is_half(dtype) else x
+    if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("fro", "f") and len(axes) == 2):
+        result = np.sqrt(map_elements(_squared, x).sum(axes, keepdims=True))
+    elif len(axes) == 2:
+        if ord not in (1, -1, np.inf, -np.inf):
+            unsupported(f"matrix norm with ord={ord!r}")
+        summed, compared = axes if abs(ord) == 1 else axes[::-1]
+        sums = abs(x).sum(summed, keepdims=True)
+        result = (
+            sums.max(compared, keepdims=True, initial=0) if ord > 0 else sums.min(compared, keepdims=True)
+        )
+    elif isinstance(ord, str):
+        raise ValueError(f"ord={ord!r} is no norm of vectors")
+    elif math.isinf(ord):
+        result = abs(x).max(axes, keepdims=True, initial=0) if ord > 0 else abs(x).min(axes, keepdims=True)
+    elif ord == 0:
+        result = np.count_nonzero(x, axes, keepdims=True)
+    else:
+        result = (abs(x) ** ord).sum(axes, keepdims=True) ** (1 / ord)
+    return _finished(result, dtype, axis, keepdims)
+
+
+def _summed(counts: Array, geometry: Geometry) -> Array:
+    """The sum of the counts of all shards, as a plain array."""
+    if is_reducible(counts.dtype, "sum"):
+        _comm.all_reduce(counts, "sum", geometry.peers())
+        return counts
+    return combine(counts, np.add.reduce, geometry, tuple(range(len(geometry.shape))), skip=False)
+
+
+def _shards_with(weights: Any, *arrays: Any) -> tuple[Geometry, list[Any]]:
+    """The shards of arrays of one shape, and last that of their weights."""
+    given = all_sharded(*arrays, *([] if weights is None else [weights]))
+    if len({array.shape for array in given}) > 1:
+        raise ValueError(f"the values and weights differ in shape: {[array.shape for array in given]}")
+    geometry = lead_among(given).resolved()
+    return geometry, [aligned(array, geometry) for array in given] + [None] * (weights is None)
+
+
+def _extremes(local: Array, geometry: Geometry) -> Array:
+    """An array that gives NumPy the same automatic range as the whole one."""
+    a = wrap(local, geometry)
+    return np.array([a.min(), a.max()] if a.size else [], local.dtype)
+
+
+def _checked_bins(bins: Any) -> Any:
+    if isinstance(bins, str):
+        unsupported(f"histogram with bins={bins!r}", "pass their number or their edges")
+    return whole_array(bins)
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: ShardedArray, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    extremes, bins = _extremes(*shard(a)), _checked_bins(bins)
+    with _comm.checked_alike():
+        return np.histogram_bin_edges(extremes, bins, range)
+
+
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    bins = _checked_bins(bins)
+    geometry, (local, weights) = _shards_with(weights, a)
+    if range is None and not np.ndim(bins) and geometry.largest:
+        range = tuple(_extremes(local.view(np.uint8) if local.dtype == bool else local, geometry))
+    with _comm.checked_alike():
+        np.histogram_bin_edges([], bins, range)
+    counts, edges = np.histogram(local, bins, range, weights=weights)
+    counts = _summed(counts, geometry)
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+@implements(np.histogram2d)
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    geometry, (x, y, weights) = _shards_with(weights, x, y)
+    corners, bins = [_extremes(x, geometry), _extremes(y, geometry)], _checked_bins(bins)
+    with _comm.checked_alike():
+        _, *edges = np.histogram2d(corners[0], corners[1], bins, range)
+    counts = _summed(np.histogram2d(x, y, edges, weights=weights)[0], geometry)
+    return (counts / np.outer(*map(np.diff, edges)) / counts.sum() if density else counts, *edges)
+
+
+@implements(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
+    geometry, (local, weights) = _shards_with(weights, x)
+    if local.ndim != 1:
+        raise_shared(ValueError(f"bincount takes one axis, not shape {geometry.shape}"))
+    extremes = _extremes(local, geometry)
+    with _comm.checked_alike():
+        length = len(np.bincount(extremes, minlength=minlength))
+    counts = np.bincount(local, weights, length)
+    return _summed(counts if weights is None else counts.astype(float, copy=False), geometry)

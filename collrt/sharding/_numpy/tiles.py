@@ -1,0 +1,111 @@
+"""Elementwise work on shifted views, without assembling their shards.
+
+A rank's piece of `a[1:]` is most of its own memory and an edge from a neighbour. Such an operand stays in
+tiles, and the function runs once for each cell of the grid that all the operands' tiles make.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._api.operation import raise_shared
+from .._arguments import Array, Shape
+from .._array import ShardedArray
+from .._exchange import Tile
+from .._geometry import Geometry
+from .._redistribute import make_plan, require_same_ranks
+from .operands import aligned, operand, shape_of
+
+WORTHWHILE = 1 << 13  # elements in a shard; below that, one copy costs less than several calls
+_MOST_TILES = 9  # a block and its neighbours on a grid
+
+
+def fetch(value: Any, result: Geometry, outputs: Sequence[Array]) -> Any:
+    """As `aligned`, but a list of tiles where that saves a copy. No tile overlaps `outputs`."""
+    if not isinstance(value, ShardedArray) or result.largest < WORTHWHILE:
+        return aligned(value, result)
+    source = value._geometry
+    is_shifted = source is not result and bool(source.boxes or result.boxes)
+    if not is_shifted or source.shape != result.shape or source.layout.partial:
+        return aligned(value, result)
+    require_same_ranks(source.layout.mesh, result.layout.mesh)
+    tiles = make_plan(source, result).exchange.tiles(value._local)
+    if len(tiles) == 1:
+        return tiles[0][1]
+    if 0 < len(tiles) <= _MOST_TILES:
+        return [(index, _apart(tile, outputs)) for index, tile in tiles]
+    joined = np.empty(result.local_shape, value.dtype)
+    for index, tile in tiles:
+        joined[index] = tile
+    return joined
+
+
+def _apart(array: Array, outputs: Sequence[Array]) -> Array:
+    """NumPy guards one call against overlap, but a later cell could read what an earlier one wrote."""
+    return array.copy() if any(np.may_share_memory(array, output) for output in outputs) else array
+
+
+def run(function: Callable[..., Any], outputs: Sequence[Array], inputs: Sequence[Any]) -> None:
+    """Call `function(*outputs, *inputs)` on each cell."""
+    shape = outputs[0].shape
+    tiled = [each for each in inputs if isinstance(each, list)]
+    if not tiled:
+        function(*outputs, *inputs)
+        return
+    operands = [*outputs, *(_prepared(each, shape, outputs) for each in inputs)]
+    starts = [{index[axis].start for tiles in tiled for index, _ in tiles} for axis in range(len(shape))]
+    spans = [
+        itertools.pairwise(sorted({*found, length})) for found, length in zip(starts, shape, strict=True)
+    ]
+    for cell in itertools.product(*([slice(*span) for span in each] for each in spans)):
+        function(
+            *(_within(x, cell) if isinstance(x, list) else x[cell] if shape_of(x) else x for x in operands)
+        )
+
+
+def _prepared(value: Any, shape: Shape, outputs: Sequence[Array]) -> Any:
+    if not isinstance(value, np.ndarray) or any(value is output for output in outputs):
+        return value
+    value = _apart(value, outputs)
+    return value if value.shape in (shape, ()) else np.broadcast_to(value, shape)
+
+
+def _within(tiles: list[Tile], cell: tuple[slice, ...]) -> Any:
+    for index, tile in tiles:
+        pairs = list(zip(cell, index, strict=False))
+        if all(outer.start <= inner.start < outer.stop for inner, outer in pairs):
+            return tile[
+                tuple(slice(inner.start - outer.start, inner.stop - outer.start) for inner, outer in pairs)
+            ]
+    raise AssertionError("the tiles cover the shard")
+
+
+def assignable(value: Any, dtype: np.dtype[Any], shape: Shape | None) -> Any:
+    """An operand that fits `shape`. Python's values are converted here, so that all ranks raise alike."""
+    if value is None or isinstance(value, (int, float, complex, str, bytes, list, tuple, np.generic)):
+        value = np.array(value, dtype)
+    value = operand(value)
+    if shape is None:
+        return value
+    extra = value.ndim - len(shape)
+    if extra > 0 and set(value.shape[:extra]) == {1}:
+        value = value[(*[0] * extra, ...)]
+    if value.ndim > len(shape) or any(
+        n not in (1, m) for n, m in zip(value.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise_shared(ValueError(f"could not broadcast a value of shape {value.shape} into shape {shape}"))
+    return value
+
+
+def assign(target: ShardedArray, value: Any) -> None:
+    """`target[...] = value`."""
+    value = assignable(value, target.dtype, target.shape)
+    target._finish_in_place()
+    geometry, outputs = target._own, [target._local]
+    values = fetch(value, geometry, outputs)
+    if geometry.box is not None:
+        run(lambda out, cell: np.copyto(out, cell, "unsafe"), outputs, [values])
