@@ -1,5 +1,6 @@
 """Batches of arrays that differ in length along one axis, and collectives on them."""
 
+from . import _functions, _indexing, _products, _reductions, _scans  # noqa: F401 (they register functions)
 from ._array import JaggedArray
 from ._collectives import all_gather, all_reduce, all_to_all, broadcast, rebalance
 

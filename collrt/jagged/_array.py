@@ -7,16 +7,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._building import checked_ragged_axis, concatenated, narrowed, unpadded
+from .._api.arrays import to_ndarray
+from . import _interop
+from ._building import checked_fill, checked_ragged_axis, concatenated, narrowed, unpadded
 from ._layout import Indices, Layout, first
-from ._reductions import item_maxima, item_means, item_sums
+from ._methods import FUNCTIONS, NumPyMethods
 from ._size import RaggedSize
 
 
-class JaggedArray(NDArrayOperatorsMixin):
+class JaggedArray(NumPyMethods):
     """A batch of arrays that differ in length along one axis, in one buffer.
 
     Item i is `values[offsets[i]:offsets[i + 1]]` or, with `lengths`, the first `lengths[i]` rows of that.
@@ -29,7 +30,7 @@ class JaggedArray(NDArrayOperatorsMixin):
     def __init__(
         self, values: ArrayLike, offsets: ArrayLike, lengths: ArrayLike | None = None, ragged_axis: int = 1
     ) -> None:
-        values = np.asarray(values)
+        values = to_ndarray(values, "values")
         axis = checked_ragged_axis(ragged_axis, values.ndim + 1)
         self._hold(values, Layout.checked(offsets, lengths, values.shape[axis - 1]), axis)
 
@@ -62,6 +63,29 @@ class JaggedArray(NDArrayOperatorsMixin):
     def narrow(cls, dense: ArrayLike, starts: ArrayLike, lengths: ArrayLike) -> JaggedArray:
         """View `lengths[i]` rows from `starts[i]` of each `dense[i]`. Either may be one integer for all."""
         return cls._trusted(*narrowed(dense, starts, lengths))
+
+    @classmethod
+    def from_torch(cls, nested: Any) -> JaggedArray:
+        """View a `torch.nested` tensor of the jagged layout, or copy one of the strided layout."""
+        parts = _interop.parts_of_nested(nested)
+        return cls.from_list(nested.unbind()) if parts is None else cls(*parts)
+
+    def to_torch(self) -> Any:
+        """A `torch.nested` tensor of the jagged layout, which shares the values if PyTorch can."""
+        batch = self if self._layout.has_gaps else self._like(self._packed_values())
+        return _interop.nested_tensor(batch._values, batch._layout, self._ragged_axis)
+
+    @classmethod
+    def from_arrow(cls, lists: Any) -> JaggedArray:
+        """View an Arrow array of lists, read-only. Fixed-size lists inside become further axes."""
+        values, lengths = _interop.parts_of_arrow(lists)
+        return cls._trusted(values, Layout.packed(lengths), 1)
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.LargeListArray`, which shares the values if they are contiguous."""
+        if self._ragged_axis != 1:
+            raise ValueError(f"Arrow's lists need ragged axis 1, not {self._ragged_axis}; transpose first")
+        return _interop.list_array(self._packed_values(), self._layout.compact)
 
     @property
     def values(self) -> NDArray[Any]:
@@ -126,43 +150,19 @@ class JaggedArray(NDArrayOperatorsMixin):
         values = self._packed_values()
         return values if self._ragged_axis == 1 else np.moveaxis(values, self._ragged_axis - 1, 0)
 
+    def _like(self, values: NDArray[Any], ragged_axis: int | None = None) -> JaggedArray:
+        """A batch of the same lengths, from packed values."""
+        return self._trusted(values, self._layout.compact, ragged_axis or self._ragged_axis)
+
+    def _from_rows(self, rows: NDArray[Any], layout: Layout) -> JaggedArray:
+        """A batch with the same ragged axis, from packed values that have it first."""
+        return self._trusted(np.moveaxis(rows, 0, self._ragged_axis - 1), layout, self._ragged_axis)
+
     def __len__(self) -> int:
         return self._layout.count
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return map(self._item, range(len(self)))
-
-    def __getitem__(self, key: Any) -> Any:
-        """An item as a view, a slice as a batch of views, a stepped slice, list or mask as a copy."""
-        if isinstance(key, tuple):
-            if not key or not _is_integer(key[0]):
-                raise IndexError("an index with several parts must start with the number of one item")
-            return self._item(key[0])[key[1:]]
-        if _is_integer(key):
-            return self._item(key)
-        if isinstance(key, slice) and key.step in (None, 1):
-            start, stop, _ = key.indices(len(self))
-            return self._run_of_items(start, max(start, stop))
-        lengths = np.array(self.lengths[key])
-        if lengths.ndim != 1:
-            raise IndexError("items are selected by an integer, a slice, or a one-dimensional list or mask")
-        layout = Layout.packed(lengths)
-        rows = layout.rows_from(self.offsets[:-1][key])
-        return self._trusted(self._values[self._along(rows)], layout, self._ragged_axis)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        """Write into one item, into part of one, or into a selection of items."""
-        if isinstance(key, tuple) and key and _is_integer(key[0]):
-            self._item(key[0])[key[1:]] = value
-        elif _is_integer(key):
-            self._item(key)[...] = value
-        else:
-            selected = self[key]
-            rows = selected._layout.compact.rows_from(self.offsets[:-1][key])
-            source = selected._operand(value)
-            if isinstance(source, np.ndarray) and np.may_share_memory(source, self._values):
-                source = source.copy()  # NumPy 1 would read rows that it has just overwritten.
-            self._values[self._along(rows)] = source
 
     def _item(self, key: Any) -> NDArray[Any]:
         index = operator.index(key)
@@ -172,12 +172,6 @@ class JaggedArray(NDArrayOperatorsMixin):
         start = int(self.offsets[index])
         item: NDArray[Any] = self._values[self._along(slice(start, start + int(self.lengths[index])))]
         return item
-
-    def _run_of_items(self, start: int, stop: int) -> JaggedArray:
-        offsets = self.offsets[start : stop + 1]
-        layout = Layout(offsets - offsets[0], self.lengths[start:stop] if self._layout.has_gaps else None)
-        values = self._values[self._along(slice(int(offsets[0]), int(offsets[-1])))]
-        return self._trusted(values, layout, self._ragged_axis)
 
     def contiguous(self) -> JaggedArray:
         """The same items end to end in C-ordered values: this array itself if they already are."""
@@ -190,32 +184,25 @@ class JaggedArray(NDArrayOperatorsMixin):
         """A dense array with each item extended to `max_length` by `fill`."""
         padded = np.zeros(self._shape_with(self.max_length), self.dtype)
         if type(fill) is not int or fill != 0:  # Zeros also suit strings and records.
-            padded[...] = _checked_fill(fill, self.dtype)
+            padded[...] = checked_fill(fill, self.dtype)
         mask = self._layout.padding_mask(self.max_length)
         np.moveaxis(padded, self._ragged_axis, 1)[mask] = self._packed_rows()
         return padded
 
-    def sum(self, axis: int | None = None) -> NDArray[Any]:
-        """Each item's sum over the ragged axis; 0 for an empty item."""
-        return item_sums(self._rows_to_reduce(axis), self._layout.compact)
-
-    def mean(self, axis: int | None = None) -> NDArray[Any]:
-        """Each item's mean over the ragged axis; NaN for an empty item."""
-        return item_means(self._rows_to_reduce(axis), self._layout.compact)
-
-    def max(self, axis: int | None = None, *, initial: Any = None) -> NDArray[Any]:
-        """Each item's maximum over the ragged axis. An empty item needs `initial`, as in NumPy."""
-        floor = None if initial is None else _checked_fill(initial, self.dtype)
-        return item_maxima(self._rows_to_reduce(axis), self._layout.compact, floor)
-
-    def _rows_to_reduce(self, axis: int | None) -> NDArray[Any]:
-        if axis is not None and axis not in (self._ragged_axis, self._ragged_axis - self.ndim):
-            raise ValueError(f"a JaggedArray reduces over its ragged axis, {self._ragged_axis}, not {axis}")
-        return self._packed_rows()
+    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> JaggedArray:
+        """A copy with another dtype, and without gaps."""
+        if np.dtype(dtype).subdtype:
+            raise TypeError(f"dtype {dtype!r} is an array itself, and would add axes")
+        if np.dtype(dtype) == self.dtype and not copy:
+            return self
+        return self._like(self._packed_values().astype(dtype, casting=casting))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or ufunc.signature is not None:
-            return NotImplemented
+            key = ufunc if method == "__call__" else method
+            if key not in FUNCTIONS or "out" in kwargs:
+                return NotImplemented
+            return FUNCTIONS[key](*([] if key is ufunc else [ufunc]), *inputs, **kwargs)
         operands = [self._operand(operand) for operand in inputs]
         if "where" in kwargs:
             kwargs["where"] = self._operand(kwargs["where"])
@@ -227,7 +214,7 @@ class JaggedArray(NDArrayOperatorsMixin):
         results = []
         for out, values in zip(outs, computed if ufunc.nout > 1 else [computed], strict=True):
             if out is None:
-                out = self._trusted(values, self._layout.compact, self._ragged_axis)
+                out = self._like(values)
             elif out._layout.has_gaps:  # The ufunc wrote into a packed copy.
                 out._values[out._along(out._layout.rows())] = values
             results.append(out)
@@ -238,7 +225,7 @@ class JaggedArray(NDArrayOperatorsMixin):
         if isinstance(other, JaggedArray):
             self._require_same_structure(other)
             return other._packed_values()
-        dense = np.asarray(other)
+        dense = np.asarray(other) if isinstance(other, bytes) else to_ndarray(other, "an operand")
         if dense.ndim == 0:
             return other  # A Python scalar must stay one, or it would widen the dtype.
         shape = (1,) * (self.ndim - dense.ndim) + dense.shape
@@ -263,11 +250,6 @@ class JaggedArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("a JaggedArray is not one dense array; use to_padded() or values")
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> NoReturn:
-        raise TypeError(
-            f"numpy.{function.__name__} does not take a JaggedArray; use its methods, to_padded() or values"
-        )
-
     def __bool__(self) -> NoReturn:
         raise ValueError("the truth value of a JaggedArray is ambiguous; use len(j) or j.contiguous().values")
 
@@ -279,18 +261,3 @@ class JaggedArray(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         lengths = np.array2string(self.lengths, separator=", ", threshold=12)
         return f"JaggedArray(shape={self.shape}, dtype={self.dtype}, lengths={lengths})"
-
-
-def _is_integer(key: Any) -> bool:
-    if isinstance(key, np.ndarray):
-        return key.ndim == 0 and key.dtype.kind in "iu"
-    return isinstance(key, int | np.integer) and not isinstance(key, bool)
-
-
-def _checked_fill(fill: Any, dtype: np.dtype[Any]) -> Any:
-    """NumPy would turn NaN, 0.5 or -1 into some other integer without a word."""
-    if dtype.kind in "biu":
-        with np.errstate(invalid="ignore"):
-            if not np.array_equal(np.asarray(fill).astype(dtype), fill):
-                raise ValueError(f"{fill!r} is not a value of dtype {dtype}")
-    return fill

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._api.arrays import to_ndarray
 from ._layout import Layout, checked_lengths, first, per_item
 
 
@@ -58,7 +59,7 @@ def concatenated(arrays: Iterable[Any], dtype: Any, ragged_axis: int | None) -> 
 
 def _as_item(item: Any, index: int, dtype: Any) -> NDArray[Any]:
     try:
-        array = np.asarray(item, dtype)
+        array = to_ndarray(item, f"item {index}", dtype)
     except ValueError as error:
         raise ValueError(f"item {index} is not an array: {error}") from None
     if array.dtype.hasobject:
@@ -94,7 +95,7 @@ def _shapes(items: dict[int, NDArray[Any]]) -> NDArray[np.int64]:
 
 def unpadded(padded: Any, lengths: Any, ragged_axis: int) -> tuple[Any, Layout, int]:
     """The values, layout and ragged axis of a batch that holds the start of each entry of `padded`."""
-    padded = np.asarray(padded)
+    padded = to_ndarray(padded, "padded")
     axis = checked_ragged_axis(ragged_axis, padded.ndim)
     count, width = len(padded), padded.shape[axis]
     layout = Layout.packed(checked_lengths(lengths, np.full(count, width)))
@@ -104,7 +105,7 @@ def unpadded(padded: Any, lengths: Any, ragged_axis: int) -> tuple[Any, Layout, 
 
 def narrowed(dense: Any, starts: Any, lengths: Any) -> tuple[Any, Layout, int]:
     """The values, layout and ragged axis of a batch that views one stretch of each entry of `dense`."""
-    dense = np.asarray(dense)
+    dense = to_ndarray(dense, "dense")
     if dense.ndim < 2:
         raise ValueError(f"dense needs an axis of items and one to narrow, but has shape {dense.shape}")
     count, width = dense.shape[:2]
@@ -124,3 +125,12 @@ def narrowed(dense: Any, starts: Any, lengths: Any) -> tuple[Any, Layout, int]:
         offsets[-1] = offsets[-2] + lengths[-1]
     values = dense.reshape(count * width, *dense.shape[2:])
     return values, Layout.checked(offsets, lengths, len(values)), 1
+
+
+def checked_fill(fill: Any, dtype: np.dtype[Any]) -> Any:
+    """NumPy would turn NaN, 0.5 or -1 into some other integer without a word."""
+    if dtype.kind in "biu":
+        with np.errstate(invalid="ignore"):
+            if not np.array_equal(np.asarray(fill).astype(dtype), fill):
+                raise ValueError(f"{fill!r} is not a value of dtype {dtype}")
+    return fill

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._api.arrays import to_ndarray
+
 Indices = NDArray[np.int64]
 
 
@@ -94,6 +96,14 @@ class Layout:
         rows += np.arange(len(rows))
         return rows
 
+    def item_numbers(self) -> Indices:
+        """For each row of this compact layout, its item."""
+        return np.repeat(np.arange(self.count), self.lengths)
+
+    def positions(self) -> Indices:
+        """For each row of this compact layout, its place within its item."""
+        return self.rows_from(np.zeros(self.count, np.int64))
+
     def padding_mask(self, width: int) -> NDArray[np.bool_]:
         """True where a batch padded to `width` holds an item's row."""
         return np.arange(width) < self.lengths[:, None]
@@ -104,7 +114,7 @@ class Layout:
 
 def as_indices(numbers: Any, name: str) -> Indices:
     """A private int64 copy of a one-dimensional sequence of integers."""
-    array = np.asarray(numbers)
+    array = to_ndarray(numbers, name)
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
     if array.size and array.dtype.kind not in "iu":

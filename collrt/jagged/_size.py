@@ -28,7 +28,11 @@ _naming = threading.Lock()
 
 
 class RaggedSize:
-    """A multiple of the lengths of a batch. It equals only the same multiple of the same lengths."""
+    """A multiple of the lengths of a batch. It equals only the same multiple of the same lengths.
+
+    It orders as PyTorch's nested ints do: multiples of one size by their factors, and against integers as
+    an unknown number of at least 2. A comparison that this leaves open raises ValueError.
+    """
 
     __array_ufunc__ = None  # So that NumPy's integers leave `*` and `==` to this class.
 
@@ -40,6 +44,29 @@ class RaggedSize:
         if not isinstance(other, RaggedSize):
             return NotImplemented
         return self._factor == other._factor and self._layout.same_lengths(other._layout)
+
+    def _at_least(self, other: object, margin: int) -> bool:
+        """Whether `self >= other + margin`."""
+        if isinstance(other, RaggedSize):
+            if self._layout.same_lengths(other._layout):
+                return self._factor >= other._factor + margin
+        elif not isinstance(other, int | np.integer):
+            raise TypeError(f"a ragged size is compared with an integer or its like, not with {other!r}")
+        elif other + margin <= 2:
+            return True
+        raise ValueError(f"the order of {self!r} and {other!r} is indeterminate")
+
+    def __ge__(self, other: object) -> bool:
+        return self._at_least(other, 0)
+
+    def __gt__(self, other: object) -> bool:
+        return self._at_least(other, 1)
+
+    def __le__(self, other: object) -> bool:
+        return not self._at_least(other, 1)
+
+    def __lt__(self, other: object) -> bool:
+        return not self._at_least(other, 0)
 
     def __hash__(self) -> int:
         return hash((self._layout.digest, self._factor))

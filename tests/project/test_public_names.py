@@ -57,15 +57,20 @@ NAMES = {
         all_to_all_single broadcast gather permute reduce_scatter reduce_scatter_coalesced scatter""",
     functional.AsyncArray: "dtype is_completed ndim shape split_sizes wait",
     jagged: "JaggedArray all_gather all_reduce all_to_all broadcast from_list from_padded narrow rebalance",
-    jagged.JaggedArray: """contiguous dtype from_list from_padded lengths max max_length mean min_length
-        narrow ndim offsets ragged_axis shape sum to_padded values""",
+    jagged.JaggedArray: """all any argmax argmin argsort astype clip contiguous copy cumprod cumsum dot
+        dtype from_arrow from_list from_padded from_torch lengths mT max max_length mean min min_length
+        narrow ndim offsets prod ragged_axis round shape sort std sum swapaxes to_arrow to_padded to_torch
+        transpose values var""",
     collrt.Pool: "close run size",
-    sharding: "Mesh Partial Replicate Shard ShardedArray Sharding",
-    sharding.Mesh: "axis_names coordinates group ranks shape",
-    sharding.ShardedArray: """T astype distribute dtype from_local full load local max mean min ndim
-        redistribute save shape sharding size sum transpose""",
+    sharding: "Mesh Partial Replicate Shard ShardedArray Sharding arange full ones random zeros",
+    sharding.Mesh: "axis_names coordinates from_ranks group ranks shape",
+    sharding.ShardedArray: """T all any argmax argmin argpartition argsort astype clip compress conj
+        conjugate copy cumprod cumsum diagonal distribute dot dtype fill flatten from_local full imag item
+        itemsize load local mT map_shards max mean min nbytes ndim nonzero partition prod ravel real
+        redistribute repeat reshape round save searchsorted shape sharding size sort squeeze std sum
+        swapaxes take tobytes tofile tolist trace transpose var view""",
     sharding.Sharding: """addressable_indices_map cut_order from_spec indices_map is_equivalent_to
-        is_fully_addressable is_fully_replicated mesh placements ranks shard_shape visualize""",
+        is_fully_addressable is_fully_replicated mesh placements ranks shard_shape spec visualize""",
 }
 
 

@@ -1,0 +1,177 @@
+"""Elementwise functions, changes of the axes, and joining."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._api.arrays import to_ndarray
+from ._array import JaggedArray
+from ._indexing import within
+from ._layout import Layout, first
+from ._methods import implements
+from ._reductions import checked_axis
+from ._segments import per_segment
+
+
+def _lead(values: Any) -> JaggedArray:
+    return next(value for value in values if isinstance(value, JaggedArray))
+
+
+def _elementwise(function: Any, /, *args: Any, **options: Any) -> JaggedArray:
+    """Every argument is an operand."""
+    lead = _lead([*args, *options.values()])
+    values = function(*map(lead._operand, args), **{name: lead._operand(x) for name, x in options.items()})
+    return lead._like(values.copy() if np.may_share_memory(values, lead.values) else values)
+
+
+for _function in np.clip, np.round, np.around, np.isclose, np.angle, np.sinc:
+    implements(_function)(functools.partial(_elementwise, _function))
+
+
+def _on_values(function: Any, j: JaggedArray, /, *args: Any, **options: Any) -> JaggedArray:
+    """Only the first argument is an operand."""
+    if options.get("shape") is not None or options.get("copy") is False:
+        raise TypeError(f"a JaggedArray's {function.__name__} takes neither shape nor copy=False")
+    return j._like(function(j._packed_values(), *args, **options))
+
+
+for _function in np.copy, np.zeros_like, np.ones_like, np.empty_like, np.nan_to_num, np.isin, np.digitize:
+    implements(_function)(functools.partial(_on_values, _function))
+
+implements(np.full_like)(
+    lambda j, fill_value, dtype=None: _on_values(np.full_like, j, j._operand(fill_value), dtype)
+)
+implements(np.real)(lambda j: j._trusted(j.values.real, j._layout, j.ragged_axis))
+implements(np.imag)(lambda j: j._trusted(j.values.imag, j._layout, j.ragged_axis))
+implements(np.allclose)(
+    lambda *args, **options: bool(_elementwise(np.isclose, *args, **options).values.all())
+)
+implements(np.shape)(lambda j: j.shape)
+implements(np.ndim)(lambda j: j.ndim)
+if hasattr(np, "astype"):
+    implements(np.astype)(JaggedArray.astype)
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> JaggedArray:
+    if not choices:
+        raise TypeError("np.where of a JaggedArray needs both choices; index with the mask to select")
+    return _elementwise(np.where, condition, *choices)
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    if not (isinstance(a1, JaggedArray) and isinstance(a2, JaggedArray) and a1.shape == a2.shape):
+        return False
+    return np.array_equal(a1._packed_values(), a2._packed_values(), equal_nan)
+
+
+@implements(np.transpose)
+def transpose(j: JaggedArray, axes: Any = None) -> JaggedArray:
+    order = [checked_axis(axis, j.ndim) for axis in (range(j.ndim)[::-1] if axes is None else axes)]
+    if sorted(order) != list(range(j.ndim)) or order[0]:
+        raise ValueError(
+            f"the axes {order} must order all {j.ndim}, with axis 0, which counts the items, first"
+        )
+    return j._trusted(
+        j.values.transpose([axis - 1 for axis in order[1:]]), j._layout, order.index(j.ragged_axis)
+    )
+
+
+def _permuted(function: Any, j: JaggedArray, *args: Any, **options: Any) -> JaggedArray:
+    """NumPy moves the axes of an array whose lengths are their numbers."""
+    return transpose(j, function(np.empty(range(j.ndim)), *args, **options).shape)
+
+
+implements(np.swapaxes)(functools.partial(_permuted, np.swapaxes))
+implements(np.moveaxis)(functools.partial(_permuted, np.moveaxis))
+
+
+def _at(j: JaggedArray, axis: int, entry: Any) -> Any:
+    return j[(*[slice(None)] * axis, entry)]
+
+
+implements(np.expand_dims)(lambda j, axis: _at(j, checked_axis(axis, j.ndim + 1), None))
+
+
+@implements(np.squeeze)
+def squeeze(j: JaggedArray, axis: int) -> Any:
+    if j.shape[checked_axis(axis, j.ndim)] != 1:
+        raise ValueError(f"cannot squeeze axis {axis} out of shape {j.shape}: its length is not 1")
+    return _at(j, checked_axis(axis, j.ndim), 0)
+
+
+@implements(np.flip)
+def flip(j: JaggedArray, axis: int | None = None) -> Any:
+    return _at(j, j.ragged_axis if axis is None else checked_axis(axis, j.ndim), slice(None, None, -1))
+
+
+@implements(np.diff)
+def diff(j: Any, n: int = 1, axis: int = -1) -> Any:
+    axis = checked_axis(axis, j.ndim)
+    if n < 0:
+        raise ValueError(f"the order of a difference must not be negative, but is {n}")
+    for _ in range(n):
+        j = (np.not_equal if j.dtype == bool else np.subtract)(
+            _at(j, axis, slice(1, None)), _at(j, axis, slice(-1))
+        )
+    return j
+
+
+@implements(np.take_along_axis)
+def take_along_axis(j: Any, indices: Any, axis: int = -1) -> Any:
+    lead = _lead([j, indices])
+    axis, j, batch = checked_axis(axis, lead.ndim), _as_batch(j, lead), _as_batch(indices, lead)
+    if not axis:
+        raise TypeError("take_along_axis works within the items; select items with j[indices]")
+    if axis != j.ragged_axis:
+        return j._like(np.take_along_axis(j._packed_values(), j._operand(batch), axis - 1))
+    if len(batch) != len(j):
+        raise ValueError(f"the indices are for {len(batch)} items, not {len(j)}")
+    index = batch._packed_rows()
+    starts, lengths = (per_segment(np.repeat(x, batch.lengths), index) for x in (j.offsets[:-1], j.lengths))
+    rows = np.take_along_axis(np.moveaxis(j.values, axis - 1, 0), starts + within(index, lengths), 0)
+    result = j._from_rows(rows, batch._layout.compact)
+    return result if isinstance(indices, JaggedArray) else result.to_padded()
+
+
+def _as_batch(x: Any, model: JaggedArray) -> JaggedArray:
+    """A dense array counts as a batch of equal items."""
+    if not isinstance(x, JaggedArray):
+        dense = to_ndarray(x, "an operand")
+        if dense.ndim == model.ndim:
+            width = np.full(len(dense), dense.shape[model.ragged_axis])
+            return JaggedArray.from_padded(dense, width, ragged_axis=model.ragged_axis)
+    elif (x.ndim, x.ragged_axis) == (model.ndim, model.ragged_axis):
+        return x
+    raise ValueError(f"cannot combine arrays of shapes {model.shape} and {np.shape(x)}")
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: int = 0, **options: Any) -> JaggedArray:
+    lead = _lead(arrays)
+    batches, axis = [_as_batch(x, lead) for x in arrays], checked_axis(axis, lead.ndim)
+    if axis not in (0, lead.ragged_axis):
+        return lead._like(np.concatenate([lead._operand(batch) for batch in batches], axis - 1, **options))
+    values = np.concatenate([batch._packed_values() for batch in batches], lead.ragged_axis - 1, **options)
+    if not axis:
+        return lead._trusted(
+            values, Layout.packed(np.concatenate([x.lengths for x in batches])), lead.ragged_axis
+        )
+    if (odd := first(np.array([len(batch) != len(lead) for batch in batches]))) is not None:
+        raise ValueError(f"cannot join the items of batches of {len(lead)} and {len(batches[odd])}")
+    # The pieces lie batch by batch, and are wanted item by item.
+    lengths = np.array([batch.lengths for batch in batches])
+    starts = Layout.packed(lengths.flatten()).offsets[:-1].reshape(lengths.shape)
+    rows = Layout.packed(lengths.T.flatten()).rows_from(starts.T.ravel())
+    return lead._trusted(values.take(rows, axis - 1), Layout.packed(lengths.sum(axis=0)), axis)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, **options: Any) -> JaggedArray:
+    if checked_axis(axis, _lead(arrays).ndim + 1) == 0:
+        raise ValueError("no axis can come before axis 0, which counts the items; use np.concatenate")
+    return concatenate([np.expand_dims(x, axis) for x in arrays], axis, **options)
