@@ -1,4 +1,4 @@
-"""The FFT example and the benchmark, run as a user would. Each checks its own result."""
+"""The examples and the benchmarks, run as a user would. Each checks its own result."""
 
 import subprocess
 import sys
@@ -25,3 +25,22 @@ def test_fft3d(ranks, size):
 @slow
 def test_the_benchmark_runs():
     assert "shards" in launch(3, "benchmarks/redistribute.py", "collrt", "--side", "301", "--repeats", "2")
+
+
+@pytest.mark.parametrize(
+    ("script", "size"),
+    [
+        pytest.param("kmeans.py", 5001, marks=slow),
+        pytest.param("heat.py", 200, marks=slow),
+        pytest.param("sort.py", 800_001, marks=slow),
+    ],
+)
+def test_numpy_programs(script, size):
+    assert "matches that of a single process" in launch(3, script, "--size", str(size))
+
+
+@slow
+@pytest.mark.timeout(180)
+def test_the_benchmark_against_numpy_and_dask_runs():
+    command = [sys.executable, EXAMPLES / "benchmarks/array_programs.py", "--scale=0.001", "--rounds=1"]
+    assert subprocess.check_output(command, text=True).count("; lead") == 3
