@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._api.objects import all_gather_object, broadcast_object, gather_object, scatter_object
     from ._api.reduce_op import ReduceOp
     from ._api.shared_arrays import empty, share, shared_allocations, zeros
+    from ._api.survival import abort, shrink
     from ._api.work import Work
     from ._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
     from ._native import (
@@ -53,6 +54,7 @@ __all__ = [
     "ProcessGroup",
     "ReduceOp",
     "Work",
+    "abort",
     "all_gather",
     "all_gather_coalesced",
     "all_gather_object",
@@ -86,6 +88,7 @@ __all__ = [
     "sharding",
     "share",
     "shared_allocations",
+    "shrink",
     "shutdown",
     "simulate",
     "spawn",
@@ -99,6 +102,7 @@ _HOMES = {
     "_api.group": "ProcessGroup",
     "_api.init": "get_rank get_world_size init is_initialized new_group outstanding shutdown wait_all",
     "_api.reduce_op": "ReduceOp",
+    "_api.survival": "abort shrink",
     "_api.work": "Work",
     "_api.shared_arrays": "empty share shared_allocations zeros",
     "_api.objects": "all_gather_object broadcast_object gather_object scatter_object",

@@ -48,3 +48,7 @@ def inspect_job(arena_fd: int, /) -> list[tuple[int, str, int, int, str, int, in
 
 def inspect_rendezvous(segment_fd: int, /) -> tuple[bytes, int]:
     """Whether each rank has arrived, and the time.monotonic_ns() of the last; empty for another layout."""
+
+def watch_exit_status() -> None: ...
+def exit_is_failure() -> bool:
+    """In an exit handler, whether SystemExit ends the program with another status than 0. Watch first."""

@@ -80,7 +80,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/*.c)
 python_add_library(_native MODULE WITH_SOABI ${binding_sources})
 target_link_libraries(_native PRIVATE core Python::NumPy)
 # What the launcher needs of the core, without NumPy.
-python_add_library(_system MODULE WITH_SOABI python/system/module.c python/errors.c)
+python_add_library(_system MODULE WITH_SOABI python/system/module.c python/system/exit_status.c python/errors.c)
 target_link_libraries(_system PRIVATE core)
 install(TARGETS _native _system DESTINATION collrt)
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
 import contextvars
 import datetime
 import operator
 import os
-import sys
 from collections.abc import Iterable
 from typing import cast
 
@@ -15,6 +13,7 @@ from .. import _native
 from .._backends.fake import FakeBackend
 from .._backends.interface import Backend
 from .._backends.shm.backend import ShmBackend
+from .._platform import lifetime
 from .._platform.environment import Seat, Spread, find_seat, fresh_job_name
 from .._platform.settings import timeout_seconds
 from .group import ProcessGroup
@@ -83,6 +82,8 @@ def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> 
         if rank is None or world_size is None:
             raise ValueError("joining by name needs rank= and world_size= too")
         return Seat(name, *_checked_place(rank, world_size), is_thread=thread is not None)
+    if not thread and lifetime.is_importing_main_again():  # a rank's worker is no rank
+        return Seat(fresh_job_name(), 0, 1)
     seat = thread.seat if thread else find_seat() or Seat(fresh_job_name(), 0, 1)
     if rank not in (None, seat.rank) or world_size not in (None, seat.size):
         raise ValueError(
@@ -133,19 +134,28 @@ def init(
     else:
         world = World(_join(_choose_seat(rank, world_size, name), seconds), seconds)
     make_current(world)
+    if not thread_rank.get():
+        lifetime.call_last(_leave_at_exit)
     return world.group
 
 
-def leave(finish_work: bool) -> None:
+def leave(finish_work: bool, failing: bool = False) -> None:
     if current := _current():
         try:
-            current._world.close(finish_work)
+            current._world.close(finish_work, failing)
         finally:
             make_current(None)
 
 
+def _leave_at_exit(failing: bool) -> None:
+    leave(finish_work=True, failing=failing)
+
+
 def shutdown() -> None:
-    """Finish pending work and leave the job. It waits for no other rank, and also runs at exit."""
+    """Finish pending work and leave the job. It waits for no other rank, and also runs at exit.
+
+    While an exception is being handled, as in a `finally`, it gives pending work only a second.
+    """
     leave(finish_work=True)
 
 
@@ -214,6 +224,4 @@ def _after_fork() -> None:
     _native.set_world(None)
 
 
-# After an uncaught exception, pending work may wait for calls that will never be made.
-atexit.register(lambda: leave(finish_work=not hasattr(sys, "last_value")))
 os.register_at_fork(after_in_child=_after_fork)

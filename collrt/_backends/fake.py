@@ -12,9 +12,13 @@ class FakeCommunicator(Communicator):
     """No call is ever pending, and there is nobody to tell of anything."""
 
     has_peers = False
+    closes_anywhere = True
 
     def explain(self) -> Explanation:
         return CollectiveError, "a fake group never breaks"
+
+    def shrink(self, ranks: tuple[int, ...], timeout: float) -> tuple[tuple[int, ...], int]:
+        return ranks, 0
 
     def set_timeout(self, seconds: float) -> None: ...
     def interrupt(self) -> None: ...

@@ -38,6 +38,7 @@ class Communicator(abc.ABC):
 
     data_path: _native.EngineGroup | DataPath | None = None  # None for the fake one
     has_peers = True
+    closes_anywhere = False  # `close` is safe wherever the garbage collector may run
     explanation: Explanation | None = None  # set once the group's fault has been reported
 
     def error(self) -> CollectiveError:
@@ -70,6 +71,10 @@ class Communicator(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Fail the pending calls and free the group."""
+
+    def shrink(self, ranks: tuple[int, ...], timeout: float) -> tuple[tuple[int, ...], int]:
+        """Agree with the live members on which of `ranks` survive, and on a number for their new group."""
+        raise NotImplementedError("shrink needs a group whose members are all on one host")
 
 
 class Backend(abc.ABC):

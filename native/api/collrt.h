@@ -112,6 +112,7 @@ typedef struct cr_comm {
     cr_group group; /* `channel.rank`, `channel.size` and `channel.world_ranks` may be read, `timeout` set */
     cr_session *session; /* NULL once closed */
     int entry;           /* in the job's directory of groups */
+    uint32_t shrinks;    /* that it has finished */
 } cr_comm;
 
 /* An id for the group of these world ranks, in this order. `salt` tells such groups apart. */
@@ -138,6 +139,22 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
 
 /* Words a CR_FAULT_CALL or CR_FAULT_PIECE that another transport has found, given the calls' descriptions. */
 void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error);
+
+/* Shrinking: all live members of a communicator, which may be broken, agree on who has survived. */
+typedef struct {
+    int *members; /* room for the group's size: the survivors, or until then those that are awaited */
+    int count;
+    uint64_t salt; /* for cr_group_id; the same on all survivors */
+    uint32_t ticket;
+    uint64_t since; /* 0 at the first poll */
+} cr_shrink;
+
+/* Returns whether the survivors are known. If not, call cr_shrink_sleep and then poll again. If a member is
+ * gone it breaks the communicator, so that no live member goes on waiting in a call. */
+bool cr_shrink_poll(cr_comm *comm, cr_shrink *shrink);
+/* Until something changes, a signal comes or the time has passed. The communicator may be closed meanwhile.
+ */
+void cr_shrink_sleep(cr_session *session, const cr_shrink *shrink, uint64_t timeout);
 
 /* Operations. See coll/op.h for the streams that each kind of call has. */
 

@@ -35,6 +35,7 @@ static bool open_group(cr_comm *comm, cr_session *session, uint64_t id, const in
         return cr_fail_for_memory(error, "a group", session->directory.stride);
     comm->group.timeout = timeout;
     comm->session = session;
+    comm->shrinks = 0;
     return true;
 }
 

@@ -107,6 +107,17 @@ static bool open_arena(cr_session *session, cr_machine *machine, cr_error *error
     return true;
 }
 
+/* PyTorch's back end joins by name. If that gives the rank the place that it was launched in, the launcher
+ * should still learn whom it blames. */
+static void borrow_board(cr_session *session) {
+    const cr_placement *own = &session->placement;
+    cr_placement launched;
+    cr_error ignored;
+    if (!own->board[0] && !own->launcher && !own->is_thread && getenv("COLLRT_BOARD") &&
+        cr_find_placement(&launched, &ignored) && launched.rank == own->rank && launched.size == own->size)
+        session->board = cr_open_address(launched.board, O_RDWR);
+}
+
 static bool open_trace(cr_session *session, const char *folder, cr_error *error) {
     char path[PATH_MAX];
     if (!folder)
@@ -151,8 +162,10 @@ static bool join(cr_session *session, cr_error *error) {
     cr_heap *heap = cr_process_heap();
     if (!heap)
         return cr_fail(error, CR_ERROR_SYSTEM, "cannot create the shared heap: %m");
-    return open_trace(session, settings.trace_folder, error) &&
-           open_arena(session, &settings.machine, error) && open_engine(session, &settings, heap, error);
+    if (!open_trace(session, settings.trace_folder, error) || !open_arena(session, &settings.machine, error))
+        return false;
+    borrow_board(session);
+    return open_engine(session, &settings, heap, error);
 }
 
 /* Says which limit to raise, whichever step ran into it. */

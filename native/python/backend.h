@@ -45,6 +45,10 @@ typedef struct {
 extern PyTypeObject EngineGroupType;
 void engine_group_close(EngineGroup *group);
 
+/* survival.c */
+PyObject *engine_group_shrink(EngineGroup *group, PyObject *unused);
+PyObject *abort_job(PyObject *module, PyObject *status);
+
 /* backend_python.c: what a back end that is written in Python does with a plan. */
 extern PyMethodDef plan_functions[];
 

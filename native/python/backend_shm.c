@@ -257,6 +257,7 @@ static PyMethodDef methods[] = {
     {"fault", METHOD(fault_method), METH_NOARGS, NULL},
     {"started", METHOD(started), METH_NOARGS, NULL},
     {"explain", METHOD(explain), METH_NOARGS, NULL},
+    {"shrink", METHOD(engine_group_shrink), METH_NOARGS, NULL},
     {0},
 };
 

@@ -27,6 +27,7 @@ static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
     {"usual_pointer", METHOD(usual_pointer), METH_FASTCALL, NULL},
+    {"abort_job", abort_job, METH_O, NULL},
     {"get_world", get_world, METH_NOARGS, NULL},
     {"set_world", set_world, METH_O, NULL},
     {0},

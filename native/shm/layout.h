@@ -115,7 +115,8 @@ typedef struct {
     uint64_t last_number; /* valid with CR_MEMBER_ISSUED_ALL */
     /* A rank passes a call unchecked only if it repeats the last, so it is never two signatures ahead. */
     cr_call calls[2];
-    cr_fault fault; /* valid with CR_MEMBER_FAULTED */
+    cr_fault fault;                                   /* valid with CR_MEMBER_FAULTED */
+    _Atomic uint32_t shrinks_entered, shrink_verdict; /* see api/shrink.c */
 } cr_member;
 
 /* Followed by slots[CR_SLOTS][size], the combining tree (tree.h), a ring and staging buffers per member, and

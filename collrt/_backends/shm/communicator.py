@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ... import _native
+from ..._diagnostics.errors import CollectiveTimeoutError
+from ..._diagnostics.wording import name_ranks
 from ..interface import Communicator, Explanation
 
 
@@ -16,6 +18,7 @@ class Fault(NamedTuple):
 
 class ShmCommunicator(Communicator):
     data_path: _native.EngineGroup
+    closes_anywhere = True
 
     def __init__(self, group: _native.EngineGroup, world_ranks: Sequence[int]) -> None:
         """`world_ranks` is indexed by local rank: a rank's place among the ranks of this host."""
@@ -35,6 +38,15 @@ class ShmCommunicator(Communicator):
 
     def close(self) -> None:
         self.data_path.close()
+
+    def shrink(self, ranks: tuple[int, ...], timeout: float) -> tuple[tuple[int, ...], int]:
+        members, salt = self.data_path.shrink()
+        found = tuple(ranks[member] for member in members)
+        if salt is None:
+            raise CollectiveTimeoutError(
+                f"shrink timed out after {timeout:g} s waiting for {name_ranks(found)}"
+            )
+        return found, salt
 
     def fault(self) -> Fault:
         kind, peer = self.data_path.fault()

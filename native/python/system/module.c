@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "api/launcher.h"
+#include "python/system/exit_status.h"
 
 #define FUNCTION(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args)
 
@@ -230,6 +231,8 @@ static PyMethodDef functions[] = {
     LISTED(set_process_name),
     LISTED(inspect_job),
     LISTED(inspect_rendezvous),
+    {"watch_exit_status", watch_exit_status, METH_NOARGS, NULL},
+    {"exit_is_failure", exit_is_failure, METH_NOARGS, NULL},
     {0},
 };
 
