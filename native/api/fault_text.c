@@ -31,7 +31,7 @@ void cr_append_last_call(cr_text *text, const cr_rank_record *record, uint64_t g
     cr_call call;
     cr_record_read_call(record, &call);
     if (id && number)
-        cr_append(text, "call %" PRIu64 "%s, ", number,
+        cr_append(text, "call %" PRIu64 "%s, ", number - cr_min(call.inner_steps, number - 1),
                   id == group_id      ? ""
                   : id == CR_WORLD_ID ? " of the world"
                                       : " of a subgroup");
@@ -44,7 +44,7 @@ void cr_append_last_call(cr_text *text, const cr_rank_record *record, uint64_t g
 /* For instance "call 7, barrier," as the subject of a sentence. */
 static void append_subject(cr_text *text, const cr_fault *fault, const int *labels) {
     if (fault->number)
-        cr_append(text, "call %" PRIu64 ", ", fault->number);
+        cr_append(text, "call %" PRIu64 ", ", fault->number - fault->call.inner_steps);
     append_call(text, fault->call, labels);
     cr_append(text, "%s", fault->number ? "," : "");
 }
@@ -86,6 +86,7 @@ static void explain_mismatch(cr_fault fault, const int *labels, cr_error *error)
     cr_text own = CR_TEXT_IN(calls[0]), other = CR_TEXT_IN(calls[1]);
     append_call(&own, fault.call, labels);
     append_call(&other, fault.peer_call, labels);
+    fault.number -= fault.number ? fault.call.inner_steps : 0;
     fault.rank = label_of(labels, fault.rank);
     fault.peer = label_of(labels, fault.peer);
     cr_explain_mismatch(&fault, calls[0], calls[1], error);

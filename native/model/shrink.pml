@@ -1,6 +1,6 @@
 /* Agreeing on a group's survivors (api/shrink.c).
  *
- * Members shrink one group twice. Any of them may die between any two steps, and its death is noticed some
+ * Members shrink one group twice. Any one or two of them may die between any two steps, and its death is noticed some
  * time later. No sleep times out. All that finish a shrink must hold the same survivors, which include every
  * live member and none that was known to be dead when the last member entered. */
 #define MEMBERS 3
@@ -8,64 +8,76 @@
 #define BIT(member) (1 << (member))
 
 byte entered[MEMBERS], verdict[MEMBERS];
-byte dead, gone, armed;       /* sets of members: those that died, those known to have, and the sleepers */
-byte agreed[SHRINKS + 1];     /* the result of the first to finish */
-byte lost_before[SHRINKS + 1]; /* those known dead at the latest entry */
+byte dead, gone, armed; /* sets of members: those that died, those known to have, and the sleepers */
+byte agreed[SHRINKS + 1], lost_before[SHRINKS + 1]; /* the first result; those known dead at the last entry */
 
-#define DEAD (dead & BIT(me))
-#define STEP(statement) atomic { if :: DEAD -> goto done :: else -> statement fi }
+byte mortal; /* chosen at the start, or a member that sleeps for ever could always die instead */
 
-active [MEMBERS] proctype member() {
-    byte me = _pid, number, other, survivors, opinion;
-    bool entering, waiting;
-    for (number : 1 .. SHRINKS) {
-        STEP(entered[me] = number; lost_before[number] = gone; entering = true);
-        do
-        :: STEP(armed = armed | BIT(me); waiting = false);
-#ifndef MUTANT_NO_WAIT_FOR_OTHERS
-           for (other : 0 .. MEMBERS - 1) {
-               STEP(waiting = waiting || (entered[other] < number && !(gone & BIT(other))))
-           }
-#endif
-           if
-           :: waiting -> entering = false; !(armed & BIT(me)) || DEAD
-           :: else -> break
-           fi
-        od;
-#ifndef MUTANT_LAST_WAKES_NOBODY
-        STEP(armed = (entering -> 0 : armed & ~BIT(me)));
-#endif
-        for (other : 0 .. MEMBERS - 1) {
-#ifdef MUTANT_WHOEVER_ENTERED_SURVIVES
-            STEP(opinion = 2 * number + (entered[other] >= number));
+mtype = { ENTER, ARM, LOOK, SLEEP, WAKE, JUDGE, SETTLE };
+
+#ifdef MUTANT_NO_WAIT_FOR_OTHERS
+#define AWAITED false
 #else
-            STEP(opinion = 2 * number + !(gone & BIT(other)));
+#define AWAITED (entered[other] < number && !(gone & BIT(other)))
+#endif
+#ifdef MUTANT_WHOEVER_ENTERED_SURVIVES
+#define SURVIVES (entered[other] >= number)
+#else
+#define SURVIVES (!(gone & BIT(other)))
 #endif
 #ifdef MUTANT_LAST_OPINION_STANDS
-            STEP(verdict[other] = opinion; survivors = survivors | (opinion % 2) << other; opinion = 0)
+#define UNSETTLED true
 #else
-            STEP(verdict[other] = (verdict[other] / 2 < number -> opinion : verdict[other]);
-                 survivors = survivors | (verdict[other] % 2) << other; opinion = 0)
+#define UNSETTLED (verdict[other] / 2 < number)
 #endif
-        }
-        STEP(agreed[number] = (agreed[number] -> agreed[number] : survivors);
-             assert(survivors == agreed[number]);
-             assert((survivors | dead) == BIT(MEMBERS) - 1 && !(survivors & lost_before[number]));
-             survivors = 0)
-    }
-done:
-    atomic { number = 0; other = 0; survivors = 0; opinion = 0; entering = false; waiting = false }
+
+inline finish() {
+    agreed[number] = (agreed[number] -> agreed[number] : survivors);
+    assert(survivors == agreed[number]);
+    assert((survivors | dead) == BIT(MEMBERS) - 1 && !(survivors & lost_before[number]));
+    survivors = 0; other = 0; number++; step = ENTER
 }
 
-active [MEMBERS] proctype fate() {
-    byte me = _pid - MEMBERS;
-    if
-    :: dead = dead | BIT(me);
-#ifdef MUTANT_DEATH_WAKES_NOBODY
-       gone = gone | BIT(me)
-#else
-       atomic { gone = gone | BIT(me); armed = 0 }
+proctype member(byte me) {
+    mtype step = ENTER;
+    byte number = 1, other, survivors;
+    bool entering, waiting, opinion;
+    do
+    :: d_step { step == ENTER && number <= SHRINKS ->
+                entered[me] = number; lost_before[number] = gone; entering = true; step = ARM }
+    :: d_step { step == ARM -> armed = armed | BIT(me); step = LOOK }
+    :: d_step { step == LOOK ->
+                waiting = waiting || AWAITED; other = (other + 1) % MEMBERS;
+                step = (other -> LOOK : (waiting -> SLEEP : WAKE)) }
+    :: d_step { step == SLEEP && !(armed & BIT(me)) -> entering = false; waiting = false; step = ARM }
+    :: d_step { step == WAKE ->
+#ifndef MUTANT_LAST_WAKES_NOBODY
+                armed = (entering -> 0 : armed);
 #endif
-    :: skip
-    fi
+                armed = armed & ~BIT(me); entering = false; step = JUDGE }
+    :: d_step { step == JUDGE -> opinion = SURVIVES; step = SETTLE }
+    :: d_step { step == SETTLE ->
+                verdict[other] = (UNSETTLED -> 2 * number + opinion : verdict[other]);
+                survivors = survivors | (verdict[other] % 2) << other; opinion = false; other++; step = JUDGE;
+                if :: other == MEMBERS -> finish() :: else fi }
+    :: number > SHRINKS -> goto done
+    :: atomic { number <= SHRINKS && (mortal & BIT(me)) ->
+                dead = dead | BIT(me); armed = armed & ~BIT(me);
+                step = ENTER; number = 0; other = 0; survivors = 0; entering = false; waiting = false; opinion = false;
+                break }
+    od;
+#ifdef MUTANT_DEATH_WAKES_NOBODY
+    gone = gone | BIT(me);
+#else
+    atomic { gone = gone | BIT(me); armed = 0 };
+#endif
+done:
+    skip
+}
+
+init {
+    atomic {
+        if :: mortal = 0 :: mortal = 1 :: mortal = 2 :: mortal = 4 :: mortal = 3 :: mortal = 5 :: mortal = 6 fi;
+        run member(0); run member(1); run member(2)
+    }
 }

@@ -7,6 +7,7 @@
 
 #include "shm/files.h"
 
+#define WORD_OF(field) (offsetof(cr_call, field) / sizeof(uint64_t))
 #define LOCK_CHECK_INTERVAL (100 * CR_MILLISECOND)
 
 _Static_assert(sizeof(cr_job_header) + CR_MAX_RANKS * sizeof(cr_rank_record) <=
@@ -93,7 +94,11 @@ void cr_job_show_call(cr_job *job, uint64_t group_id, uint64_t number, const cr_
     cr_rank_record *self = job->self;
     atomic_store_explicit(&self->group_id, group_id, memory_order_relaxed);
     atomic_store_explicit(&self->number, number, memory_order_relaxed);
-    if (atomic_load_explicit(&self->call[0], memory_order_relaxed) == call->signature)
+    atomic_store_explicit(&self->call[WORD_OF(inner_steps)], call->inner_steps, memory_order_relaxed);
+    uint64_t name; /* calls with different public names may share a signature */
+    memcpy(&name, call->name, sizeof name);
+    if (atomic_load_explicit(&self->call[WORD_OF(signature)], memory_order_relaxed) == call->signature &&
+        atomic_load_explicit(&self->call[WORD_OF(name)], memory_order_relaxed) == name)
         return;
     uint64_t words[CR_CALL_WORDS];
     memcpy(words, call, sizeof words);

@@ -80,3 +80,20 @@ def test_benchmarks_print_their_ratios(line, ranks, ratios):
 @few_ranks
 def test_fft3d(ranks):
     assert "matches np.fft.fftn" in run("fft3d.py", "--size", "10", ranks=ranks)
+
+
+@slow
+def test_surviving_failures():
+    command = [
+        sys.executable,
+        "-m",
+        "collrt",
+        "-n",
+        "5",
+        "--tolerate",
+        "3",
+        EXAMPLES / "surviving_failures.py",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "2 of 5 ranks finished, and the weights match" in done.stdout

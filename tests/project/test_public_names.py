@@ -10,6 +10,7 @@ import collrt
 from collrt import functional, jagged, sharding
 
 CALLS = """
+abort(status=1)
 all_gather(output, input, group=None, async_op=False)
 all_gather_coalesced(outputs, inputs, group=None, async_op=False)
 all_gather_object(obj, group=None, async_op=False)
@@ -40,6 +41,7 @@ scatter_object(objs, src=None, group=None, async_op=False)
 send(array, dst, group=None, tag=0)
 share(array, src=None, group=None)
 shared_allocations()
+shrink(group=None)
 shutdown()
 Pool(n, *, start_method='fork')
 simulate(fn, n, args=())

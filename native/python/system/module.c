@@ -38,6 +38,13 @@ FUNCTION(open_address) {
     return errno == EMFILE || errno == ENFILE ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
+FUNCTION(claim_rank) {
+    int fd, rank;
+    return PyArg_ParseTuple(args, "ii", &fd, &rank)
+               ? PyBool_FromLong(cr_set_lock(fd, F_WRLCK, (size_t)cr_rank_byte(rank), 1))
+               : NULL;
+}
+
 FUNCTION(rank_lives) {
     int fd, rank;
     return PyArg_ParseTuple(args, "ii", &fd, &rank)
@@ -60,21 +67,6 @@ FUNCTION(segment_path) {
     cr_placement placement = cr_named_placement(name, (size_t)length, 0, 1);
     cr_segment_path(&placement, CR_BINDING_PYTHON, path);
     return decode_text(path);
-}
-
-FUNCTION(hold_segment) {
-    const char *path;
-    int rank;
-    cr_error error;
-    if (!PyArg_ParseTuple(args, "si", &path, &rank))
-        return NULL;
-    int fd = cr_segment_open(path, &error);
-    if (fd < 0)
-        return raise_error(&error);
-    if (cr_set_lock(fd, F_WRLCK, (size_t)cr_rank_byte(rank), 1) && cr_segment_linked(fd))
-        return PyLong_FromLong(fd);
-    close(fd);
-    Py_RETURN_NONE;
 }
 
 FUNCTION(sweep_segments) {
@@ -217,7 +209,7 @@ static PyMethodDef functions[] = {
     LISTED(rank_lives),
     LISTED(segment_prefix),
     LISTED(segment_path),
-    LISTED(hold_segment),
+    LISTED(claim_rank),
     LISTED(sweep_segments),
     LISTED(find_placement),
     LISTED(board_write),
