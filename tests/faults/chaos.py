@@ -24,7 +24,7 @@ from collrt._diagnostics.board import Board
 from collrt._platform import names
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from faults.chaos_pool import PoolTrial
+from faults.chaos_trials import MpiTrial, PoolTrial, ShrinkTrial
 from faults.forked_job import NEVER, ForkedJob, shared_numbers
 from faults.traffic import COMPOSITE_KINDS, KINDS, AllTraffic
 
@@ -168,7 +168,7 @@ class Trial:
         assert (returncodes := [job.returncode(rank) for rank in range(self.size)]) == expected, returncodes
 
 
-TRIALS = [*[Trial] * 9, PoolTrial]
+TRIALS = [*[Trial] * 7, PoolTrial, ShrinkTrial, MpiTrial]
 
 
 def has_children():
