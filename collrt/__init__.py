@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._api.objects import all_gather_object, broadcast_object, gather_object, scatter_object
     from ._api.reduce_op import ReduceOp
     from ._api.shared_arrays import empty, share, shared_allocations, zeros
+    from ._api.split import split_group
     from ._api.survival import abort, shrink
     from ._api.work import Work
     from ._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
         reduce,
         reduce_scatter,
         reduce_scatter_coalesced,
+        scan,
         scatter,
         send,
     )
@@ -82,6 +84,7 @@ __all__ = [
     "reduce",
     "reduce_scatter",
     "reduce_scatter_coalesced",
+    "scan",
     "scatter",
     "scatter_object",
     "send",
@@ -92,6 +95,7 @@ __all__ = [
     "shutdown",
     "simulate",
     "spawn",
+    "split_group",
     "wait_all",
     "zeros",
 ]
@@ -103,6 +107,7 @@ _HOMES = {
     "_api.init": "get_rank get_world_size init is_initialized new_group outstanding shutdown wait_all",
     "_api.reduce_op": "ReduceOp",
     "_api.survival": "abort shrink",
+    "_api.split": "split_group",
     "_api.work": "Work",
     "_api.shared_arrays": "empty share shared_allocations zeros",
     "_api.objects": "all_gather_object broadcast_object gather_object scatter_object",

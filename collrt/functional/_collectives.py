@@ -44,7 +44,7 @@ def _one_collective(function: Callable[_Parameters, _Result]) -> Callable[_Param
 
 def all_reduce(x: Any, op: str | ReduceOp = "sum", group: GroupLike = None) -> AsyncArray:
     """The reduction of every rank's `x`."""
-    return _native.all_reduce_new(x, op, group)
+    return all_reduce_coalesced([x], op, group)[0] if callable(op) else _native.all_reduce_new(x, op, group)
 
 
 @_one_collective

@@ -15,7 +15,7 @@ static bool post(cr_op *op, size_t chunk_bytes) {
     return cr_move_post_stream(op, is_root(op) ? cr_move_unfinished(op) : 0, chunk_bytes);
 }
 
-static cr_step await(cr_op *op) {
+cr_step cr_await_root(cr_op *op) {
     if (!op->run.repeats && !op->run.at.chunk)
         return cr_await_all(op);
     if (!is_root(op))
@@ -32,7 +32,7 @@ cr_step cr_broadcast(cr_op *op) {
     cr_route route = {
         .chunk_bytes = op->group->tuning.post_bytes,
         .post = post,
-        .await = await,
+        .await = cr_await_root,
         .stream_from = stream_from,
         .locate = cr_move_payload,
     };

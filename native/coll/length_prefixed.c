@@ -61,11 +61,8 @@ cr_step cr_length_prefixed(cr_op *op) {
     cr_channel *channel = &op->group->channel;
     if (op->run.at.phase == POST && !post(op))
         return CR_BLOCKED;
-    /* As in cr_broadcast, a root that repeats its last call does not wait for its readers. */
     bool broadcast = op->call.kind == CR_BROADCAST, is_root = op->root == channel->rank;
-    cr_step step = !broadcast || !op->run.repeats ? cr_await_all(op)
-                   : is_root                      ? CR_FINISHED
-                                                  : cr_await(op, op->root);
+    cr_step step = broadcast ? cr_await_root(op) : cr_await_all(op);
     if (step != CR_FINISHED)
         return step;
     if (broadcast && !is_root)

@@ -38,6 +38,8 @@ static inline void cr_post(cr_op *op, uint32_t flags, uint64_t extra, int phase)
 /* CR_FINISHED once the member's slot is there, belongs to the same call, and is counted in the cursor. */
 cr_step cr_await(cr_op *op, int member);
 cr_step cr_await_all(cr_op *op);
+/* For a broadcast, whose root may run ahead; see broadcast.c. */
+cr_step cr_await_root(cr_op *op);
 
 /* Restarts the call with that algorithm, from the next round. */
 cr_step cr_restart(cr_op *op, cr_algorithm *algorithm);

@@ -53,7 +53,8 @@ bool parse_reduction(Work *work, PyObject *argument) {
     if (!argument)
         return true;
     if (!PyUnicode_Check(argument))
-        return complain(PyExc_TypeError, named("op"), "must be a string or a collrt.ReduceOp, not %s",
+        return complain(PyExc_TypeError, named("op"),
+                        "must be a string, a collrt.ReduceOp or a function, not %s",
                         Py_TYPE(argument)->tp_name);
     Py_ssize_t length;
     const char *name = PyUnicode_AsUTF8AndSize(argument, &length);
@@ -86,12 +87,15 @@ cr_reduce_fn *find_kernel(const Work *work, const view *array) {
 
 bool parse_root(Work *work, PyObject *argument, const char *name) {
     const Group *group = work->group;
+    bool left_out = (!argument || argument == Py_None) && !work_is_message(work);
     int64_t rank = 0;
-    if (argument && !parse_integer(argument, named(name), &rank))
+    if (!left_out && !parse_integer(argument, named(name), &rank))
         return false;
     int member = rank >= 0 && rank < group->size && group->world_ranks[rank] == rank ? (int)rank : 0;
     while (member < group->size && group->world_ranks[member] != rank)
         member++;
+    if (member == group->size && left_out)
+        rank = group->world_ranks[member = 0];
     if (member == group->size)
         return complain(PyExc_ValueError, named(name),
                         "is %lld, which is not the world rank of any of the group's %d members",
@@ -102,7 +106,7 @@ bool parse_root(Work *work, PyObject *argument, const char *name) {
 }
 
 bool parse_named_root(Work *work, PyObject *argument, const char *name) {
-    if (parse_root(work, argument == Py_None ? NULL : argument, name))
+    if (parse_root(work, argument, name))
         return true;
     if (PyErr_ExceptionMatches(PyExc_ValueError)) {
         PyErr_Clear();

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "kernels/float_mode.h"
+#include "python/user_reduction.h"
 
 #define EXIT_SECONDS 5
 
@@ -50,8 +51,9 @@ static void abort_group(Group *group, const cr_call *call) {
 const backend python_backend = {check, submit, wait_for, poll_once, hand_over, .abort = abort_group};
 
 static Work *as_plan(PyObject *argument) {
-    if (Py_IS_TYPE(argument, &WorkType) && ((Work *)argument)->group->backend == &python_backend)
-        return (Work *)argument;
+    Work *work = Py_IS_TYPE(argument, &WorkType) ? (Work *)argument : NULL;
+    if (work && (work->group->backend == &python_backend || work->op.call.reduction == USER_REDUCTION))
+        return work;
     return (Work *)PyErr_Format(PyExc_TypeError, "expected a call of a back end that is written in Python");
 }
 
@@ -98,7 +100,8 @@ static PyObject *read_plan(PyObject *Py_UNUSED(module), PyObject *argument) {
     const cr_span *end = op->send + (size_t)work->stream_count * (size_t)op->width;
     char text[CR_DESCRIPTION_BYTES];
     cr_describe(&op->call, text);
-    return Py_BuildValue("ssiLKNiNNN", cr_kind_names[op->call.kind], cr_reduction_names[op->call.reduction],
+    return Py_BuildValue("ssiLKNiNNN", cr_kind_names[op->call.kind],
+                         op->call.reduction == USER_REDUCTION ? NULL : cr_reduction_names[op->call.reduction],
                          op->root, (long long)op->call.tag, (unsigned long long)op->call.signature,
                          PyUnicode_FromFormat("%s", text), op->width,
                          list_spans(work, op->send, op->recv == op->send ? end : op->recv),

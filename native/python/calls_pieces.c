@@ -1,6 +1,6 @@
 /* The calls with one array on one side and a piece for each rank on the other: all_gather and gather,
  * reduce_scatter and scatter. The pieces are a list, or one array cut along axis 0. */
-#include "python/binding.h"
+#include "python/user_reduction.h"
 
 typedef struct {
     PyObject *source;
@@ -8,6 +8,18 @@ typedef struct {
     int role;
     cr_span *spans; /* the first member's; the next member's is a stream further */
 } side;
+
+static bool is_rooted(const Work *work) {
+    return work->op.root != CR_ANY_RANK;
+}
+
+/* The part of `array` that has the shape of `model`. In a gather or scatter only the root knows all shapes,
+ * so they are not in the signature, and each pair of members compares the forms of its piece. */
+static void plan_piece(const Work *work, cr_span *span, const view *array, size_t start, const view *model) {
+    plan_span(work, span, array, start, model->bytes);
+    if (is_rooted(work) && model->bytes)
+        span->form = (uint64_t)model->element->id << 32 | (uint32_t)shape_hash(model, 0);
+}
 
 static bool holds_pieces(const view *whole, const view *unit, int size) {
     if (!whole->layout.axes)
@@ -37,16 +49,16 @@ static bool add_cut_array(Work *work, side pieces, view *unit, label unit_name) 
         return complain_of_shape(whole, pieces.name, expectation, unit);
     }
     for (int member = 0; member < group->size; member++)
-        plan_span(work, pieces.spans + member * work->op.width, whole, (size_t)member * unit->bytes,
-                  unit->bytes);
+        plan_piece(work, pieces.spans + member * work->op.width, whole, (size_t)member * unit->bytes, unit);
     allow_in_place(work, unit, whole, (size_t)group->rank * unit->bytes);
-    plan_sign(work, unit, 0);
+    if (!is_rooted(work))
+        plan_sign(work, unit, 0);
     return true;
 }
 
 static bool add_listed_arrays(Work *work, side pieces, PyObject *items, view *unit, label unit_name) {
     const Group *group = work->group;
-    bool rooted = work->op.root != CR_ANY_RANK, uneven = false;
+    bool uneven = false;
     view *first = &work->views[work->view_count];
     for (int member = 0; member < group->size; member++) {
         label name = pieces.name.index < 0 ? (label){pieces.name.name, member} : pieces.name;
@@ -54,13 +66,15 @@ static bool add_listed_arrays(Work *work, side pieces, PyObject *items, view *un
         if (!piece || !same_dtype(piece, name, unit, unit_name.name))
             return false;
         if (!same_shape(piece, 0, unit, 0)) {
-            if (rooted || member == group->rank)
+            if (member == group->rank)
                 return complain_of_shape(piece, name, "have the shape of this rank's own array,", unit);
             uneven = true;
         }
-        plan_span(work, pieces.spans + member * work->op.width, piece, 0, piece->bytes);
+        plan_piece(work, pieces.spans + member * work->op.width, piece, 0, piece);
     }
     allow_in_place(work, unit, first + group->rank, 0);
+    if (is_rooted(work))
+        return true;
     /* A list of equal pieces is the same call as one array of them. */
     for (int member = 0; member < (uneven ? group->size : 1); member++)
         plan_sign(work, first + member, 0);
@@ -73,14 +87,14 @@ static bool add_sides(Work *work, side own, side pieces) {
     view *unit = plan_add(work, own.source, own.role, own.name);
     if (!unit)
         return false;
-    plan_span(work, own.spans, unit, 0, unit->bytes);
+    plan_piece(work, own.spans, unit, 0, unit);
+    if (is_rooted(work)) /* only the dtype */
+        plan_sign(work, unit, unit->layout.axes);
     if (work->op.call.kind == CR_REDUCE_SCATTER &&
-        !(pieces.spans[work->group->rank * work->op.width].reduce = find_kernel(work, unit)))
+        !assign_kernel(work, &pieces.spans[work->group->rank * work->op.width], unit))
         return false;
-    if (!pieces.source) {
-        plan_sign(work, unit, 0);
+    if (!pieces.source)
         return true;
-    }
     if (!is_list(pieces.source))
         return add_cut_array(work, pieces, unit, own.name);
     PyObject *items = parse_list(pieces.source, pieces.name, work->group->size);
@@ -101,7 +115,7 @@ static PyObject *unrooted(cr_kind kind, Group *group, PyObject *const *outputs, 
         views += views_for(group, gathers ? outputs[index] : inputs[index]);
     Work *work =
         plan_new(group, kind, views, width ? width : 1, gathers ? 1 : group->size, gathers ? group->size : 1);
-    bool planned = work && parse_reduction(work, reduction);
+    bool planned = work && parse_any_reduction(work, reduction);
     for (Py_ssize_t index = 0; planned && index < width; index++) {
         side out = {outputs[index], coalesced ? (label){"outputs", index} : named("output"), WRITE | RESULT,
                     work->op.recv + index};
@@ -111,7 +125,7 @@ static PyObject *unrooted(cr_kind kind, Group *group, PyObject *const *outputs, 
     }
     if (planned && coalesced)
         work->op.call.arrays = (uint32_t)width;
-    return issue_if(planned, work, async);
+    return issue_reduction_if(planned, work, reduction, async);
 }
 
 static PyObject *coalesce(cr_kind kind, PyObject *const *given, PyObject *reduction, PyObject *group_argument,
@@ -204,7 +218,7 @@ PyMethodDef piece_calls[] = {
           "of\n"
           "arrays whose lengths may differ."),
     ENTRY("reduce_scatter", reduce_scatter, "output, input, op='sum', group=None, async_op=False",
-          "Fold the ranks' inputs, and leave each rank its piece in `output`. `input` is one array, cut "
+          "Reduce the ranks' inputs, and leave each rank its piece in `output`. `input` is one array, cut "
           "evenly\n"
           "on axis 0, or a list of arrays whose lengths may differ."),
     ENTRY("all_gather_coalesced", all_gather_coalesced, "outputs, inputs, group=None, async_op=False",
@@ -212,9 +226,11 @@ PyMethodDef piece_calls[] = {
     ENTRY("reduce_scatter_coalesced", reduce_scatter_coalesced,
           "outputs, inputs, op='sum', group=None, async_op=False",
           "reduce_scatter each pair of `outputs` and `inputs`, in one exchange."),
-    ENTRY("gather", gather, "array, gather_list=None, dst=0, group=None, async_op=False",
-          "Collect every rank's `array` in `gather_list`, which only world rank `dst` passes."),
-    ENTRY("scatter", scatter, "array, scatter_list=None, src=0, group=None, async_op=False",
-          "Fill each rank's `array` with its piece of `scatter_list`, which only world rank `src` passes."),
+    ENTRY("gather", gather, "array, gather_list=None, dst=None, group=None, async_op=False",
+          "Collect every rank's `array` in `gather_list`, which only world rank `dst` passes. The arrays' "
+          "lengths may differ."),
+    ENTRY("scatter", scatter, "array, scatter_list=None, src=None, group=None, async_op=False",
+          "Fill each rank's `array` with its piece of `scatter_list`, which only world rank `src` passes. "
+          "The pieces' lengths may differ."),
     {0},
 };

@@ -68,7 +68,7 @@ void cr_describe(const cr_call *call, char text[CR_DESCRIPTION_BYTES]) {
     }
     if (call->uneven)
         append(text, " uneven");
-    if (kind >= CR_ALL_REDUCE && kind <= CR_EXSCAN)
+    if (kind >= CR_ALL_REDUCE && kind <= CR_EXSCAN && call->reduction < CR_REDUCTION_COUNT)
         append(text, " %s", cr_reduction_names[call->reduction % CR_REDUCTION_COUNT]);
     if (kind == CR_REDUCE || kind == CR_GATHER || kind == CR_SEND)
         append(text, " dst=%d", call->root);

@@ -1,6 +1,7 @@
 #include "shm/channel.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static size_t slots_offset(int size) {
@@ -177,7 +178,9 @@ bool cr_channel_start_call(cr_channel *channel, uint64_t number, const cr_call *
     cr_member *self = channel->self;
     atomic_store_explicit(&self->started, number, memory_order_relaxed);
     cr_job_show_call(channel->job, channel->id, number, call);
-    if (self->calls[channel->shown].signature == call->signature)
+    /* Calls of different names, such as all_reduce and functional.all_reduce, may share a signature. */
+    const cr_call *last = &self->calls[channel->shown];
+    if (last->signature == call->signature && !memcmp(last->name, call->name, sizeof(uint64_t)))
         return true;
     channel->shown ^= CR_SHOWN_FLAG;
     self->calls[channel->shown] = *call;

@@ -1,12 +1,17 @@
 """Every form of every call. Each draws all ranks' values, issues the call, and says what must come out."""
 
+import functools
+
 import numpy as np
-from conformance.oracle import fold, reductions_of
+from conformance.oracle import fold, identity, reductions_of
 
 import collrt
 
 
 def _root(t):
+    """The member, and the argument that names it."""
+    if t.rng.random() < 0.2:
+        return t.ranks.index(0) if 0 in t.ranks else 0, None
     member = t.rng.randrange(t.size)
     return member, t.ranks[member]
 
@@ -36,6 +41,17 @@ def reduce(t, dtype, shape, op):
     values, (root, dst) = t.draw_each(dtype, shape), _root(t)
     mine = values[t.rank]
     t.issue(collrt.reduce, t.inout(mine, fold(values, op), op) if t.rank == root else t.input(mine), dst, op)
+
+
+def scan(t, dtype, shape, op):
+    values = t.draw_each(dtype, shape)
+    t.issue(collrt.scan, t.inout(values[t.rank], fold(values[: t.rank + 1], op), op), op)
+
+
+def exclusive_scan(t, dtype, shape, op):
+    values, op = t.draw_each(dtype, shape), "sum" if op == "avg" else op
+    expected = fold(values[: t.rank], op) if t.rank else np.full(shape, identity(dtype, op), dtype)
+    t.issue(functools.partial(collrt.scan, exclusive=True), t.inout(values[t.rank], expected, op), op)
 
 
 def _scatter_sides(t, dtype, shape, op):
@@ -117,14 +133,19 @@ def broadcast(t, dtype, shape, op):
     t.issue(collrt.broadcast, t.input(values) if t.rank == root else t.output(values), src)
 
 
+def _pieces(t, dtype, shape):
+    uneven = shape and t.rng.random() < 0.5
+    return [t.draw(dtype, _uneven(t, shape) if uneven else shape) for _ in range(t.size)]
+
+
 def gather(t, dtype, shape, op):
-    values, (root, dst) = t.draw_each(dtype, shape), _root(t)
+    values, (root, dst) = _pieces(t, dtype, shape), _root(t)
     outputs = [t.output(piece) for piece in values] if t.rank == root else None
     t.issue(collrt.gather, t.input(values[t.rank]), outputs, dst)
 
 
 def scatter(t, dtype, shape, op):
-    values, (root, src) = t.draw_each(dtype, shape), _root(t)
+    values, (root, src) = _pieces(t, dtype, shape), _root(t)
     inputs = [t.input(piece) for piece in values] if t.rank == root else None
     t.issue(collrt.scatter, t.output(values[t.rank]), inputs, src)
 
@@ -158,6 +179,8 @@ REDUCING = [
     reduce_scatter_list,
     all_reduce_coalesced,
     reduce_scatter_coalesced,
+    scan,
+    exclusive_scan,
 ]
 MOVING = [
     all_gather,

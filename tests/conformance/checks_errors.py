@@ -1,5 +1,7 @@
 """A rank's own bad argument, and ranks that disagree."""
 
+import functools
+
 import numpy as np
 from conformance.trial import case, check, raises
 
@@ -29,6 +31,8 @@ def _bad_calls(t):
         (TypeError, "complex64.*max", c.all_reduce, _ones(2, dtype="c8"), "max"),
         (TypeError, "float32.*bxor", c.reduce, x, me, "bxor"),
         (TypeError, "datetime64", c.all_reduce, np.zeros(2, "M8[s]")),
+        (TypeError, "int32.*avg", c.scan, _ones(2, dtype="i4"), "avg"),
+        (ValueError, "read-only", c.scan, frozen),
         (ValueError, "dst", c.reduce, x, outside),
         (ValueError, "src", c.broadcast, x, -1),
         (TypeError, "src", c.broadcast, x, 0.0),
@@ -109,6 +113,11 @@ def _disagreements(t, odd):
         ([f"dst={first}", f"dst={last}"], c.reduce, x, root),
         (["gather"], c.gather, x, on_root(root, list(_ones(n, 4))), root),
         (["scatter"], c.scatter, _ones(length), on_root(first, list(_ones(n, length))), first),
+        (["gather", "4 x", "5 x"], c.gather, _ones(length), on_root(first, list(_ones(n, length))), first),
+        (["gather", "int32"], c.gather, typed, on_root(last, [typed.copy() for _ in range(n)]), last),
+        (["scan", "all_reduce"], pick(c.scan, c.all_reduce), x),
+        (["scan", "4", "5"], c.scan, _ones(length)),
+        (["exclusive scan"], functools.partial(c.scan, exclusive=odd), x),
         (["all_gather"], c.all_gather, list(_ones(n, length)), _ones(length)),
         (["3 rows", "2 rows"], c.all_to_all_single, _ones(2 * n), _ones(sum(more_rows)), None, more_rows),
         (["all_to_all_single"], c.all_to_all_single, _ones(n, length), _ones(n, length)),
@@ -131,7 +140,7 @@ def _expect_mismatch(group, words, call, *args):
 def mismatches_raise_on_every_rank_and_name_both_sides(t):
     for index in range(len(_disagreements(t, False))):
         words, call, *args = _disagreements(t, odd=t.rank == index % t.size)[index]
-        with case(index, call.__name__), t.subgroup() as part:
+        with case(index, words), t.subgroup() as part:
             c.barrier(part.group)
             _expect_mismatch(part.group, words, call, *args)
             t.assert_usable()

@@ -77,6 +77,13 @@ STEPS = {
 }
 
 
+def identity(dtype, op):
+    if op in ("min", "max") and dtype.kind != "b":
+        limits = (-np.inf, np.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return limits[op == "min"]
+    return ~np.zeros((), dtype) if op == "band" else op in ("prod", "min")
+
+
 def fold(arrays, op="sum"):
     dtype, shape = arrays[0].dtype, arrays[0].shape
     wide = np.float32 if dtype.itemsize == 2 and dtype in FLOATS else dtype

@@ -13,6 +13,7 @@ from conformance import (  # noqa: F401 (importing them registers their checks)
     checks_errors,
     checks_groups,
     checks_messages,
+    checks_reductions,
     checks_values,
 )
 from conformance.trial import CHECKS, Trial, case

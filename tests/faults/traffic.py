@@ -77,6 +77,10 @@ class Traffic:
         self._call(collrt.reduce_scatter, output := self._blank(count), self._own(count * self.size, salt))
         return output, self._sum(count * self.size, salt).reshape(self.size, count)[self.rank]
 
+    def scan(self, count, salt):
+        self._call(collrt.scan, array := self._own(count, salt))
+        return array, self._all(count, salt)[: self.rank + 1].sum(0, np.int32)
+
     def all_gather(self, count, salt):
         self._call(collrt.all_gather, output := self._blank(count * self.size), self._own(count, salt))
         return output, self._all(count, salt).ravel()
@@ -131,6 +135,10 @@ class AllTraffic(Traffic):
         place, root = self._root(salt)
         got = collrt.broadcast_object({"data": pattern(self.rank, count, salt)}, root, self.group)
         return got["data"], pattern(place, count, salt)
+
+    def own_reduction(self, count, salt):
+        self._call(collrt.all_reduce, array := self._own(count, salt), np.subtract)
+        return array, np.subtract.reduce(self._all(count, salt), dtype=np.int32)
 
     def functional_gather(self, count, salt):
         pieces = self._uneven(count, salt)

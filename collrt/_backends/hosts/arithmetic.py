@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Arithmetic:
         self.widens = name in ("float16", "bfloat16") and reduction in ("sum", "avg", "prod")
         self.growth = 2 if self.widens else 1
         self.reduction = "sum" if reduction == "avg" else reduction
+        self._own_reduction, self._type = reduction, _native.element_type(name, itemsize)
         self._divisor = members if reduction == "avg" else None
         self._wide_type = _native.element_type("float32" if self.widens else name, itemsize * self.growth)
 
@@ -33,6 +35,18 @@ class Arithmetic:
     def typed(self, wide: Bytes) -> _native.Pointer:
         count = wide.size // (self._itemsize * self.growth)
         return _native.Pointer(wide, wide.ctypes.data, self._wide_type, (count,))
+
+    def accumulate(self, group: _native.Group, rows: Bytes) -> None:
+        """Replace each row by the reduction of the rows up to it."""
+        resumable = not self.widens and self._divisor is None
+        for last in range(1, len(rows)) if resumable else range(len(rows) - 1, 0, -1):
+            terms = tuple(rows[last - 1 if resumable else 0 : last + 1])
+            _native.fold(group, self._type, self._own_reduction, rows[last], terms)
+
+    def scan_exclusively(self, element: Bytes, **options: Any) -> None:
+        """Leaves the reduction's identity on the group's first member."""
+        typed = _native.Pointer(element, element.ctypes.data, self._type, (1,))
+        _native.scan(typed, self._own_reduction, exclusive=True, **options)
 
     def finish(self, group: _native.Group, result: Bytes, partials: Sequence[Bytes]) -> None:
         """Reduce the hosts' partial results, in order, into `result`, which may be one of them."""

@@ -24,6 +24,7 @@ _ALGORITHMS: dict[str, Callable[[Hierarchy, Plan], None]] = {
     "all_reduce": reductions.all_reduce,
     "reduce": reductions.reduce,
     "reduce_scatter": reductions.reduce_scatter,
+    **dict.fromkeys(("scan", "exclusive scan"), reductions.scan),
     "all_gather": moves.all_gather,
     "broadcast": moves.broadcast,
     **dict.fromkeys(("gather", "scatter", "all_to_all", "all_to_all_single"), moves.exchange),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ... import _native
 from .hierarchy import Hierarchy
 from .packets import INLINE_BYTES
-from .plan import Plan
+from .plan import Plan, Span
 from .streams import Joined, cut, cut_evenly, total_size
 
 
@@ -50,11 +52,20 @@ def all_gather(hierarchy: Hierarchy, plan: Plan) -> None:
 
 
 def exchange(hierarchy: Hierarchy, plan: Plan) -> None:
-    """All-to-all, gather and scatter. No piece has two receivers, so each goes straight to its own."""
-    sent, expected = (
-        [plan.send[m] for m in hierarchy.neighbours],
-        [plan.recv[m] for m in hierarchy.neighbours],
+    """All-to-all, gather and scatter."""
+    everyone, root = range(len(hierarchy.ranks)), [plan.root]
+    leaves = everyone if hierarchy.member == plan.root else []
+    targets, sources = {"gather": (root, leaves), "scatter": (leaves, root)}.get(
+        plan.kind, (everyone, everyone)
     )
+    exchange_pieces(hierarchy, plan.send, plan.recv, targets, sources)
+
+
+def exchange_pieces(
+    hierarchy: Hierarchy, send: list[Span], recv: list[Span], targets: Iterable[int], sources: Iterable[int]
+) -> None:
+    """No piece has two receivers, so each goes straight to its own, which checks its size and form."""
+    sent, expected = [send[m] for m in hierarchy.neighbours], [recv[m] for m in hierarchy.neighbours]
     announced = np.empty((len(sent), 2), np.uint64)
     hierarchy.within_host(
         _native.all_to_all_single, announced, np.array([(data.size, form) for data, form in sent], np.uint64)
@@ -62,12 +73,9 @@ def exchange(hierarchy: Hierarchy, plan: Plan) -> None:
     for span, peer, (nbytes, form) in zip(expected, hierarchy.local.ranks, announced.tolist(), strict=True):
         hierarchy.check_piece(span, peer, nbytes, form)
 
-    afar = [member for host in hierarchy.other_hosts for member in hierarchy.hosts[host]]
-    if plan.root >= 0:  # the signature covers these sizes, so an empty piece needs no packet
-        sends = {hierarchy.ranks[m]: plan.send[m] for m in afar if plan.send[m][0].size}
-        receives = {hierarchy.ranks[m]: plan.recv[m] for m in afar if plan.recv[m][0].size}
-    else:
-        sends, receives = ({hierarchy.ranks[m]: side[m] for m in afar} for side in (plan.send, plan.recv))
+    near = set(hierarchy.neighbours)
+    sends = {hierarchy.ranks[m]: send[m] for m in targets if m not in near}
+    receives = {hierarchy.ranks[m]: recv[m] for m in sources if m not in near}
     transfers = hierarchy.start(sends, receives)
     hierarchy.within_host(_native.all_to_all, [data for data, _ in expected], [data for data, _ in sent])
     hierarchy.finish(transfers)

@@ -15,6 +15,7 @@ from ... import _native
 from .arithmetic import Arithmetic
 from .hierarchy import NOTHING, Hierarchy
 from .link import Bytes
+from .moves import exchange_pieces
 from .packets import INLINE_BYTES
 from .plan import Plan
 from .streams import Joined, cut, cut_evenly, total_size
@@ -121,3 +122,21 @@ def reduce_scatter(hierarchy: Hierarchy, plan: Plan) -> None:
         own = Joined([outputs[column] for column in columns])
         hierarchy.scatter_within_host(pieces, own.whole)
         own.write_back()
+
+
+def scan(hierarchy: Hierarchy, plan: Plan) -> None:
+    """Each member computes every prefix of one slice, which keeps rank order across hosts."""
+    ((math, _),) = _columns_by_type(hierarchy, plan)
+    everyone, exclusive = range(len(hierarchy.ranks)), plan.kind != "scan"
+    for tile in _tiles(hierarchy, plan.send[0][0]):
+        slices = cut_evenly(tile, len(everyone))
+        rows = np.empty((len(everyone) + exclusive, slices[hierarchy.member].size), np.uint8)
+        own, terms = [(piece, 0) for piece in slices], [(row, 0) for row in rows[int(exclusive) :]]
+        exchange_pieces(hierarchy, own, terms, everyone, everyone)
+        math.accumulate(hierarchy.local, rows[int(exclusive) :])
+        if exclusive:
+            identity = np.zeros(plan.types[0][1], np.uint8)
+            hierarchy.within_host(math.scan_exclusively, identity)
+            hierarchy.within_host(_native.broadcast, identity, hierarchy.leader)
+            rows[0].reshape(-1, identity.size)[:] = identity
+        exchange_pieces(hierarchy, [(rows[member], 0) for member in everyone], own, everyone, everyone)

@@ -1,0 +1,140 @@
+"""Reductions with a ufunc or a function `f(a, b)`, on any back end.
+
+The extension has checked and planned the call. Each member collects one slice of all members' arrays and
+applies the function to them in the members' order. The members then learn whether it failed anywhere, and
+only after that write their outputs. Each element is computed once, so all members get the same result.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from .._diagnostics.errors import CollectiveError
+from .arrays import to_ndarray
+from .group import ProcessGroup
+from .operation import raise_shared, signature_of, start
+
+Array = NDArray[Any]
+_CAUSE_BYTES = 2000
+
+
+def _dtype_of(argument: object) -> np.dtype[Any]:
+    dtype = to_ndarray(argument).dtype
+    return dtype if dtype.names else dtype.newbyteorder("=")
+
+
+def _identity(function: Callable[..., Any], dtype: np.dtype[Any]) -> Any:
+    smallest = function in (np.minimum, np.fmin)
+    if smallest or function in (np.maximum, np.fmax):
+        if dtype.kind == "b":
+            return smallest
+        if dtype.kind in "iu":
+            return np.iinfo(dtype).max if smallest else np.iinfo(dtype).min
+        if dtype.kind == "f" or dtype.name == "bfloat16":
+            return np.inf if smallest else -np.inf
+    if not isinstance(function, np.ufunc) or function.identity is None:
+        raise ValueError(f"op has no identity in {dtype} for the first member of an exclusive scan")
+    return np.array(function.identity).astype(dtype)
+
+
+class _Reduction:
+    def __init__(self, plan: _native.Work, function: Callable[..., Any], results: list[Any]) -> None:
+        if isinstance(function, np.ufunc) and (function.nin, function.nout, function.signature) != (
+            2,
+            1,
+            None,
+        ):
+            raise TypeError(
+                f"op must work elementwise on two arrays and give one, unlike {function.__name__}"
+            )
+        self.plan, self.function, self.results = plan, function, results
+        self.group = cast(ProcessGroup, plan._group)
+        self.member = cast(int, self.group.rank)
+        self.kind, _, self.root, _, signature, text, self.width, send, recv, _ = _native.read_plan(plan)
+        self.send, self.recv = [data for data, _ in send], [data for data, _ in recv]
+        self.dtypes = [_dtype_of(result) for result in results]
+        self.scans, self.exclusive = self.kind.endswith("scan"), self.kind == "exclusive scan"
+        self.identity = _identity(function, self.dtypes[0]) if self.exclusive else None
+        self.name = f"{text} op={getattr(function, '__name__', type(function).__name__)}"
+        self.operation = _native.Operation(self.name, signature_of(signature, self.name), (self.group,))
+
+    def _slices(self, column: int) -> list[Array]:
+        """The bytes that each member reduces."""
+        if self.kind == "reduce_scatter":
+            return self.send[column :: self.width]
+        data, itemsize = self.send[column], max(self.dtypes[column].itemsize, 1)
+        step = -(-data.size // itemsize // self.group.size) * itemsize
+        return [data[member * step : (member + 1) * step] for member in range(self.group.size)]
+
+    def _accumulate(self, rows: Array) -> None:
+        """Leave the result in the last row, and for a scan each prefix in its own."""
+        for before, row in itertools.pairwise(rows):
+            result = np.asarray(self.function(before.copy() if self.scans else before, row))
+            if result.shape != row.shape:
+                raise ValueError(f"it returned shape {result.shape} for two arrays of shape {row.shape}")
+            np.copyto(row, result, casting="same_kind")
+
+    def _raise_if_any_failed(self, error: Exception | None) -> None:
+        first = np.array(self.group.size if error is None else self.member)
+        _native.all_reduce(first, "min", self.group)
+        if first == self.group.size:
+            return
+        text = f"{type(error).__name__}: {error}"
+        cause = np.array(text.encode(errors="replace"), f"S{_CAUSE_BYTES}")
+        rank = self.group.ranks[int(first)]
+        _native.broadcast(cause, rank, self.group)
+        message = f"{self.name}: op failed on rank {rank} with {cause.item().decode(errors='replace')}"
+        failure = CollectiveError(message)
+        failure.__cause__ = error
+        raise_shared(failure)
+
+    def _deliver(self, column: int, rows: Array) -> None:
+        if self.kind == "reduce_scatter":
+            self.recv[column][:] = rows[-1]
+        elif self.kind == "all_reduce":
+            _native.all_gather(self._slices(column), rows[-1], self.group)
+        elif self.kind == "reduce":
+            outputs = self._slices(column) if self.member == self.root else None
+            _native.gather(rows[-1], outputs, self.group.ranks[self.root], self.group)
+        else:
+            prefixes = list(rows)
+            if self.exclusive and rows.size:
+                prefixes = [prefixes.pop(), *prefixes]
+                prefixes[0].view(self.dtypes[column])[:] = self.identity
+            _native.all_to_all(self._slices(column), prefixes, self.group)
+
+    def run(self) -> list[Any]:
+        _native.stage_plan(self.plan, False)
+        tables, error = [], None
+        for column, dtype in enumerate(self.dtypes):
+            slices = self._slices(column)
+            rows = np.empty((self.group.size, slices[self.member].size), np.uint8)
+            _native.all_to_all(list(rows), slices, self.group)
+            tables.append(rows)
+            try:
+                if rows.size and error is None:
+                    self._accumulate(rows.view(dtype))
+            except Exception as raised:
+                error = raised
+        self._raise_if_any_failed(error)
+        for column, rows in enumerate(tables):
+            self._deliver(column, rows)
+        _native.stage_plan(self.plan, True)
+        return self.results
+
+
+def reduce_with(
+    plan: _native.Work, function: Callable[..., Any], results: list[Any], async_op: object
+) -> _native.Work | None:
+    """The extension calls this in place of issuing the plan."""
+    reduction = _Reduction(plan, function, results)
+    if async_op:
+        return start(reduction.operation, reduction.group, reduction.run)
+    reduction.operation(reduction.run)
+    return None
