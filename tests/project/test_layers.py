@@ -16,7 +16,7 @@ PYTHON_LAYERS = [
     "_plugins _cli",
     "__main__",
 ]
-C_LAYERS = ["kernels", "shm", "coll", "p2p", "engine", "api", "python mpi", "tests"]
+C_LAYERS = ["kernels", "shm", "coll", "p2p", "engine", "api", "python mpi", "tests count"]
 
 
 def upward(uses, layers):
