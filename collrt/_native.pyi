@@ -149,13 +149,22 @@ class Pointer:
         strides: tuple[int, ...] | None = None,
         /,
     ) -> Pointer: ...
-    @staticmethod
-    def of_tensor(tensor: object, written: bool, /) -> Pointer: ...
-    @staticmethod
-    def plain_tensor(x: object, what: str, /) -> Any:
-        """None unless `x` is a PyTorch tensor; else a tensor whose memory holds its values, or an error."""
 
-def usual_pointer(tensor_type: type, exchange_api: object, tensor: object, /) -> Pointer | None: ...
+def plain_tensor(x: object, what: str, /) -> Any:
+    """None unless `x` is a PyTorch tensor; else a tensor whose memory holds its values, or an error."""
+
+def tensor_pointer(exchange_api: object, flags: int, tensor: object, /) -> Any: ...
+
+class Router:
+    def __new__(
+        cls,
+        direct: Callable[..., object],
+        dispatched: Callable[..., object],
+        observers: tuple[Callable[[], object], ...],
+        is_foreign: Callable[..., bool],
+        /,
+    ) -> Router: ...
+    def __call__(self, *arguments: Any, **named: Any) -> Any: ...
 
 class AllReduceShortcut:
     def __new__(
@@ -167,7 +176,8 @@ class AllReduceShortcut:
         to_pointer: Callable[[Any], Pointer | None],
         profiler: object,
         finished: object,
-        reword: Callable[[TimeoutError], BaseException],
+        reword: Callable[[BaseException], BaseException | None],
+        mark_changed: Callable[[Any], None],
         /,
     ) -> AllReduceShortcut: ...
     def __call__(self, *arguments: Any, **named: Any) -> Any: ...

@@ -39,7 +39,7 @@ def _readable(x: Any, what: str, depth: int) -> Any:
         return x
     if not hasattr(x, "__dlpack__"):
         return x
-    if (tensor := _native.Pointer.plain_tensor(x, what)) is not None:
+    if (tensor := _native.plain_tensor(x, what)) is not None:
         return _view_of_tensor(tensor, what)
     return x if hasattr(x, "__array__") else np.from_dlpack(x)
 

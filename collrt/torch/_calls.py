@@ -2,18 +2,19 @@
 
 Most methods have a long form that ends in an options object, and a short one with bare tensors and with a
 root, a reduction and a time-out in its place. C++ and the functions of torch.distributed use the long one.
-"""
 
-# mypy: disable-error-code="override, assignment"
+The calls that raise their outputs' version counters are those in which Gloo does.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _increment_version as mark_changed
 from torch._C._distributed_c10d import (
     AllgatherOptions,
     AllreduceCoalescedOptions,
@@ -29,97 +30,147 @@ from torch._C._distributed_c10d import (
 from torch.autograd import profiler
 
 from .. import _native
-from . import _sparse
-from ._base import FINISHED, GroupBase
+from . import _monitored_barrier, _sparse
+from ._issuer import FINISHED, Issuer, overwrite
 from ._options import REDUCTIONS, gather_options, listed, nested, only, reduction_of
-from ._tensors import pointer, pointers, usual_pointer
-from ._work import Message, reworded
+from ._tensors import Form, pointer_maker, source, target
+from ._work import NO_TIMEOUT, Message, reworded
 
 Tensors = Sequence[Tensor]
 
 
-def _options(kind: type, opts: Any, more: Sequence[Any], named: dict[str, Any]) -> Any:
+def read_options(kind: type, opts: Any, more: Sequence[Any], named: dict[str, Any]) -> Any:
     return opts if type(opts) is kind else gather_options(kind, (opts, *more), named)
 
 
-def _scale_in_place(options: Any, tensors: Tensors) -> str:
+def scale_in_place(options: Any, tensors: Tensors) -> str:
     """Apply PREMUL_SUM's factor, if any, and return the core's name for the reduction."""
     reduction, scaled = reduction_of(options, tensors)
     if scaled is not tensors:
         for tensor, values in zip(tensors, scaled, strict=True):
-            with torch.inference_mode(tensor.is_inference()):
-                tensor.data.copy_(values)
+            overwrite(tensor, values)
     return reduction
 
 
-class TorchGroup(GroupBase):
+def with_shortcut(general: Callable[..., dist.Work], form: Form) -> Any:
+    """The commonest call, a blocking all_reduce of a plain tensor, stays in C."""
+    to_pointer = pointer_maker(form | Form.WRITTEN | Form.QUICK)
+    parts = (AllreduceOptions, REDUCTIONS, to_pointer, profiler, FINISHED, reworded, mark_changed)
+    return _native.AllReduceShortcut(general, _native.all_reduce, *parts)
+
+
+def _is_integer(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+
+
+class Calls(Issuer):
+    # The memory of a tensor that is read, and of one that is written; then the same in a one-to-one copy.
+    _source, _target = staticmethod(source), staticmethod(target)
+    _copy_source, _copy_target = _source, _target
+
+    def _sources(self, tensors: Tensors) -> list[Any]:
+        return [*map(self._source, tensors)]
+
+    def _targets(self, tensors: Tensors) -> list[Any]:
+        return [*map(self._target, tensors)]
+
+    def _change(
+        self, call: Callable[..., Any], arguments: tuple[Any, ...], outputs: Tensors, opts: Any
+    ) -> dist.Work:
+        work = self._issue(call, arguments, outputs, opts)
+        mark_changed(outputs)
+        return work
+
+    def _average(
+        self,
+        call: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        outputs: Tensors,
+        typical: Tensors,
+        opts: Any,
+    ) -> dist.Work:
+        """The core averages only floats. Integers are summed and divided towards zero, as by NCCL."""
+        if not any(map(_is_integer, typical)):
+            return self._change(call, (*arguments, "avg"), outputs, opts)
+
+        def steps() -> None:
+            self._issue_now(call, (*arguments, "sum"))
+            for tensor in outputs:
+                rounding = "trunc" if _is_integer(tensor) else None
+                wide = tensor.long() if rounding and tensor.itemsize < 8 else tensor.detach()
+                overwrite(tensor, wide.div(len(self._ranks), rounding_mode=rounding))
+
+        mark_changed(outputs)
+        return self._in_steps(steps, outputs, opts)
+
+    def _issue_now(self, call: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        call(*arguments, self._group)
+
     def _allreduce(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
-        tensors, opts = listed(tensors), _options(AllreduceOptions, opts, more, named)
+        tensors, opts = listed(tensors), read_options(AllreduceOptions, opts, more, named)
         tensor = only(tensors)
-        memory = usual_pointer(tensor)
-        if memory is None:
-            if tensor.is_sparse:
-                return self._allreduce_sparse(tensor, opts)
-            memory = pointer(tensor)
-        return self._issue(_native.all_reduce, (memory, _scale_in_place(opts, tensors)), tensors, opts)
+        if tensor.is_sparse:
+            reduction = REDUCTIONS.get(hash(opts.reduceOp), "premul_sum")
+            _sparse.check(tensor, reduction)
+            return self._in_steps(lambda: _sparse.all_reduce(tensor, reduction, self._group), tensors, opts)
+        memory, reduction = self._target(tensor), scale_in_place(opts, tensors)
+        if reduction == "avg":
+            return self._average(_native.all_reduce, (memory,), tensors, tensors, opts)
+        return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)
 
-    # The commonest call, a blocking one on a usual tensor, stays in C.
-    allreduce = _native.AllReduceShortcut(
-        _allreduce,
-        _native.all_reduce,
-        AllreduceOptions,
-        REDUCTIONS,
-        usual_pointer,
-        profiler,
-        FINISHED,
-        reworded,
-    )
-
-    def _allreduce_sparse(self, tensor: Tensor, opts: Any) -> dist.Work:
-        reduction = REDUCTIONS.get(hash(opts.reduceOp), "premul_sum")
-        _sparse.check(tensor, reduction)
-        # It takes two exchanges, and the line keeps other calls from getting between them.
-        call = self._line.add(lambda: _sparse.all_reduce(tensor, reduction, self._group))
-        return self._hand_out(call, [tensor], opts)
+    allreduce = with_shortcut(_allreduce, Form.READ)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or AllreduceCoalescedOptions()
-        arguments = (pointers(tensors), _scale_in_place(opts, tensors))
-        return self._issue(_native.all_reduce_coalesced, arguments, tensors, opts)
+        memory, reduction = self._targets(tensors), scale_in_place(opts, tensors)
+        if reduction == "avg":
+            return self._average(_native.all_reduce_coalesced, (memory,), tensors, tensors, opts)
+        return self._change(_native.all_reduce_coalesced, (memory, reduction), tensors, opts)
 
     def reduce(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
-        tensors, opts = listed(tensors), _options(ReduceOptions, opts, more, named)
+        tensors, opts = listed(tensors), read_options(ReduceOptions, opts, more, named)
         tensor, root = only(tensors), self._world_rank(opts.rootRank)
-        if opts.rootRank == self._rank:
-            memory, reduction = pointer(tensor), _scale_in_place(opts, tensors)
+        if is_root := opts.rootRank == self._rank:
+            memory, reduction = self._target(tensor), scale_in_place(opts, tensors)
         else:
             reduction, (scaled,) = reduction_of(opts, tensors)
-            memory = pointer(scaled, False)
+            memory = self._source(scaled)
+        if reduction == "avg":
+            return self._average(_native.reduce, (memory, root), tensors if is_root else (), tensors, opts)
         return self._issue(_native.reduce, (memory, root, reduction), tensors, opts)
 
     def broadcast(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
-        tensors, opts = listed(tensors), _options(BroadcastOptions, opts, more, named)
+        tensors, opts = listed(tensors), read_options(BroadcastOptions, opts, more, named)
         root = opts.rootRank
-        arguments = (pointer(only(tensors), root != self._rank), self._world_rank(root))
-        return self._issue(_native.broadcast, arguments, tensors, opts)
+        memory = (self._copy_source if root == self._rank else self._copy_target)(only(tensors))
+        return self._issue(_native.broadcast, (memory, self._world_rank(root)), tensors, opts)
 
     def barrier(self, opts: Any = None, **named: Any) -> dist.Work:
-        return self._issue(_native.barrier, (), (), _options(BarrierOptions, opts, (), named))
+        opts = read_options(BarrierOptions, opts, (), named)
+        if opts.timeout > NO_TIMEOUT and not self._callbacks.busy:
+            return self._hand_out(_native.barrier(self._group, async_op=True), (), opts)
+        return self._issue(_native.barrier, (), (), opts)
+
+    def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+        timeout = getattr(timeout, "timeout", timeout)  # C++ passes options
+        given = timeout is not None and timeout >= NO_TIMEOUT
+        seconds = timeout.total_seconds() if given else self._group._timeout
+        _monitored_barrier.monitored_barrier(self._group, seconds, wait_all_ranks)
 
     def allgather(self, output_tensors: Any, input_tensors: Any, opts: Any = None, **named: Any) -> dist.Work:
-        outputs = only(nested(output_tensors))
-        arguments = (pointers(outputs), pointer(only(listed(input_tensors)), False))
-        return self._issue(
-            _native.all_gather, arguments, outputs, _options(AllgatherOptions, opts, (), named)
-        )
+        outputs, opts = only(nested(output_tensors)), read_options(AllgatherOptions, opts, (), named)
+        arguments = (self._targets(outputs), self._source(only(listed(input_tensors))))
+        return self._change(_native.all_gather, arguments, outputs, opts)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
-        arguments = (pointer(output), pointer(input, False))
-        return self._issue(_native.all_gather, arguments, (output,), opts or AllgatherOptions())
+        arguments, outputs = (self._target(output), self._source(input)), (output,)
+        work = self._issue(_native.all_gather, arguments, outputs, opts or AllgatherOptions())
+        mark_changed(outputs)
+        return work
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> dist.Work:
-        arguments = (pointers(outputs), pointers(inputs, False))
-        return self._issue(_native.all_gather_coalesced, arguments, outputs, opts or AllgatherOptions())
+        arguments = (self._targets(outputs), self._sources(inputs))
+        return self._change(_native.all_gather_coalesced, arguments, outputs, opts or AllgatherOptions())
 
     def allgather_coalesced(
         self, output_lists: Sequence[Tensors], input_list: Tensors, opts: Any = None
@@ -130,51 +181,72 @@ class TorchGroup(GroupBase):
                 f"all_gather_coalesced needs {len(self._ranks)} output lists, one for each rank, "
                 f"of {len(input_list)} tensors each, but their lengths are {lengths}"
             )
-        by_input = [pointers(outputs) for outputs in zip(*output_lists, strict=True)]
-        return self._issue(
+        by_input = [self._targets(outputs) for outputs in zip(*output_lists, strict=True)]
+        return self._change(
             _native.all_gather_coalesced,
-            (by_input, pointers(input_list, False)),
+            (by_input, self._sources(input_list)),
             [tensor for outputs in output_lists for tensor in outputs],
             opts or AllgatherOptions(),
         )
 
+    def _reduce_scatter(
+        self, call: Callable[..., Any], output: Any, input: Any, reduction: str, outputs: Tensors, opts: Any
+    ) -> dist.Work:
+        if reduction == "avg":
+            return self._average(call, (output, input), outputs, outputs, opts)
+        work = self._issue(call, (output, input, reduction), outputs, opts)
+        mark_changed(outputs)
+        return work
+
     def reduce_scatter(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any
     ) -> dist.Work:
-        outputs, opts = listed(output_tensors), _options(ReduceScatterOptions, opts, more, named)
+        outputs, opts = listed(output_tensors), read_options(ReduceScatterOptions, opts, more, named)
         reduction, inputs = reduction_of(opts, only(nested(input_tensors)))
-        arguments = (pointer(only(outputs)), pointers(inputs, False), reduction)
-        return self._issue(_native.reduce_scatter, arguments, outputs, opts)
+        memory = (self._target(only(outputs)), self._sources(inputs))
+        return self._reduce_scatter(_native.reduce_scatter, *memory, reduction, outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts = opts or ReduceScatterOptions()
         reduction, (input,) = reduction_of(opts, (input,))
-        arguments = (pointer(output), pointer(input, False), reduction)
-        return self._issue(_native.reduce_scatter, arguments, (output,), opts)
+        return self._reduce_scatter(
+            _native.reduce_scatter, self._target(output), self._source(input), reduction, (output,), opts
+        )
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or ReduceScatterOptions()
         reduction, inputs = reduction_of(opts, inputs)
-        arguments = (pointers(outputs), pointers(inputs, False), reduction)
-        return self._issue(_native.reduce_scatter_coalesced, arguments, outputs, opts)
+        memory = (self._targets(outputs), self._sources(inputs))
+        return self._reduce_scatter(_native.reduce_scatter_coalesced, *memory, reduction, outputs, opts)
 
     def gather(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any
     ) -> dist.Work:
-        opts = _options(GatherOptions, opts, more, named)
+        opts = read_options(GatherOptions, opts, more, named)
         outputs = only(nested(output_tensors)) if output_tensors else ()
-        own = pointer(only(listed(input_tensors)), False)
-        arguments = (own, pointers(outputs), self._world_rank(opts.rootRank))
-        return self._issue(_native.gather, arguments, outputs, opts)
+        own = self._source(only(listed(input_tensors)))
+        arguments = (own, self._targets(outputs), self._world_rank(opts.rootRank))
+        return self._change(_native.gather, arguments, outputs, opts)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
+        opts, size = opts or GatherOptions(), len(self._ranks)
+        if opts.rootRank != self._rank:
+            return self.gather([], [input], opts)
+        if output.numel() != size * input.numel() or not output.is_contiguous():
+            raise ValueError(
+                f"the output must be contiguous and hold {size} inputs of shape {tuple(input.shape)}, "
+                f"but has shape {tuple(output.shape)} and strides {output.stride()}"
+            )
+        return self.gather([output.detach().view(size, *input.shape).unbind()], [input], opts)
 
     def scatter(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any
     ) -> dist.Work:
-        outputs, opts = listed(output_tensors), _options(ScatterOptions, opts, more, named)
+        outputs, opts = listed(output_tensors), read_options(ScatterOptions, opts, more, named)
         inputs = only(nested(input_tensors)) if input_tensors else ()
-        arguments = (pointer(only(outputs)), pointers(inputs, False), self._world_rank(opts.rootRank))
+        arguments = (self._target(only(outputs)), self._sources(inputs), self._world_rank(opts.rootRank))
         return self._issue(_native.scatter, arguments, outputs, opts)
 
     def all_to_all_single(
@@ -186,30 +258,43 @@ class TorchGroup(GroupBase):
         opts: Any = None,
         **named: Any,
     ) -> dist.Work:
-        # The splits are copied, since the call may wait in the line while the program changes them.
-        arguments = (pointer(output), pointer(input, False), [*output_split_sizes], [*input_split_sizes])
-        opts = _options(AllToAllOptions, opts, (), named)
+        # The splits are copied, since the call may wait in the queue while the program changes them.
+        arguments = (self._target(output), self._source(input), [*output_split_sizes], [*input_split_sizes])
+        opts = read_options(AllToAllOptions, opts, (), named)
         return self._issue(_native.all_to_all_single, arguments, (output,), opts)
 
     def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> dist.Work:
-        arguments = (pointers(output_tensors), pointers(input_tensors, False))
-        return self._issue(_native.all_to_all, arguments, output_tensors, opts or AllToAllOptions())
+        arguments = (self._targets(output_tensors), self._sources(input_tensors))
+        return self._change(_native.all_to_all, arguments, output_tensors, opts or AllToAllOptions())
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        work = _native.isend(pointer(only(tensors), False), self._world_rank(dstRank), self._group, tag)
-        return self._noted(Message(work, tensors, self._ranks))
+        work = _native.isend(self._copy_source(only(tensors)), self._world_rank(dstRank), self._group, tag)
+        return self._added_to_batch(Message(work, tensors, self._ranks))
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        work = _native.irecv(pointer(only(tensors)), self._world_rank(srcRank), self._group, tag)
-        return self._noted(Message(work, tensors, self._ranks))
+        work = self._receive(only(tensors), self._world_rank(srcRank), tag)
+        return self._added_to_batch(Message(work, tensors, self._ranks))
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        work = _native.irecv(pointer(only(tensors)), None, self._group, tag)
-        return self._noted(Message(work, tensors, self._ranks))
+        return self._added_to_batch(Message(self._receive(only(tensors), None, tag), tensors, self._ranks))
 
-    # The names of earlier releases, which libraries still call.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    def _receive(self, tensor: Tensor, sender: int | None, tag: int) -> Any:
+        return _native.irecv(target(tensor), sender, self._group, tag)
+
+
+MESSAGES = ("send", "recv", "recv_anysource")
+COLLECTIVES = (
+    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "gather", "gather_single"),
+    *("allgather", "allgather_coalesced", "all_gather_single", "all_gather_single_coalesced", "scatter"),
+    *("reduce_scatter", "reduce_scatter_single", "reduce_scatter_single_coalesced"),
+    *("alltoall", "all_to_all_single"),
+)
+# The names of earlier releases of PyTorch, which libraries still call.
+ALIASES = {
+    "_allgather_base": "all_gather_single",
+    "allgather_into_tensor_coalesced": "all_gather_single_coalesced",
+    "_reduce_scatter_base": "reduce_scatter_single",
+    "reduce_scatter_tensor_coalesced": "reduce_scatter_single_coalesced",
+    "alltoall_base": "all_to_all_single",
+    "gather_into_tensor": "gather_single",
+}

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from ._line import Line
+from ._callbacks import CallbackQueue
 
 Result = TypeVar("Result")
 TorchFuture = torch.futures.Future
@@ -23,7 +23,7 @@ class _Failure:
     `set_exception`. Here it gets the error instead.
     """
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: BaseException) -> None:
         self._error = error.with_traceback(None)
 
     def throw(self) -> NoReturn:
@@ -36,51 +36,51 @@ class _Failure:
 class CallFuture(TorchFuture[list[Tensor]]):
     """Waiting on it drives the call, so a callback can wait for it whichever thread that blocks."""
 
-    def __init__(self, get_result: Callable[[], list[Tensor]], line: Line | None) -> None:
+    def __init__(
+        self, get_outcome: Callable[[], list[Tensor] | BaseException], callbacks: CallbackQueue | None
+    ) -> None:
         super().__init__()
-        self._get_result, self._line = get_result, line
+        self._get_outcome, self._callbacks = get_outcome, callbacks
         self._settling = threading.Lock()
 
-    def settle(self) -> None:
-        """Wait for the call, and take its outcome unless another thread is doing that."""
-        outcome: Any
-        try:
-            outcome = self._get_result()
-        except Exception as error:
-            outcome = _Failure(error)
+    def settle(self) -> bool:
+        """Wait for the call, take its outcome unless another thread does, and return whether it went well."""
+        outcome: Any = self._get_outcome()
+        failed = isinstance(outcome, BaseException)
         if self._settling.acquire(blocking=False):
-            if isinstance(outcome, _Failure):
+            if failed:
                 self._set_unwrap_func(_Failure.throw)
-            self.set_result(outcome)
+            self.set_result(_Failure(outcome) if failed else outcome)
+        return not failed
 
     def wait(self) -> list[Tensor]:
         self._finish()
         return self.value()
 
     def then(self, callback: Callable[[TorchFuture[list[Tensor]]], Result]) -> TorchFuture[Result]:
-        if self._line is None or self._can_call_back_now():
+        if self._callbacks is None or self._can_call_back_now():
             return super().then(callback)
         gate: TorchFuture[None] = TorchFuture()
         result = gate.then(lambda _: callback(self))
-        self._open_in_turn(gate, self._line)
+        self._open_in_turn(gate, self._callbacks)
         return result
 
     def add_done_callback(self, callback: Callable[[TorchFuture[list[Tensor]]], None]) -> None:
-        if self._line is None or self._can_call_back_now():
+        if self._callbacks is None or self._can_call_back_now():
             return super().add_done_callback(callback)
         gate: TorchFuture[None] = TorchFuture()
         gate.add_done_callback(lambda _: callback(self))
-        self._open_in_turn(gate, self._line)
+        self._open_in_turn(gate, self._callbacks)
 
     def _can_call_back_now(self) -> bool:
-        return self.done() and not (self._line and self._line.busy)
+        return self.done() and not (self._callbacks and self._callbacks.busy)
 
-    def _open_in_turn(self, gate: TorchFuture[None], line: Line) -> None:
+    def _open_in_turn(self, gate: TorchFuture[None], callbacks: CallbackQueue) -> None:
         def open_gate() -> None:
             self._finish()
             gate.set_result(None)
 
-        line.add(open_gate)
+        callbacks.add(open_gate)
 
     def _finish(self) -> None:
         if not self.done():

@@ -3,26 +3,75 @@
 from __future__ import annotations
 
 import atexit
+import datetime
 import os
 import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _native
+from .._api.group import ProcessGroup
 from .._api.init import thread_rank
 from .._api.world import World
 from .._backends.hosts.store import join_through_store
 from .._platform.settings import timeout_seconds
-from ._calls import TorchGroup
-from ._line import Line
+from . import _dynamo
+from ._backend import HAS_PYTHON_BACKENDS, Backend
+from ._callbacks import CallbackQueue
+from ._calls import Calls
+from ._gloo_calls import GlooCalls
+from ._process_group import Group, GroupWithoutBackend
 
 # Until a group closes, peers cannot learn that it makes no more calls, and a callback may be waiting for one
 # of theirs that waits for this rank in turn.
 _CALLBACK_PATIENCE = 5.0
-_worlds: dict[TorchGroup, World] = {}  # of the open groups
+
+
+class OpenGroup:
+    """A group of the core that serves PyTorch. `gloo_devices` is not None if it stands in for Gloo's."""
+
+    def __init__(self, world: World, core: ProcessGroup, gloo_devices: frozenset[str] | None) -> None:
+        self.world, self.core, self.gloo_devices = world, core, gloo_devices or frozenset()
+        self.name = "collrt" if gloo_devices is None else "gloo"
+        self.calls = Calls(core) if gloo_devices is None else GlooCalls(core)
+        self.process_group: dist.ProcessGroup | None = None
+        _open.append(self)
+
+    def split(self, members: Sequence[int], timeout: datetime.timedelta) -> OpenGroup:
+        ranks = tuple(self.core.ranks[member] for member in members)
+        core = self.world.new_group(ranks, timeout_seconds(timeout))
+        return OpenGroup(self.world, core, self.gloo_devices if self.name == "gloo" else None)
+
+    def close(self, finish_work: bool) -> None:
+        """A world's own group takes the others with it."""
+        if self not in _open:
+            return
+        is_last = self.core is self.world.group
+        closing = [other for other in _open if other.world is self.world] if is_last else [self]
+        try:
+            for other in closing:
+                _open.remove(other)
+                if finish_work:
+                    other.calls._callbacks.drain(_CALLBACK_PATIENCE)
+        finally:
+            if is_last:
+                self.world.close(finish_work)
+            else:
+                self.world.close_groups([self.core], finish_work)
+            for other in closing:
+                other.calls._callbacks.stop()
+                other.process_group = None
+
+
+_open: list[OpenGroup] = []
+
+
+def find_open(group: dist.ProcessGroup | None) -> OpenGroup | None:
+    return next((each for each in _open if group is not None and each.process_group is group), None)
 
 
 def _refuse_thread_ranks() -> None:
@@ -34,41 +83,24 @@ def _refuse_thread_ranks() -> None:
         )
 
 
-def create_group(options: Any) -> TorchGroup:
+def create_group(options: Any, gloo_devices: frozenset[str] | None) -> dist.ProcessGroup | Backend:
+    """A whole process group, or only its CPU backend if another backend serves its other devices."""
     _refuse_thread_ranks()
     timeout, ranks = timeout_seconds(options.timeout), tuple(options.global_ranks_in_group)
-    default = dist.group.WORLD
-    if ranks and isinstance(default, TorchGroup) and default in _worlds:
-        world = _worlds[default]
-        core = world.new_group(ranks, timeout)
+    if ranks and (default := find_open(dist.group.WORLD)):
+        group = OpenGroup(default.world, default.world.new_group(ranks, timeout), gloo_devices)
     else:
-        world = World(
-            join_through_store(options.store, options.group_rank, options.group_size, timeout), timeout
-        )
-        core = world.group
-    group = TorchGroup(core, options.store, _close)
-    _worlds[group] = world
-    return group
-
-
-def _close(group: TorchGroup, finish_work: bool) -> None:
-    """A world's own group takes the others with it."""
-    if (world := _worlds.get(group)) is None:
-        return
-    is_last = group._group is world.group
-    closing = [other for other in _worlds if _worlds[other] is world] if is_last else [group]
-    try:
-        for other in closing:
-            del _worlds[other]
-            if finish_work:
-                other._line.drain(_CALLBACK_PATIENCE)
-    finally:
-        if is_last:
-            world.close(finish_work)
-        else:
-            world.close_groups([group._group], finish_work)
-        for other in closing:
-            other._line.stop()
+        backend = join_through_store(options.store, options.group_rank, options.group_size, timeout)
+        world = World(backend, timeout)
+        group = OpenGroup(world, world.group, gloo_devices)
+    if not HAS_PYTHON_BACKENDS:
+        group.process_group = GroupWithoutBackend(group, options)
+    elif options.process_group.name() == "custom":
+        group.process_group = Group(group, options)
+    else:
+        group.process_group = options.process_group
+        return Backend(group)
+    return group.process_group
 
 
 def _close_all() -> None:
@@ -76,16 +108,17 @@ def _close_all() -> None:
     finish_work = not hasattr(sys, "last_value")
     with warnings.catch_warnings():  # PyTorch programs may leave a receive open, and end in silence
         warnings.filterwarnings("ignore", "an async call failed", RuntimeWarning)
-        for group in list(_worlds):
-            _close(group, finish_work)
+        for group in list(_open):
+            group.close(finish_work)
 
 
 def _after_fork() -> None:
-    """The child has no threads to serve a line, so its calls must reach the core, which refuses them."""
-    for group in _worlds:
-        group._line = Line()
-    _worlds.clear()
+    """The child has no thread to run callbacks, so its calls must reach the core, which refuses them."""
+    for group in _open:
+        group.calls._callbacks = CallbackQueue()
+    _open.clear()
 
 
+_dynamo.hide_package()
 atexit.register(_close_all)
 os.register_at_fork(after_in_child=_after_fork)

@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import _native
 from .._api.group import ProcessGroup
 from .._diagnostics.errors import MismatchError
-from ._tensors import pointer, pointers
+from ._tensors import source, target
 
 
 def check(tensor: Tensor, reduction: str) -> None:
@@ -27,8 +27,8 @@ def all_reduce(tensor: Tensor, reduction: str, group: ProcessGroup) -> None:
         indices = own.indices().new_empty((sum(counts), own.sparse_dim()))
         values = own.values().new_empty((sum(counts), *own.values().shape[1:]))
         _native.all_gather_coalesced(
-            [pointers(indices.split_with_sizes(counts)), pointers(values.split_with_sizes(counts))],
-            pointers([own.indices().T, own.values()], written=False),
+            [[*map(target, whole.split_with_sizes(counts))] for whole in (indices, values)],
+            [source(own.indices().T), source(own.values())],
             group,
         )
         if values.dtype in (torch.float16, torch.bfloat16):  # rounded once, as dense ones are
@@ -42,7 +42,7 @@ def all_reduce(tensor: Tensor, reduction: str, group: ProcessGroup) -> None:
 def _gather_counts(own: Tensor, group: ProcessGroup) -> list[int]:
     header = torch.tensor([len(own.values()), own.sparse_dim(), *own.shape], device="cpu")
     headers = header.new_empty((group.size, len(header)))
-    _native.all_gather(pointer(headers), pointer(header), group)
+    _native.all_gather(target(headers), source(header), group)
     rows = headers.tolist()
     for rank, row in zip(group.ranks, rows, strict=True):
         if row[1:] != rows[0][1:]:

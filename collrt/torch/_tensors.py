@@ -1,23 +1,38 @@
-"""Tensors as memory for the core's calls."""
+"""Tensors as memory for the core's calls. native/python/tensors.c checks them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import enum
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
 from .. import _native
-from .._native import Pointer
-
-# The quick way, for a dense tensor of real numbers; None for any other.
-usual_pointer = partial(_native.usual_pointer, Tensor, getattr(Tensor, "__dlpack_c_exchange_api__", None))
 
 
-def pointer(tensor: Tensor, written: bool = True) -> Pointer:
-    """The tensor's own memory. Writing through this leaves autograd's version counter alone."""
-    return usual_pointer(tensor) or Pointer.of_tensor(tensor, written)
+class Form(enum.IntFlag):
+    """How a call sees a tensor. native/python/memory_sources.h has the same numbers."""
+
+    READ = 0
+    WRITTEN = 1
+    FLAT = 2  # without its shape; a tensor that is not contiguous is returned as it is
+    BYTES = 4  # with FLAT, also without its dtype
+    QUICK = 8  # None for all but a plain dense tensor of real numbers
 
 
-def pointers(tensors: Sequence[Tensor], written: bool = True) -> list[Pointer]:
-    return [pointer(tensor, written) for tensor in tensors]
+def pointer_maker(form: Form) -> Callable[[Tensor], Any]:
+    """A function from a tensor to its memory. It has no Python frame, which would cost as much as it does."""
+    return partial(_native.tensor_pointer, getattr(Tensor, "__dlpack_c_exchange_api__", None), int(form))
+
+
+source, target = pointer_maker(Form.READ), pointer_maker(Form.WRITTEN)
+
+
+def tensors_in(argument: Any) -> Iterator[Tensor]:
+    if isinstance(argument, Tensor):
+        yield argument
+    elif isinstance(argument, list | tuple):
+        for item in argument:
+            yield from tensors_in(item)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import datetime
 import itertools
+import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
@@ -16,10 +15,14 @@ from torch import Tensor
 from .._api.group import ProcessGroup
 from .._api.work import Work as CoreWork
 from .._diagnostics.errors import CollectiveTimeoutError
+from . import _ddp
+from ._callbacks import CallbackQueue
 from ._future import CallFuture
-from ._line import Line
+from ._timeouts import ends_within, group_timeout, seconds_left
 
 NO_TIMEOUT = datetime.timedelta(0)
+_SHORTEST_TIMEOUT = 1e-3
+_SECONDS_TO_NAME_ABSENT_RANKS = 5.0
 
 
 class Finished(dist.Work):
@@ -37,80 +40,74 @@ class Finished(dist.Work):
     def exception(self) -> None:
         return None
 
-    def result(self) -> Any:
+    def result(self) -> list[Tensor]:
         raise RuntimeError("a call with asyncOp=False has no result or future; its tensors are ready")
 
-    get_future = result
+    get_future = result  # type: ignore[assignment]
 
 
 class Handle(dist.Work):
     """An async call. Subclasses say how to wait for it."""
 
-    def __init__(self, outputs: Sequence[Tensor], line: Line | None) -> None:
+    def __init__(self, outputs: Sequence[Tensor], callbacks: CallbackQueue | None) -> None:
         super().__init__()
-        self._outputs, self._line = list(outputs), line
+        self._outputs, self._callbacks = list(outputs), callbacks
 
-    def _finish(self, seconds: float | None) -> bool:
-        """Raise the call's error, or return whether it has ended within `seconds`."""
+    def _ends_within(self, seconds: float | None) -> bool:
+        """Wait. Whatever this raises comes from a signal handler, and the call may still be pending."""
         raise NotImplementedError
 
-    def _when_ended(self, action: Callable[[], None]) -> None:
+    def _error(self) -> BaseException | None:
+        """How the call, which has ended, failed."""
         raise NotImplementedError
+
+    def _when_ended(self, action: Callable[[], object]) -> None:
+        raise NotImplementedError
+
+    def _outcome(self) -> list[Tensor] | BaseException:
+        self._ends_within(None)
+        return self._error() or self._outputs
 
     def wait(self, timeout: datetime.timedelta | float | None = NO_TIMEOUT) -> bool:
         given = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
         seconds = given if given and given > 0 else None  # PyTorch says "no limit" with 0 or -1 ms
-        if not self._finish(seconds):
+        if not self._ends_within(seconds):
             raise CollectiveTimeoutError(
                 f"Operation timed out! It is still pending after the timeout of {seconds:g} s"
             )
+        if error := self._error():
+            raise error
         return True
 
     def is_completed(self) -> bool:
-        try:
-            return self._finish(0)
-        except Exception:
-            return True
+        return self._ends_within(0)
 
     def is_success(self) -> bool:
         return self.exception() is None
 
-    def exception(self) -> Exception | None:
-        try:
-            self._finish(0)
-        except Exception as error:
-            return error
-        return None
+    def exception(self) -> BaseException | None:
+        return self._error() if self._ends_within(0) else None
 
     def result(self) -> list[Tensor]:
-        self._finish(None)
+        self.wait()
         return self._outputs
 
     def get_future(self) -> CallFuture:
-        future = CallFuture(self.result, self._line)
+        future = CallFuture(self._outcome, self._callbacks)
         self._when_ended(future.settle)
+        if _ddp.is_reducer(sys._getframe().f_back):
+            _ddp.finish_with_backward(future, self._outputs)
         return future
 
 
-def reworded(error: TimeoutError) -> TimeoutError:
+def reworded(error: BaseException | None) -> BaseException | None:
     """Programs written for Gloo tell a time-out by the word " timeout "."""
-    if not isinstance(error, CollectiveTimeoutError):  # a signal handler's
+    if not isinstance(error, CollectiveTimeoutError):
         return error
     return CollectiveTimeoutError(f"the group's timeout has passed: {error}")
 
 
-def _ends_within(work: CoreWork, seconds: float | None) -> bool:
-    if seconds == 0 and not work.is_completed():
-        return False
-    try:
-        return work.wait(seconds)
-    except CollectiveTimeoutError as error:
-        raise reworded(error) from None
-    except TimeoutError:
-        return False
-
-
-def _after(work: CoreWork | None, action: Callable[[], None]) -> None:
+def _after(work: CoreWork | None, action: Callable[[], object]) -> None:
     if work is None or work.is_completed():
         action()
     else:
@@ -118,28 +115,35 @@ def _after(work: CoreWork | None, action: Callable[[], None]) -> None:
 
 
 class Collective(Handle):
-    """`call` is a future while the call waits for its turn in the line. It may then leave nothing to do."""
+    """`call` is a future if the call is queued behind callbacks. It may then leave nothing to wait for."""
 
     def __init__(
         self,
         call: CoreWork | concurrent.futures.Future[CoreWork | None],
         outputs: Sequence[Tensor],
-        line: Line,
+        callbacks: CallbackQueue | None,
     ) -> None:
-        super().__init__(outputs, line)
+        super().__init__(outputs, callbacks)
         self._call = call
 
-    def _finish(self, seconds: float | None) -> bool:
+    def _ends_within(self, seconds: float | None) -> bool:
         call = self._call
         if not isinstance(call, concurrent.futures.Future):
-            return _ends_within(call, seconds)
+            return ends_within(call, seconds)
         start = time.monotonic()
         if not concurrent.futures.wait([call], seconds).done:
             return False
-        work = call.result()
-        return work is None or _ends_within(work, _left(seconds, start))
+        work = None if call.exception() else call.result()
+        return work is None or ends_within(work, seconds_left(seconds, start))
 
-    def _when_ended(self, action: Callable[[], None]) -> None:
+    def _error(self) -> BaseException | None:
+        call = self._call
+        error = call.exception()
+        if error is None and isinstance(call, concurrent.futures.Future) and (work := call.result()):
+            error = work.exception()
+        return error and reworded(error)
+
+    def _when_ended(self, action: Callable[[], object]) -> None:
         if isinstance(self._call, concurrent.futures.Future):
             self._call.add_done_callback(
                 lambda call: _after(None if call.exception() else call.result(), action)
@@ -156,36 +160,42 @@ class TimedCollective(Collective):
         self._expired = False
         return self
 
-    def _finish(self, seconds: float | None) -> bool:
-        if not self._expired:
-            left = max(self._seconds - (time.monotonic() - self._start), 0)
-            if seconds is not None and seconds < left:
-                return super()._finish(seconds)
-            if super()._finish(left):
-                return True
-            self._expired = True
+    def _ends_within(self, seconds: float | None) -> bool:
+        left = max(self._seconds - (time.monotonic() - self._start), 0)
+        if seconds is not None and seconds < left:
+            return super()._ends_within(seconds)
+        if not super()._ends_within(left):
+            self._expire()
+        return True
+
+    def _expire(self) -> None:
+        """Let the group's own time-out strike now, since that one names the absent ranks."""
+        self._expired = True
+        with group_timeout(self._group, _SHORTEST_TIMEOUT):
+            ended = super()._ends_within(_SECONDS_TO_NAME_ABSENT_RANKS)
+        if not ended:
             self._group._interrupt()
-            with contextlib.suppress(Exception):  # only then are the tensors the caller's again
-                super()._finish(None)
-        raise CollectiveTimeoutError(f"the call's own timeout of {self._seconds:g} s has passed")
+            super()._ends_within(None)  # only then are the tensors the caller's again
 
-    def _when_ended(self, action: Callable[[], None]) -> None:
-        assert self._line is not None
-        self._line.add(action)  # somebody has to be waiting when the time is up
+    def _error(self) -> BaseException | None:
+        error = super()._error()
+        if error and self._expired:
+            _, found, absent = str(error).partition("waiting for")
+            cause = f", {found}{absent}" if found else f": {error}"
+            return CollectiveTimeoutError(f"the call's own timeout of {self._seconds:g} s has passed{cause}")
+        return error
+
+    def _when_ended(self, action: Callable[[], object]) -> None:
+        assert self._callbacks is not None
+        self._callbacks.add(action)  # somebody has to be waiting when the time is up
 
 
-class Message(Handle):
-    """A send or a receive. These end in any order, so they stay out of the line."""
+class Message(Collective):
+    """A send or a receive. These end in any order, so they never queue behind callbacks."""
 
     def __init__(self, work: CoreWork, outputs: Sequence[Tensor], ranks: tuple[int, ...]) -> None:
-        super().__init__(outputs, None)
+        super().__init__(work, outputs, None)
         self._work, self._ranks = work, ranks
-
-    def _finish(self, seconds: float | None) -> bool:
-        return _ends_within(self._work, seconds)
-
-    def _when_ended(self, action: Callable[[], None]) -> None:
-        _after(self._work, action)
 
     def _source_rank(self) -> int:
         return self._ranks.index(self._work.source_rank())
@@ -196,15 +206,18 @@ class Message(Handle):
 class Batch(Handle):
     """The async calls of one coalescing block."""
 
-    def __init__(self, handles: list[Handle], line: Line) -> None:
-        super().__init__([tensor for handle in handles for tensor in handle._outputs], line)
+    def __init__(self, handles: list[Handle], callbacks: CallbackQueue) -> None:
+        super().__init__([tensor for handle in handles for tensor in handle._outputs], callbacks)
         self._handles = handles
 
-    def _finish(self, seconds: float | None) -> bool:
+    def _ends_within(self, seconds: float | None) -> bool:
         start = time.monotonic()
-        return all(handle._finish(_left(seconds, start)) for handle in self._handles)
+        return all(handle._ends_within(seconds_left(seconds, start)) for handle in self._handles)
 
-    def _when_ended(self, action: Callable[[], None]) -> None:
+    def _error(self) -> BaseException | None:
+        return next(filter(None, (handle._error() for handle in self._handles)), None)
+
+    def _when_ended(self, action: Callable[[], object]) -> None:
         pending = len(self._handles) + 1
         ended = itertools.count(1)
 
@@ -215,7 +228,3 @@ class Batch(Handle):
         for handle in self._handles:
             handle._when_ended(count)
         count()
-
-
-def _left(seconds: float | None, start: float) -> float | None:
-    return seconds and max(seconds - (time.monotonic() - start), 0)

@@ -18,6 +18,7 @@
 
 #include "api/collrt.h"
 #include "python/errors.h"
+#include "shm/dtype.h"
 
 #if NPY_ABI_VERSION < 0x02000000 /* built against NumPy 1 */
 #define NPY_NTYPES_LEGACY NPY_NTYPES
@@ -26,18 +27,12 @@
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-/* dtypes.c: a dtype apart from its byte order. These are never freed, so compare the pointers. */
-typedef struct element {
-    uint32_t id; /* the same in every process */
-    int type;    /* a cr_type, or -1 if it can only be moved */
-    size_t bytes;
-    char name[CR_DTYPE_NAME_BYTES];
-    const struct element *next;
-} element;
+/* dtypes.c: a dtype apart from its byte order. */
+typedef cr_dtype element;
 
 const element *element_named(const char *name, size_t bytes);
 const element *element_of(PyArray_Descr *descr, size_t *swap_bytes);
-const element *element_with_id(uint32_t id);
+#define element_with_id cr_dtype_with_id
 
 /* views.c: an argument as memory. */
 enum { READ = 1, WRITE = 2, RESULT = 4 };
@@ -84,9 +79,7 @@ Pointer *pointer_by_exchange(PyObject *exchange_api, PyObject *source);
 PyObject *element_type(PyObject *module, PyObject *args);
 
 /* torch.c */
-extern PyTypeObject AllReduceShortcutType;
-bool torch_names_intern(void);
-PyObject *usual_pointer(PyObject *module, PyObject *const *args, Py_ssize_t count);
+bool add_torch_support(PyObject *module);
 
 typedef struct Work Work;
 

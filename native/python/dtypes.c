@@ -1,69 +1,25 @@
 /* Element types. The reducible ones are built in; any other gets an entry when it is first seen. */
 #include "python/memory_sources.h"
 
-#define BUILT_IN(type, bytes, name) [type] = {type + 1, type, bytes, name, NULL}
-
-static const element built_in[CR_TYPE_COUNT] = {
-    BUILT_IN(CR_BOOL, 1, "bool"),
-    BUILT_IN(CR_INT8, 1, "int8"),
-    BUILT_IN(CR_UINT8, 1, "uint8"),
-    BUILT_IN(CR_INT16, 2, "int16"),
-    BUILT_IN(CR_UINT16, 2, "uint16"),
-    BUILT_IN(CR_INT32, 4, "int32"),
-    BUILT_IN(CR_UINT32, 4, "uint32"),
-    BUILT_IN(CR_INT64, 8, "int64"),
-    BUILT_IN(CR_UINT64, 8, "uint64"),
-    BUILT_IN(CR_FLOAT16, 2, "float16"),
-    BUILT_IN(CR_BFLOAT16, 2, "bfloat16"),
-    BUILT_IN(CR_FLOAT32, 4, "float32"),
-    BUILT_IN(CR_FLOAT64, 8, "float64"),
-    BUILT_IN(CR_COMPLEX64, 8, "complex64"),
-    BUILT_IN(CR_COMPLEX128, 16, "complex128"),
-};
+#define BUILT_IN(type) (&cr_builtin_dtypes[CR_##type])
 
 static const element *const by_type_number[NPY_NTYPES_LEGACY] = {
-    [NPY_BOOL] = &built_in[CR_BOOL],        [NPY_BYTE] = &built_in[CR_INT8],
-    [NPY_UBYTE] = &built_in[CR_UINT8],      [NPY_SHORT] = &built_in[CR_INT16],
-    [NPY_USHORT] = &built_in[CR_UINT16],    [NPY_INT] = &built_in[CR_INT32],
-    [NPY_UINT] = &built_in[CR_UINT32],      [NPY_LONG] = &built_in[CR_INT64],
-    [NPY_ULONG] = &built_in[CR_UINT64],     [NPY_LONGLONG] = &built_in[CR_INT64],
-    [NPY_ULONGLONG] = &built_in[CR_UINT64], [NPY_HALF] = &built_in[CR_FLOAT16],
-    [NPY_FLOAT] = &built_in[CR_FLOAT32],    [NPY_DOUBLE] = &built_in[CR_FLOAT64],
-    [NPY_CFLOAT] = &built_in[CR_COMPLEX64], [NPY_CDOUBLE] = &built_in[CR_COMPLEX128],
+    [NPY_BOOL] = BUILT_IN(BOOL),        [NPY_BYTE] = BUILT_IN(INT8),
+    [NPY_UBYTE] = BUILT_IN(UINT8),      [NPY_SHORT] = BUILT_IN(INT16),
+    [NPY_USHORT] = BUILT_IN(UINT16),    [NPY_INT] = BUILT_IN(INT32),
+    [NPY_UINT] = BUILT_IN(UINT32),      [NPY_LONG] = BUILT_IN(INT64),
+    [NPY_ULONG] = BUILT_IN(UINT64),     [NPY_LONGLONG] = BUILT_IN(INT64),
+    [NPY_ULONGLONG] = BUILT_IN(UINT64), [NPY_HALF] = BUILT_IN(FLOAT16),
+    [NPY_FLOAT] = BUILT_IN(FLOAT32),    [NPY_DOUBLE] = BUILT_IN(FLOAT64),
+    [NPY_CFLOAT] = BUILT_IN(COMPLEX64), [NPY_CDOUBLE] = BUILT_IN(COMPLEX128),
 };
 
-static const element *others;
 static PyObject *by_descr; /* dtype to the element's address */
 static PyObject *masks;    /* record dtype to its field mask as bytes, or None; never freed */
 
-const element *element_with_id(uint32_t id) {
-    if (id >= 1 && id <= CR_TYPE_COUNT)
-        return &built_in[id - 1];
-    const element *found = others;
-    while (found && found->id != id)
-        found = found->next;
-    return found;
-}
-
 const element *element_named(const char *name, size_t bytes) {
-    for (int type = 0; type < CR_TYPE_COUNT; type++)
-        if (built_in[type].bytes == bytes && !strcmp(built_in[type].name, name))
-            return &built_in[type];
-    uint64_t hash = bytes;
-    for (const char *letter = name; *letter; letter++)
-        hash = cr_mix(hash, (unsigned char)*letter);
-    uint32_t id = (uint32_t)hash | 1u << 31;
-    const element *known = element_with_id(id);
-    if (known && known->bytes == bytes)
-        return known;
-
-    element *made = PyMem_RawCalloc(1, sizeof *made);
-    if (!made)
-        return (const element *)PyErr_NoMemory();
-    *made = (element){.id = id, .type = -1, .bytes = bytes, .next = others};
-    if (snprintf(made->name, sizeof made->name, "%s", name) >= (int)sizeof made->name)
-        memcpy(made->name + sizeof made->name - 4, "...", 4);
-    return others = made;
+    const element *found = cr_dtype_named(name, bytes);
+    return found ? found : (const element *)PyErr_NoMemory();
 }
 
 static const element *element_of_other(PyArray_Descr *descr) {

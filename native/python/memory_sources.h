@@ -16,12 +16,21 @@ bool find_field_mask(PyArray_Descr *descr, cr_strided *layout);
 Pointer *pointer_from_tuples(PyObject *owner, void *data, const element *type, PyObject *shape,
                              PyObject *strides);
 
-/* tensors.c */
-enum { TENSOR_WRITTEN = 1, TENSOR_MAY_REQUIRE_GRAD = 2 };
+/* tensors.c; collrt/torch/_tensors.py describes the first four flags. */
+enum {
+    TENSOR_WRITTEN = 1,
+    TENSOR_FLAT = 2,
+    TENSOR_BYTES = 4,
+    TENSOR_QUICK = 8,
+    /* It may require grad, and gets an axis if it has none: programs mix those with tensors of one element.
+     */
+    TENSOR_FOR_BACKEND = 16,
+};
 
+bool is_exactly_tensor(PyObject *source);
 bool is_tensor(PyObject *source);
 /* Memory that holds the tensor's values. Its owner is the tensor, or a copy if that is only read. */
 Pointer *pointer_from_tensor(PyObject *tensor, int flags, label name);
-extern PyMethodDef pointer_static_methods[];
+PyObject *plain_tensor(PyObject *module, PyObject *args);
 
 #endif

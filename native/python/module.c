@@ -26,7 +26,6 @@ static void in_child(void) {
 static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
-    {"usual_pointer", METHOD(usual_pointer), METH_FASTCALL, NULL},
     {"abort_job", abort_job, METH_O, NULL},
     {"get_world", get_world, METH_NOARGS, NULL},
     {"set_world", set_world, METH_O, NULL},
@@ -34,8 +33,8 @@ static PyMethodDef functions[] = {
 };
 
 static PyTypeObject *const types[] = {
-    &AllReduceShortcutType, &CallTrackerType,  &EngineGroupType, &GroupType,   &JobType,  &MoveType,
-    &OperationType,         &PendingArrayType, &PickleSinkType,  &PointerType, &WorkType, NULL,
+    &CallTrackerType,  &EngineGroupType, &GroupType,   &JobType,  &MoveType, &OperationType,
+    &PendingArrayType, &PickleSinkType,  &PointerType, &WorkType, NULL,
 };
 
 static PyMethodDef *const function_tables[] = {
@@ -59,7 +58,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         added = !PyModule_AddType(module, *type);
     for (PyMethodDef *const *table = function_tables; added && *table; table++)
         added = !PyModule_AddFunctions(module, *table);
-    if (!added || !torch_names_intern() || !results_init() ||
+    if (!added || !add_torch_support(module) || !results_init() ||
         PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
         Py_DECREF(module);
         return NULL;

@@ -224,6 +224,5 @@ PyTypeObject PointerType = {
     .tp_itemsize = sizeof(int64_t),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)pointer_dealloc,
-    .tp_methods = pointer_static_methods,
     .tp_vectorcall = pointer_new,
 };

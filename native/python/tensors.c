@@ -18,6 +18,10 @@ bool is_tensor(PyObject *source) {
     return PyObject_TypeCheck(source, (PyTypeObject *)tensor_type);
 }
 
+bool is_exactly_tensor(PyObject *source) {
+    return is_tensor(source) && (PyObject *)Py_TYPE(source) == tensor_type;
+}
+
 /* These three do nothing once an error is set, so that a run of them needs one check. */
 static PyObject *ask(PyObject *object, const char *name) {
     PyObject *value = PyErr_Occurred() ? NULL : PyObject_GetAttrString(object, name);
@@ -127,7 +131,7 @@ static bool lies_in_storage(PyObject *tensor, const cr_strided *layout, size_t s
                                           "has no memory for its elements: its storage was freed or shrunk"));
 }
 
-static Pointer *describe(PyObject *tensor, label name) {
+static Pointer *describe(PyObject *tensor, bool needs_axis, label name) {
     PyObject *storage = ask(tensor, "untyped_storage");
     size_t storage_bytes = ask_size(storage, "nbytes"), address = ask_size(tensor, "data_ptr");
     Py_XDECREF(storage);
@@ -138,6 +142,10 @@ static Pointer *describe(PyObject *tensor, label name) {
     }
     const element *type = element_of_tensor(tensor);
     PyObject *shape = ask(tensor, "size"), *strides = ask(tensor, "stride");
+    if (strides && needs_axis && !PyObject_Length(shape)) {
+        Py_SETREF(shape, Py_BuildValue("(i)", 1));
+        Py_SETREF(strides, Py_XNewRef(shape));
+    }
     Pointer *memory = strides ? pointer_from_tuples(tensor, (void *)address, type, shape, strides) : NULL;
     Py_XDECREF(strides);
     Py_XDECREF(shape);
@@ -147,18 +155,18 @@ static Pointer *describe(PyObject *tensor, label name) {
 }
 
 Pointer *pointer_from_tensor(PyObject *tensor, int flags, label name) {
-    if (!(flags & TENSOR_MAY_REQUIRE_GRAD) && ask_flag(tensor, "requires_grad")) {
+    if (!(flags & TENSOR_FOR_BACKEND) && ask_flag(tensor, "requires_grad")) {
         complain(PyExc_TypeError, name,
                  "requires grad, and autograd cannot follow this call; pass its detach()");
         return NULL;
     }
     PyObject *plain = PyErr_Occurred() ? NULL : materialize(tensor, flags & TENSOR_WRITTEN, name);
-    Pointer *memory = plain ? describe(plain, name) : NULL;
+    Pointer *memory = plain ? describe(plain, flags & TENSOR_FOR_BACKEND, name) : NULL;
     Py_XDECREF(plain);
     return memory;
 }
 
-static PyObject *plain_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *plain_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *source;
     const char *name;
     if (!PyArg_ParseTuple(args, "Os", &source, &name))
@@ -170,27 +178,3 @@ static PyObject *plain_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_XDECREF(memory);
     return plain;
 }
-
-/* For the backend. PyTorch programs mix 0-d tensors with those of one element, so the former get an axis. */
-static PyObject *tensor_pointer(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *source;
-    int written;
-    if (!PyArg_ParseTuple(args, "Op", &source, &written))
-        return NULL;
-    if (!is_tensor(source))
-        return PyErr_Format(PyExc_TypeError, "expected a tensor, not %s", Py_TYPE(source)->tp_name);
-    int flags = TENSOR_MAY_REQUIRE_GRAD | (written ? TENSOR_WRITTEN : 0);
-    Pointer *memory = pointer_from_tensor(source, flags, named("the tensor"));
-    if (memory && !memory->layout.axes) {
-        static const int64_t one = 1;
-        memory->layout.axes = 1;
-        memory->layout.shape = memory->layout.strides = &one;
-    }
-    return (PyObject *)memory;
-}
-
-PyMethodDef pointer_static_methods[] = {
-    {"plain_tensor", plain_tensor, METH_VARARGS | METH_STATIC, NULL},
-    {"of_tensor", tensor_pointer, METH_VARARGS | METH_STATIC, NULL},
-    {0},
-};

@@ -1,17 +1,18 @@
 /* The hot paths of collrt/torch, which passes in all that they know of PyTorch. In Python, each of their
  * checks costs about as much as a small collective's own work. */
-#include "python/binding.h"
+#include "python/memory_sources.h"
 
 #define WIDEST_BYTES 16
 #define BEYOND_ANY_OFFSET ((uintptr_t)1 << 44)
 
-enum { IS_NEG, STORAGE_OFFSET, ASYNC_OP, REDUCE_OP, LINE, BUSY, PROFILING, GROUP, NAME_COUNT };
+enum { IS_NEG, STORAGE_OFFSET, ASYNC_OP, REDUCE_OP, CALLBACKS, BUSY, PROFILING, GROUP, NAME_COUNT };
 
 static PyObject *names[NAME_COUNT];
 
-bool torch_names_intern(void) {
+static bool intern_names(void) {
     static const char *const texts[NAME_COUNT] = {
-        "is_neg", "storage_offset", "asyncOp", "reduceOp", "_line", "busy", "_is_profiler_enabled", "_group"};
+        "is_neg", "storage_offset",       "asyncOp", "reduceOp", "_callbacks",
+        "busy",   "_is_profiler_enabled", "_group"};
     for (int index = 0; index < NAME_COUNT; index++)
         if (!(names[index] = PyUnicode_InternFromString(texts[index])))
             return false;
@@ -35,38 +36,73 @@ static bool has_storage(PyObject *tensor, const Pointer *memory) {
     return !PyErr_Occurred() && address > WIDEST_BYTES * items;
 }
 
-/* None for all but a dense tensor of wide real numbers, of just that type, whose memory holds its values. */
-PyObject *usual_pointer(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 3)
-        return PyErr_Format(PyExc_TypeError, "expected usual_pointer(type, exchange_api, tensor)");
-    PyObject *tensor = args[2];
-    bool plain = (PyObject *)Py_TYPE(tensor) == args[0] && args[1] != Py_None &&
+/* NULL without an error for all but a plain dense tensor of real numbers whose memory holds its values. */
+static Pointer *quick_pointer(PyObject *exchange_api, PyObject *tensor) {
+    bool plain = is_exactly_tensor(tensor) && exchange_api != Py_None &&
                  is_false(PyObject_CallMethodNoArgs(tensor, names[IS_NEG]));
-    Pointer *memory = plain ? pointer_by_exchange(args[1], tensor) : NULL;
+    Pointer *memory = plain ? pointer_by_exchange(exchange_api, tensor) : NULL;
     /* PyTorch describes int4 and its kin as bytes. */
     if (memory && memory->element->bytes > 1 && has_storage(tensor, memory))
-        return (PyObject *)memory;
+        return memory;
     Py_XDECREF(memory);
     /* PyTorch raises these for a tensor that DLPack cannot describe. */
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_BufferError) &&
-        !PyErr_ExceptionMatches(PyExc_RuntimeError))
-        return NULL;
-    PyErr_Clear();
-    Py_RETURN_NONE;
+    if (PyErr_Occurred() &&
+        (PyErr_ExceptionMatches(PyExc_BufferError) || PyErr_ExceptionMatches(PyExc_RuntimeError)))
+        PyErr_Clear();
+    return NULL;
 }
 
-/* A method that makes a blocking dist.all_reduce of a usual tensor itself, and leaves all else to `general`.
- */
+/* Gives contiguous memory one axis, and optionally the dtype uint8. False if it is not contiguous. */
+static bool flatten(Pointer *memory, bool as_bytes) {
+    cr_strided *layout = &memory->layout;
+    int64_t bytes = (int64_t)layout->item_bytes;
+    bool contiguous = true;
+    for (int axis = layout->axes - 1; axis >= 0; bytes *= layout->shape[axis--])
+        contiguous &= layout->shape[axis] == 1 || layout->strides[axis] == bytes;
+    if (!contiguous && bytes)
+        return false;
+    if (as_bytes)
+        memory->element = &cr_builtin_dtypes[CR_UINT8];
+    int64_t item_bytes = (int64_t)memory->element->bytes;
+    memory->numbers[0] = bytes / item_bytes;
+    memory->numbers[1] = item_bytes;
+    *layout =
+        (cr_strided){layout->data, (size_t)item_bytes, 0, 1, memory->numbers, memory->numbers + 1, NULL};
+    return true;
+}
+
+/* Takes DLPack's exchange API, TENSOR_* flags and the tensor. */
+static PyObject *tensor_pointer(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    int flags = count == 3 ? (int)PyLong_AsLong(args[1]) : -1;
+    if (flags < 0)
+        return PyErr_Format(PyExc_TypeError, "expected tensor_pointer(exchange_api, flags, tensor)");
+    PyObject *tensor = args[2];
+    Pointer *memory = quick_pointer(args[0], tensor);
+    if (!memory && !PyErr_Occurred() && !(flags & TENSOR_QUICK))
+        memory = is_tensor(tensor)
+                     ? pointer_from_tensor(tensor, flags | TENSOR_FOR_BACKEND, named("the tensor"))
+                     : (Pointer *)PyErr_Format(PyExc_TypeError, "expected a tensor, not %s",
+                                               Py_TYPE(tensor)->tp_name);
+    if (!memory)
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    if (!(flags & TENSOR_FLAT) || flatten(memory, flags & TENSOR_BYTES))
+        return (PyObject *)memory;
+    Py_DECREF(memory);
+    return Py_NewRef(flags & TENSOR_QUICK ? Py_None : tensor);
+}
+
+/* A method that makes a blocking dist.all_reduce of a plain tensor, and leaves all else to `general`. */
 typedef struct {
     PyObject_HEAD vectorcallfunc call;
     PyObject *parts; /* owns the rest */
-    PyObject *general, *all_reduce, *options_type, *reductions, *to_pointer, *profiler, *finished, *reword;
+    PyObject *general, *all_reduce, *options_type, *reductions, *to_pointer, *profiler, *finished, *reword,
+        *mark_changed;
 } AllReduceShortcut;
 
-static bool line_is_idle(PyObject *group) {
-    PyObject *line = PyObject_GetAttr(group, names[LINE]);
-    bool idle = line && is_false(PyObject_GetAttr(line, names[BUSY]));
-    Py_XDECREF(line);
+static bool has_no_callbacks(PyObject *calls) {
+    PyObject *callbacks = PyObject_GetAttr(calls, names[CALLBACKS]);
+    bool idle = callbacks && is_false(PyObject_GetAttr(callbacks, names[BUSY]));
+    Py_XDECREF(callbacks);
     return idle;
 }
 
@@ -112,13 +148,24 @@ static PyObject *shortcut_call(PyObject *callable, PyObject *const *args, size_t
     const AllReduceShortcut *self = (AllReduceShortcut *)callable;
     bool usual = PyVectorcall_NARGS(flags) == 3 && !keywords &&
                  (PyObject *)Py_TYPE(args[2]) == self->options_type &&
-                 is_false(PyObject_GetAttr(args[2], names[ASYNC_OP])) && line_is_idle(args[0]) &&
+                 is_false(PyObject_GetAttr(args[2], names[ASYNC_OP])) && has_no_callbacks(args[0]) &&
                  is_false(PyObject_GetAttr(self->profiler, names[PROFILING]));
     PyObject *reduction = usual ? reduction_of(self, args[2]) : NULL;
     if (reduction && PyList_CheckExact(args[1]) && PyList_GET_SIZE(args[1]) == 1) {
         PyObject *tensor = Py_NewRef(PyList_GET_ITEM(args[1], 0));
         PyObject *memory = PyObject_CallOneArg(self->to_pointer, tensor);
-        PyObject *result = memory && memory != Py_None ? reduce_now(self, args[0], memory, reduction) : NULL;
+        int type = memory && memory != Py_None ? ((Pointer *)memory)->element->type : -1;
+        /* An average of integers takes two steps, and any average raises the tensor's version. */
+        bool averages = !PyUnicode_CompareWithASCIIString(reduction, "avg");
+        bool is_float = type == CR_FLOAT16 || type == CR_BFLOAT16 || type == CR_FLOAT32 || type == CR_FLOAT64;
+        PyObject *result =
+            type >= 0 && (is_float || !averages) ? reduce_now(self, args[0], memory, reduction) : NULL;
+        if (result && averages) {
+            PyObject *marked = PyObject_CallOneArg(self->mark_changed, args[1]);
+            if (!marked)
+                Py_CLEAR(result);
+            Py_XDECREF(marked);
+        }
         Py_XDECREF(memory);
         Py_DECREF(tensor);
         if (result)
@@ -133,9 +180,9 @@ static PyObject *shortcut_new(PyTypeObject *type, PyObject *args, PyObject *Py_U
         return NULL;
     self->call = shortcut_call;
     self->parts = Py_NewRef(args);
-    if (!PyArg_ParseTuple(args, "OOOO!OOOO", &self->general, &self->all_reduce, &self->options_type,
+    if (!PyArg_ParseTuple(args, "OOOO!OOOOO", &self->general, &self->all_reduce, &self->options_type,
                           &PyDict_Type, &self->reductions, &self->to_pointer, &self->profiler,
-                          &self->finished, &self->reword))
+                          &self->finished, &self->reword, &self->mark_changed))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -149,7 +196,7 @@ static PyObject *shortcut_bind(PyObject *self, PyObject *group, PyObject *Py_UNU
     return group ? PyMethod_New(self, group) : Py_NewRef(self);
 }
 
-PyTypeObject AllReduceShortcutType = {
+static PyTypeObject AllReduceShortcutType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.AllReduceShortcut",
     .tp_basicsize = sizeof(AllReduceShortcut),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
@@ -159,3 +206,84 @@ PyTypeObject AllReduceShortcutType = {
     .tp_new = shortcut_new,
     .tp_dealloc = (destructor)shortcut_dealloc,
 };
+
+/* A process group's method. It calls `direct`, unless one of `observers` returns true or `direct` raises
+ * TypeError on arguments of which `is_foreign` holds. Then it calls `dispatched`. */
+typedef struct {
+    PyObject_HEAD vectorcallfunc call;
+    PyObject *parts; /* owns the rest */
+    PyObject *direct, *dispatched, *observers, *is_foreign;
+} Router;
+
+/* Takes the reference, which may be NULL. */
+static int truth_of(PyObject *value) {
+    int truth = value ? PyObject_IsTrue(value) : -1;
+    Py_XDECREF(value);
+    return truth;
+}
+
+static PyObject *router_call(PyObject *callable, PyObject *const *args, size_t flags, PyObject *keywords) {
+    const Router *self = (Router *)callable;
+    int dispatch = 0;
+    for (Py_ssize_t index = 0; !dispatch && index < PyTuple_GET_SIZE(self->observers); index++)
+        dispatch = truth_of(PyObject_CallNoArgs(PyTuple_GET_ITEM(self->observers, index)));
+    if (!dispatch) {
+        PyObject *result = PyObject_Vectorcall(self->direct, args, flags, keywords), *type, *error,
+                 *traceback;
+        if (result || !PyErr_ExceptionMatches(PyExc_TypeError))
+            return result;
+        PyErr_Fetch(&type, &error, &traceback);
+        if (!(dispatch = truth_of(PyObject_Vectorcall(self->is_foreign, args, flags, keywords)))) {
+            PyErr_Restore(type, error, traceback);
+            return NULL;
+        }
+        Py_XDECREF(type);
+        Py_XDECREF(error);
+        Py_XDECREF(traceback);
+    }
+    return dispatch < 0 ? NULL : PyObject_Vectorcall(self->dispatched, args, flags, keywords);
+}
+
+static PyObject *router_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Router *self = (Router *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->call = router_call;
+    self->parts = Py_NewRef(args);
+    if (!PyArg_ParseTuple(args, "OOO!O", &self->direct, &self->dispatched, &PyTuple_Type, &self->observers,
+                          &self->is_foreign))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static int router_traverse(Router *self, visitproc visit, void *arg) {
+    Py_VISIT(self->parts);
+    return 0;
+}
+
+static void router_dealloc(Router *self) {
+    PyObject_GC_UnTrack(self);
+    Py_DECREF(self->parts);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyTypeObject RouterType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.Router",
+    .tp_basicsize = sizeof(Router),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_HAVE_GC,
+    .tp_vectorcall_offset = offsetof(Router, call),
+    .tp_call = PyVectorcall_Call,
+    .tp_new = router_new,
+    .tp_traverse = (traverseproc)router_traverse,
+    .tp_dealloc = (destructor)router_dealloc,
+};
+
+bool add_torch_support(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"tensor_pointer", METHOD(tensor_pointer), METH_FASTCALL, NULL},
+        {"plain_tensor", plain_tensor, METH_VARARGS, NULL},
+        {0},
+    };
+    return intern_names() && !PyModule_AddType(module, &AllReduceShortcutType) &&
+           !PyModule_AddType(module, &RouterType) && !PyModule_AddFunctions(module, functions);
+}

@@ -15,3 +15,11 @@ def test_failures(server, case, size):
 
 def test_training(server, case, size):
     server.run("training", case, size)
+
+
+def test_tools(server, case, size):
+    server.run("tools", case, size)
+
+
+def test_as_gloo(server, case, size):
+    server.run("as_gloo", case, size)

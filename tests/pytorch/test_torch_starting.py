@@ -58,6 +58,17 @@ def test_the_backend_needs_no_import(launcher, tmp_path):
     assert launcher == "torchrun" or not result.stderr
 
 
+def test_the_launcher_makes_collrt_stand_in_for_gloo():
+    program = f"""
+import runpy
+runpy.run_path({str(BENCHMARK.parents[1] / "frameworks" / "plain_ddp.py")!r})
+import collrt.torch
+assert collrt.torch.is_collrt()
+"""
+    result = run(LAUNCHER, "--gloo", "-n", "2", "-c", program)
+    assert (result.stdout.count("loss"), result.stderr) == (4, "")
+
+
 def test_collrt_and_torch_do_not_load_each_other():
     program = """
 import sys, collrt

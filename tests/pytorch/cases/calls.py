@@ -375,3 +375,23 @@ def calls_show_in_the_profiler(rank, size):
         dist.barrier(async_op=True).wait()
     names = [event.name for event in profile.function_events if event.name.startswith("collrt")]
     assert names == ["collrt:all_reduce", "collrt:barrier"]
+
+
+@ranks(3)
+def averages_of_integers_round_towards_zero(rank, size):
+    for dtype, async_op in itertools.product((torch.int64, torch.int8), (False, True)):
+
+        def own(member=rank, dtype=dtype):
+            return torch.tensor([member * member, -member * member, 7] * size, dtype=dtype)
+
+        options = {"op": ReduceOp.AVG, "async_op": async_op}
+        works = [
+            dist.all_reduce(everywhere := own(), **options),
+            dist.reduce(at_root := own(), 1, **options),
+            dist.reduce_scatter_single(piece := own()[:3], own(), **options),
+        ]
+        assert all(work.wait() for work in works if work)
+        assert everywhere.tolist() == [1, -1, 7] * size and piece.tolist() == [1, -1, 7]
+        assert_same(at_root, everywhere if rank == 1 else own())
+    dist.all_reduce(large := torch.tensor(2**60 + 1), ReduceOp.AVG)
+    assert large.item() == 2**60 + 1

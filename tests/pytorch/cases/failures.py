@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import collrt
 
-from .harness import announce, join, ranks, wait_for
+from .harness import HAS_BACKEND, announce, join, ranks, wait_for
 
 BRIEFLY = datetime.timedelta(seconds=0.3)
 
@@ -38,11 +39,9 @@ def bad_arguments_leave_the_group_usable(rank, size):
     group, four = dist.group.WORLD, torch.ones(4)
     refusals = [
         (TypeError, "CPU tensors, but this one is on cuda:0", dist.all_reduce, four.as_subclass(OnGpu)),
-        (TypeError, "is on meta", dist.all_reduce, four.to("meta")),
-        (TypeError, "is on meta", dist.isend, four.to("meta"), 1 - rank),
         (TypeError, "DTensor has no memory of its own", dist.all_reduce, sharded),
         (TypeError, "dense tensors", dist.broadcast, four.to_sparse(), 0),
-        (TypeError, "int64", dist.all_reduce, four.long(), dist.ReduceOp.AVG),
+        (TypeError, "bool", dist.all_reduce, four.bool(), dist.ReduceOp.AVG),
         (TypeError, "float64", dist.all_gather_single, torch.ones(8).double(), four),
         (ValueError, "storage was freed", dist.all_reduce, freed),
         (ValueError, "SUM or AVG, not MAX", dist.all_reduce, four.to_sparse(), dist.ReduceOp.MAX),
@@ -50,7 +49,7 @@ def bad_arguments_leave_the_group_usable(rank, size):
         (ValueError, "shape", dist.all_gather_single, torch.ones(7), four),
         (ValueError, "adds up to", dist.all_to_all_single, four, four, [1, 1], [2, 2]),
         (ValueError, "one tensor for each rank", group.allreduce, [four, four]),
-        (RuntimeError, "use dist.new_group", group.split_group, [0]),
+        (ValueError, "share memory", dist.all_gather_single, torch.ones(1).expand(8), four),
         (ValueError, "ranks 0 to 1, not -1", group.send, [four], -1, 0),
     ]
     for error, message, call, *arguments in refusals:
@@ -117,14 +116,66 @@ def a_signal_handlers_error_passes_unchanged(rank, size):
     def ring(*_):
         raise error
 
-    if rank == 1:
-        return wait_for("interrupted")
-    signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, BRIEFLY.total_seconds())
-    with pytest.raises(TimeoutError) as caught:
-        dist.all_reduce(torch.ones(1))
-    announce("interrupted")
-    assert caught.value is error
+    def poll(work):
+        while not work.is_completed() and work.exception() is None:
+            pass
+
+    model = DistributedDataParallel(torch.nn.Linear(4, 1), process_group=dist.new_group())
+    groups = [dist.new_group() for _ in range(2)]
+    totals = [torch.ones(1) for _ in range(5)]
+    works = []
+    if rank == 0:
+        signal.signal(signal.SIGALRM, ring)
+        works = [dist.all_reduce(total, async_op=True) for total in totals]
+        future, receive = works[0].get_future(), dist.irecv(torch.ones(1), 1, groups[1])
+        loss = model(torch.ones(4)).sum()
+        for wait in (
+            *(future.wait, works[1].wait, works[2].result, receive.wait, loss.backward),
+            lambda: works[3].wait(datetime.timedelta(hours=1)),
+            lambda: poll(works[4]),
+            lambda: dist.all_reduce(torch.ones(1), group=groups[0]),
+        ):
+            with pytest.raises(TimeoutError) as caught:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                wait()
+            assert caught.value is error
+        announce("interrupted")
+        assert future.wait() == totals[:1]
+    else:
+        wait_for("interrupted")
+        works = [dist.all_reduce(total, async_op=True) for total in totals]
+    assert all(work.wait() for work in works) and torch.cat(totals).eq(2).all()
+
+
+@ranks(4)
+def barriers_name_the_absent_ranks(rank, size):
+    groups, present = [dist.new_group() for _ in range(5)], dist.new_group([0, 2])
+    # Before 2.14, the function refuses every name but Gloo's.
+    barrier = dist.monitored_barrier if HAS_BACKEND else lambda group, *more: group.monitored_barrier(*more)
+    for _ in range(3):
+        barrier(groups[0], datetime.timedelta(seconds=30))
+    if rank in (1, 3):
+        return wait_for("named")
+    for group, every, absent in (groups[0], False, "Rank 1 failed"), (groups[1], True, "Ranks 1, 3 failed"):
+        dist.barrier(present)
+        with pytest.raises(RuntimeError, match="Rank 2 successfully reached" if rank else absent):
+            barrier(group, 3 * BRIEFLY, every)
+    if rank == 0:
+        for call in (
+            lambda: dist.barrier(groups[2], timeout=BRIEFLY),
+            lambda: dist.barrier(groups[3], True, timeout=BRIEFLY).get_future().wait(),
+        ):
+            with pytest.raises(
+                collrt.CollectiveTimeoutError, match=r"timeout of 0\.3 s.* ranks 1(-|, 2.* )3"
+            ):
+                call()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            dist.distributed_c10d._set_pg_timeout(BRIEFLY, groups[4])
+        with pytest.raises(collrt.CollectiveTimeoutError):
+            dist.barrier(groups[4])
+        announce("named")
+    wait_for("named")
 
 
 @ranks(2)

@@ -1,7 +1,8 @@
-"""What the cases share. Nothing here imports collrt: PyTorch has to find the backend by itself."""
+"""What the cases share. Loading this does not import collrt: PyTorch has to find the backend by itself."""
 
 import datetime
 import functools
+import importlib.metadata
 import os
 import time
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import torch
 import torch._dynamo  # or each rank's first optimizer or DDP model would take seconds to import it
 import torch.distributed as dist
+
+HAS_BACKEND = torch.__version__ >= (2, 14)
 
 
 def join(rank, size, backend="collrt", seconds=40, store="store"):
@@ -56,3 +59,14 @@ def wait_for(event):
     """Orders ranks without the backend."""
     while not Path(event).exists():
         time.sleep(0.005)
+
+
+def stand_in_for_gloo():
+    """What `import torch` does under COLLRT_AS_GLOO=1. The server has imported it without."""
+    os.environ["COLLRT_AS_GLOO"] = "1"
+    (entry,) = importlib.metadata.entry_points(group="torch.backends", name="collrt")
+    entry.load()()
+
+
+def is_collrt(group=None):
+    return importlib.import_module("collrt.torch").is_collrt(group)

@@ -2,7 +2,9 @@
 
 import logging
 import warnings
+from functools import partial
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
@@ -16,6 +18,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
+
+import collrt.torch
 
 from .harness import assert_same, fold, ranks, values
 
@@ -206,3 +210,59 @@ def checkpoints(rank, size):
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
             checkpoint.load(whole.state_dict(), checkpoint_id=name, no_dist=True)
         assert_close([weights(sharded), weights(whole)], [train(make_model())] * 2)
+
+
+def is_in_shared_memory(tensor):
+    with open("/proc/self/maps") as maps:
+        for line in maps:
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            if start <= tensor.data_ptr() < end:
+                return "collrt" in line
+
+
+def train_wide(wrap, rank):
+    """Its layers are large enough for shared memory to pay."""
+    torch.manual_seed(0)
+    model = wrap(nn.Sequential(nn.Linear(200, 200), nn.Linear(200, 200)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(4):
+        optimizer.zero_grad(set_to_none=step % 2 == 0)
+        model(values(10 * step + rank, (2, 200))).square().mean().backward()
+        optimizer.step()
+    return list(model.parameters())
+
+
+@ranks(2)
+def ddp_moves_its_buckets_to_shared_memory(rank, size):
+    gloo = dist.new_group(backend="gloo")
+    expected = train_wide(partial(DistributedDataParallel, process_group=gloo), rank)
+    for options in (
+        {},
+        {"gradient_as_bucket_view": True},
+        {"gradient_as_bucket_view": True, "static_graph": True},
+    ):
+        parameters = train_wide(partial(DistributedDataParallel, **options), rank)
+        assert_same(parameters, expected)
+        assert {is_in_shared_memory(parameter.grad) for parameter in parameters} == {bool(options)}
+
+
+@ranks(2)
+def fsdp2_reuses_buffers_in_shared_memory(rank, size):
+    mesh, buffers = init_device_mesh("cpu", (size,)), []
+
+    def sharing(model):
+        with pytest.raises(ValueError, match="fully_shard"):
+            collrt.torch.share_buffers(model)
+        collrt.torch.share_buffers(shard(model, mesh))
+        return model
+
+    def recording(output, *arguments, gather=dist.all_gather_single, **named):
+        buffers.append((output.data_ptr(), is_in_shared_memory(output)))
+        return gather(output, *arguments, **named)
+
+    expected = train_wide(lambda model: shard(model, mesh), rank)
+    dist.all_gather_single = recording
+    assert_same(
+        [each.to_local() for each in train_wide(sharing, rank)], [each.to_local() for each in expected]
+    )
+    assert all(shared for _, shared in buffers) and len(set(buffers)) <= 4 < len(buffers) / 2

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.testing._internal.common_distributed import TEST_SKIPS
 from torch.testing._internal.distributed import distributed_test
 
-from .harness import join
+from .harness import HAS_BACKEND, join
 
 SKIPPED = 77
 
@@ -41,8 +41,9 @@ def names():
         why = getattr(test, "__unittest_skip_why__", None)
         return why is None or why.startswith("Only MPI supports")
 
-    # dist.monitored_barrier refuses every backend but Gloo, by name.
-    tests = [name for name in dir(Suite) if name.startswith("test_") and "monitored_barrier" not in name]
+    # Before 2.14, dist.monitored_barrier refuses every backend but Gloo, by name.
+    tests = [name for name in dir(Suite) if name.startswith("test_")]
+    tests = [name for name in tests if HAS_BACKEND or "monitored_barrier" not in name]
     return [name for name in tests if wanted(getattr(Suite, name))]
 
 

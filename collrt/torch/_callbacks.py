@@ -16,7 +16,7 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 
-class Line:
+class CallbackQueue:
     def __init__(self) -> None:
         self.busy = False  # every call reads it, without the lock
         self._steps: deque[Callable[[], None]] = deque()
@@ -25,7 +25,7 @@ class Line:
         self._thread: threading.Thread | None = None
 
     def is_serving(self) -> bool:
-        """Whether the caller is a step of the line, and so has the turn."""
+        """Whether the caller is a step of the queue, running on its thread."""
         return threading.current_thread() is self._thread
 
     def add(self, action: Callable[[], Result]) -> Future[Result]:

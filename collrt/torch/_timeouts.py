@@ -1,0 +1,46 @@
+"""Waiting with a time-out other than the group's."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+from .._api.group import ProcessGroup
+from .._api.work import Work as CoreWork
+from .._diagnostics.errors import CollectiveError
+
+
+@contextlib.contextmanager
+def group_timeout(group: ProcessGroup, seconds: float) -> Iterator[None]:
+    usual = group._timeout
+    group._change_timeout(seconds)
+    try:
+        yield
+    finally:
+        group._change_timeout(usual)
+
+
+def outlasting(group: ProcessGroup, seconds: float) -> contextlib.AbstractContextManager[None]:
+    """A context in which a wait of `seconds` is not cut short by the group's time-out."""
+    return group_timeout(group, math.inf) if seconds > group._timeout else contextlib.nullcontext()
+
+
+def ends_within(work: CoreWork, seconds: float | None) -> bool:
+    if seconds == 0:
+        return work.is_completed()
+    try:
+        work.wait(seconds)
+    except CollectiveError:
+        if not work.is_completed():
+            raise
+    except TimeoutError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # raised in Python, so by a signal handler
+            raise
+        return False
+    return True
+
+
+def seconds_left(seconds: float | None, start: float) -> float | None:
+    return seconds and max(seconds - (time.monotonic() - start), 0)
