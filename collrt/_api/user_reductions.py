@@ -109,8 +109,15 @@ class _Reduction:
                 prefixes[0].view(self.dtypes[column])[:] = self.identity
             _native.all_to_all(self._slices(column), prefixes, self.group)
 
-    def run(self) -> list[Any]:
-        _native.stage_plan(self.plan, False)
+    def _run_without_peers(self) -> None:
+        """As with the named reductions, the result is this rank's own data."""
+        for column, dtype in enumerate(self.dtypes):
+            if self.kind == "reduce_scatter":
+                self.recv[column][:] = self._slices(column)[self.member]
+            elif self.exclusive and self.member == 0:
+                self.recv[column].view(dtype)[:] = self.identity
+
+    def _run_with_peers(self) -> None:
         tables, error = [], None
         for column, dtype in enumerate(self.dtypes):
             slices = self._slices(column)
@@ -125,6 +132,16 @@ class _Reduction:
         self._raise_if_any_failed(error)
         for column, rows in enumerate(tables):
             self._deliver(column, rows)
+
+    def run(self) -> list[Any]:
+        _native.barrier(
+            self.group
+        )  # earlier calls may still be writing to the arrays, and staging reads them
+        _native.stage_plan(self.plan, False)
+        if self.group._supplies_data_of((self.member + 1) % self.group.size):
+            self._run_without_peers()
+        else:
+            self._run_with_peers()
         _native.stage_plan(self.plan, True)
         return self.results
 

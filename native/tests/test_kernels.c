@@ -139,8 +139,8 @@ static double combine_reals(cr_type type, cr_reduction reduction, double a, doub
     return rounded(type, reduction == CR_PROD ? a * b : a + b);
 }
 
-static void fold_reference(cr_type type, cr_reduction reduction, char *result, char *const *sources,
-                           int count, size_t bytes) {
+static void reduce_reference(cr_type type, cr_reduction reduction, char *result, char *const *sources,
+                             int count, size_t bytes) {
     int size = types[type].bytes;
     for (size_t at = 0; at < bytes; at += (size_t)size) {
         if (types[type].kind < REAL) {
@@ -224,7 +224,8 @@ static void check_guards(int area, const char *start, size_t bytes) {
 }
 
 /* With `sweep`, the first source counts through every 16-bit pattern. */
-static void check_fold(cr_type type, cr_reduction reduction, int source_count, size_t bytes, bool sweep) {
+static void check_reduction(cr_type type, cr_reduction reduction, int source_count, size_t bytes,
+                            bool sweep) {
     static char expected[MAX_BYTES], original[MAX_BYTES];
     int size = types[type].bytes;
     char *sources[MAX_SOURCES], *targets[MAX_TARGETS];
@@ -233,7 +234,7 @@ static void check_fold(cr_type type, cr_reduction reduction, int source_count, s
         for (size_t i = 0; i < bytes / (size_t)size; i++)
             put(sources[s] + i * (size_t)size, size, sweep && !s ? i : sample(type, source_count, i));
     }
-    fold_reference(type, reduction, expected, sources, source_count, bytes);
+    reduce_reference(type, reduction, expected, sources, source_count, bytes);
     for (int i = 0; i < table_count; i++) {
         int target_count = (int[]){1, 1, 2, 2, 3, MAX_TARGETS}[random_bits() % (sweep ? 4 : 6)];
         int aliased = (int)(random_bits() % (uint64_t)source_count);
@@ -256,30 +257,30 @@ static void check_fold(cr_type type, cr_reduction reduction, int source_count, s
     }
 }
 
-static bool is_offered(kind kind, cr_reduction reduction) {
+static bool is_supported(kind kind, cr_reduction reduction) {
     if (reduction >= CR_BAND || reduction == CR_AVG)
         return (kind >= REAL) == (reduction == CR_AVG);
     return kind != COMPLEX || reduction == CR_SUM || reduction == CR_PROD;
 }
 
 static void check_reduction(cr_type type, cr_reduction reduction) {
-    bool offered = is_offered(types[type].kind, reduction);
+    bool supported = is_supported(types[type].kind, reduction);
     snprintf(context, sizeof context, "%s %s", types[type].name, reductions[reduction]);
     for (int i = 0; i < table_count; i++)
-        CHECK((tables[i]->reduce[type][reduction] != NULL) == offered);
-    if (!offered)
+        CHECK((tables[i]->reduce[type][reduction] != NULL) == supported);
+    if (!supported)
         return;
     size_t item = (size_t)types[type].bytes * (types[type].kind == COMPLEX ? 2 : 1);
     for (size_t bytes = 0; bytes <= 130; bytes += item)
-        check_fold(type, reduction, 1 + (int)(random_bits() % 4), bytes, false);
+        check_reduction(type, reduction, 1 + (int)(random_bits() % 4), bytes, false);
     for (size_t bytes = 256 - item; bytes <= 512; bytes += bytes % 64 ? item : 64)
-        check_fold(type, reduction, 2, bytes, false);
+        check_reduction(type, reduction, 2, bytes, false);
     for (int source_count = 1; source_count <= 9; source_count++)
-        check_fold(type, reduction, source_count, (512 + random_bits() % 512) / item * item, false);
-    check_fold(type, reduction, 49, 336 + item, false);
-    check_fold(type, reduction, MAX_SOURCES, 336 + item, false);
+        check_reduction(type, reduction, source_count, (512 + random_bits() % 512) / item * item, false);
+    check_reduction(type, reduction, 49, 336 + item, false);
+    check_reduction(type, reduction, MAX_SOURCES, 336 + item, false);
     if ((type == CR_FLOAT16 || type == CR_BFLOAT16) && reduction <= CR_PROD)
-        check_fold(type, reduction, reduction == CR_AVG ? 3 : 2, 2 << 16, true);
+        check_reduction(type, reduction, reduction == CR_AVG ? 3 : 2, 2 << 16, true);
 }
 
 /* Figures that need no reference: each is wrong if the sum is kept in 16 bits. */

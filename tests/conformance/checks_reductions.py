@@ -69,6 +69,17 @@ def user_reductions_take_structured_arrays_and_give_their_outputs(t):
     assert own["rank"].tolist() == table["value"].argmax(0).tolist()
 
 
+@check(fake=True)
+def user_reductions_run_in_the_order_of_issue(t):
+    """A strided array is staged, which must wait until the earlier call has written it."""
+    array = np.full(60_000, t.rank + 1, np.int64)[::2]
+    for async_op in (False, True):
+        collrt.all_reduce(array, "max", t.group, True)
+        collrt.all_reduce(array, np.add, t.group, async_op)
+    collrt.wait_all()
+    assert (array == (t.rank + 1 if t.fake else t.size**3)).all()
+
+
 @check
 def user_reductions_work_in_the_functional_calls(t):
     values = t.draw_each("i8", (2 * t.size,))
