@@ -13,6 +13,7 @@ from .functional import AsyncArray
 
 # An ndarray, or any CPU object with the buffer protocol or DLPack.
 _Array: TypeAlias = Any
+_Reduction: TypeAlias = str | Callable[[Any, Any], Any]
 _Group: TypeAlias = Group | None
 _Splits: TypeAlias = Sequence[SupportsIndex] | npt.NDArray[np.integer[Any]] | None
 _Side: TypeAlias = tuple[int, str, int, int]  # a rank, its call, and its piece's bytes and form
@@ -208,32 +209,63 @@ def recv(array: _Array, src: int | None = None, group: _Group = None, tag: int =
 def irecv(array: _Array, src: int | None = None, group: _Group = None, tag: int = 0) -> _Handle: ...
 @overload
 def all_reduce(
-    array: _Array, op: str = "sum", group: _Group = None, *, async_op: Literal[True]
+    array: _Array, op: _Reduction = "sum", group: _Group = None, *, async_op: Literal[True]
 ) -> _Handle: ...
 @overload
 def all_reduce(
-    array: _Array, op: str = "sum", group: _Group = None, async_op: bool = False
+    array: _Array, op: _Reduction = "sum", group: _Group = None, async_op: bool = False
 ) -> _Handle | None: ...
 @overload
 def all_reduce_coalesced(
-    arrays: Sequence[_Array], op: str = "sum", group: _Group = None, *, async_op: Literal[True]
+    arrays: Sequence[_Array], op: _Reduction = "sum", group: _Group = None, *, async_op: Literal[True]
 ) -> _Handle: ...
 @overload
 def all_reduce_coalesced(
-    arrays: Sequence[_Array], op: str = "sum", group: _Group = None, async_op: bool = False
+    arrays: Sequence[_Array], op: _Reduction = "sum", group: _Group = None, async_op: bool = False
 ) -> _Handle | None: ...
 @overload
 def reduce(
-    array: _Array, dst: int, op: str = "sum", group: _Group = None, *, async_op: Literal[True]
+    array: _Array,
+    dst: int | None = None,
+    op: _Reduction = "sum",
+    group: _Group = None,
+    *,
+    async_op: Literal[True],
 ) -> _Handle: ...
 @overload
 def reduce(
-    array: _Array, dst: int, op: str = "sum", group: _Group = None, async_op: bool = False
+    array: _Array,
+    dst: int | None = None,
+    op: _Reduction = "sum",
+    group: _Group = None,
+    async_op: bool = False,
 ) -> _Handle | None: ...
 @overload
-def broadcast(array: _Array, src: int, group: _Group = None, *, async_op: Literal[True]) -> _Handle: ...
+def scan(
+    array: _Array,
+    op: _Reduction = "sum",
+    group: _Group = None,
+    *,
+    async_op: Literal[True],
+    exclusive: bool = False,
+) -> _Handle: ...
 @overload
-def broadcast(array: _Array, src: int, group: _Group = None, async_op: bool = False) -> _Handle | None: ...
+def scan(
+    array: _Array,
+    op: _Reduction = "sum",
+    group: _Group = None,
+    async_op: bool = False,
+    *,
+    exclusive: bool = False,
+) -> _Handle | None: ...
+@overload
+def broadcast(
+    array: _Array, src: int | None = None, group: _Group = None, *, async_op: Literal[True]
+) -> _Handle: ...
+@overload
+def broadcast(
+    array: _Array, src: int | None = None, group: _Group = None, async_op: bool = False
+) -> _Handle | None: ...
 @overload
 def barrier(group: _Group = None, *, async_op: Literal[True]) -> _Handle: ...
 @overload
@@ -256,17 +288,17 @@ def all_gather_coalesced(
 ) -> _Handle | None: ...
 @overload
 def reduce_scatter(
-    output: _Array, input: _Array, op: str = "sum", group: _Group = None, *, async_op: Literal[True]
+    output: _Array, input: _Array, op: _Reduction = "sum", group: _Group = None, *, async_op: Literal[True]
 ) -> _Handle: ...
 @overload
 def reduce_scatter(
-    output: _Array, input: _Array, op: str = "sum", group: _Group = None, async_op: bool = False
+    output: _Array, input: _Array, op: _Reduction = "sum", group: _Group = None, async_op: bool = False
 ) -> _Handle | None: ...
 @overload
 def reduce_scatter_coalesced(
     outputs: Sequence[_Array],
     inputs: Sequence[_Array],
-    op: str = "sum",
+    op: _Reduction = "sum",
     group: _Group = None,
     *,
     async_op: Literal[True],
@@ -275,7 +307,7 @@ def reduce_scatter_coalesced(
 def reduce_scatter_coalesced(
     outputs: Sequence[_Array],
     inputs: Sequence[_Array],
-    op: str = "sum",
+    op: _Reduction = "sum",
     group: _Group = None,
     async_op: bool = False,
 ) -> _Handle | None: ...
@@ -283,7 +315,7 @@ def reduce_scatter_coalesced(
 def gather(
     array: _Array,
     gather_list: Sequence[_Array] | None = None,
-    dst: int = 0,
+    dst: int | None = None,
     group: _Group = None,
     *,
     async_op: Literal[True],
@@ -292,7 +324,7 @@ def gather(
 def gather(
     array: _Array,
     gather_list: Sequence[_Array] | None = None,
-    dst: int = 0,
+    dst: int | None = None,
     group: _Group = None,
     async_op: bool = False,
 ) -> _Handle | None: ...
@@ -300,7 +332,7 @@ def gather(
 def scatter(
     array: _Array,
     scatter_list: Sequence[_Array] | None = None,
-    src: int = 0,
+    src: int | None = None,
     group: _Group = None,
     *,
     async_op: Literal[True],
@@ -309,7 +341,7 @@ def scatter(
 def scatter(
     array: _Array,
     scatter_list: Sequence[_Array] | None = None,
-    src: int = 0,
+    src: int | None = None,
     group: _Group = None,
     async_op: bool = False,
 ) -> _Handle | None: ...
