@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from .. import _native
+from .._api.tensors import to_tensor
 
 
 def _after_waiting(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,6 +35,10 @@ class AsyncArray(_native.PendingArray, NDArrayOperatorsMixin):
     def is_completed(self) -> bool:
         """Whether `wait` would return or raise at once."""
         return self._work.is_completed()
+
+    def to_torch(self) -> Any:
+        """Wait, and return the result as a tensor that shares its memory."""
+        return to_tensor(self.wait())
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
         yield from self._work.__await__()

@@ -25,6 +25,7 @@ from ._array import JaggedArray
 from ._layout import Layout, first
 
 _Splits = Sequence[int] | NDArray[np.integer[Any]] | None
+_EAGER_BYTES = 2048
 
 
 class _Kind(NamedTuple):
@@ -93,6 +94,7 @@ def all_reduce(
     known = _kind_of(_checked(j)) is not None
     dtype = j.dtype if known else np.dtype("f8" if isinstance(op, str) and op.lower() == "avg" else "i8")
     _native.all_reduce(np.empty(0, dtype), op, alone())
+    op = {"product": "prod"}.get(op.lower(), op.lower())
     return _run("jagged.all_reduce", _all_reduce, group, async_op, j, op)
 
 
@@ -208,20 +210,26 @@ def _broadcast(source: JaggedArray | None, src: int, group: ProcessGroup, async_
 
 
 def _all_reduce(name: str, j: JaggedArray, op: Any, group: ProcessGroup) -> JaggedArray:
-    own, layout = _kind_of(j), j._layout.compact
-    summary = _encoded(*own) if own else b"", len(j), layout.digest
-    kinds, item_counts, digests = zip(*all_gather_object(summary, group), strict=True)
+    own, layout, values = _kind_of(j), j._layout.compact, j._packed_values()
+    # Small values travel with the check that the ranks agree, which saves a round.
+    eager = values.astype(_as_sent(values.dtype)).tobytes() if values.nbytes <= _EAGER_BYTES else None
+    summary = _encoded(*own) if own else b"", len(j), layout.digest, (group.rank, eager)
+    kinds, item_counts, digests, operands = zip(*all_gather_object(summary, group), strict=True)
     agreed = _agreed_kind(name, list(map(_decoded, kinds)), group) if len(set(kinds)) > 1 else own
     if len(set(digests)) > 1:
         odd = next(index for index, digest in enumerate(digests) if digest != digests[0])
         raise_mismatch(f"{name}: {_different_lengths(layout, item_counts, odd, group)}", group)
     if own is None and agreed is not None:
         return _from_rows(np.empty((0, *agreed.row_shape), agreed.dtype), layout, agreed.ragged_axis)
-    values = j._packed_values()
-    result = _native.new_result(values.shape, values.dtype)
-    result[...] = values
-    if result.size:
+    if eager is None:
+        result = _native.new_result(values.shape, values.dtype)
+        result[...] = values
         _native.all_reduce(result, op, group)
+    else:
+        result = np.empty(values.shape, _as_sent(values.dtype))
+        sources = tuple(np.frombuffer(data, np.uint8) for data in dict(operands).values())
+        _native.fold(group, _native.element_type(result.dtype.name, result.itemsize), op, result, sources)
+        result = result.astype(values.dtype, copy=False)
     return JaggedArray._trusted(result, layout, j.ragged_axis)
 
 

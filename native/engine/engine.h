@@ -18,7 +18,7 @@ typedef struct cr_queue {
     cr_group *group;
     pthread_mutex_t lock;
     cr_op *first, *last;
-    uint64_t issued, moves;
+    uint64_t issued, traced, moves;
     uint64_t interest; /* the events that could unblock it */
     int sleepers;      /* callers asleep on it */
     _Atomic int pending, callers, contenders;

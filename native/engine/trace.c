@@ -15,8 +15,10 @@ static void write_line(const cr_queue *queue, const cr_op *op, char edge, const 
 void cr_trace_begin(cr_queue *queue, cr_op *op) {
     char description[CR_DESCRIPTION_BYTES];
     cr_describe(&op->call, description);
-    op->run.trace_key = queue->group ? op->run.number : ++queue->issued;
-    write_line(queue, op, 'B', description);
+    op->run.trace_key = queue->group ? op->run.number - op->call.inner_steps : ++queue->issued;
+    if (op->run.trace_key != queue->traced) /* else it is a further step of the same call */
+        write_line(queue, op, 'B', description);
+    queue->traced = op->run.trace_key;
 }
 
 void cr_trace_end(const cr_queue *queue, const cr_op *op, bool failed) {

@@ -197,9 +197,10 @@ static PyObject *gather_new(PyObject *Py_UNUSED(module), PyObject *const *args, 
         sign_rows(work, input);
     }
     int root = work->op.root;
-    bool to_every = to_all || (root == group->rank && group->backend->echoes);
+    /* Without peers all that is sent comes back, so the root sends for every member and the others send
+     * nothing. */
     for (int member = 0; member < cr_exchange_payloads_sent(&work->exchange->core); member++)
-        if (to_every || member == root)
+        if (to_all || root == (group->backend->echoes ? group->rank : member))
             work->exchange->sent[member] = (cr_payload){segments, (int)columns, 0};
     work->op.root = CR_ANY_RANK;
     PyObject *issued = exchange_issue(planned, work, Py_True);

@@ -81,26 +81,31 @@ static bool park(Work *work) {
     return true;
 }
 
+static void sign_step(cr_call *call) {
+    if (current->signature) {
+        call->signature = cr_mix(call->signature, current->signature);
+        call->is_template = true;
+    }
+    memcpy(call->name, current->outermost->operation->name, sizeof call->name);
+}
+
 bool operation_admit(Work *work, bool async) {
     Group *group = work->group;
     run *self = current ? current->outermost : NULL;
-    if (!self)
-        return !group->holder || (async ? park(work) : await_release(NULL, group));
-    if (group->holder != self) {
-        if (!await_release(self, group))
-            return false;
+    bool taken = group->holder && group->holder != self;
+    if (taken && !async && !await_release(self, group))
+        return false;
+    if (self) {
+        sign_step(&work->op.call);
+        self->stepped = true;
+        self->shared_failure = false;
+    }
+    if (taken && async)
+        return park(work);
+    if (self && !group->holder)
         hold(self, group);
-    }
-    group->inner_steps += group->steps > 0;
-    self->stepped = true;
-    self->shared_failure = false;
-    cr_call *call = &work->op.call;
-    if (current->signature) {
-        call->signature = cr_mix(cr_mix(call->signature, current->signature), group->steps);
-        call->is_template = true;
-    }
-    group->steps++;
-    memcpy(call->name, self->operation->name, sizeof call->name);
+    if (self)
+        group->inner_steps += group->steps++ > 0;
     return true;
 }
 

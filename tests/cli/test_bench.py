@@ -14,6 +14,7 @@ from collrt._cli.bench.bench_worker.__main__ import results
 from collrt._cli.bench.bench_worker.adapters import Adapter
 from collrt._cli.bench.bench_worker.cases import OPS, Cases, uneven_splits
 from collrt._cli.bench.bench_worker.data import DTYPES, Data
+from collrt._cli.bench.bench_worker.everyday import EVERYDAY_OPS
 from collrt._cli.bench.report import Measurements, table
 
 BENCH = [sys.executable, "-m", "collrt._cli.bench", "--batch-seconds", "0.00001"]
@@ -128,7 +129,7 @@ def test_expected_sums_are_exact(dtype):
     assert np.array_equal(data.reduced(600, 5).astype(complex), exact)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op != "barrier"])
+@pytest.mark.parametrize("op", [op for op in (*OPS, *EVERYDAY_OPS) if op != "barrier"])
 def test_a_wrong_result_is_not_timed(op):
     plan = {"ops": [op], "dtypes": ["float32"], "sizes": [4096], "reduction": "sum", "batch_seconds": 1}
     with pytest.raises(SystemExit, match=f"wrong result from {op} of 4096 bytes"):
@@ -178,6 +179,13 @@ def test_every_operation_is_checked_and_timed():
         assert len(rows) == 4 * (len(ops) - 1) + 1
         assert all(row["microseconds"]["collrt"] > 0 for row in rows)
         assert all(row["copy_microseconds"] > 0 for row in rows if row["op"] != "barrier")
+
+
+def test_the_everyday_calls_and_the_live_loop():
+    cases = report_of("-n", "3", "--ops", "everyday", "--sizes", "8,20000")["cases"]
+    assert [row["op"] for row in cases] == [op for op in EVERYDAY_OPS for _ in range(2)]
+    cases += report_of("--live", "--sizes", "4K")["cases"]
+    assert all(row["microseconds"]["collrt"] > 0 for row in cases)
 
 
 def test_shared_and_async_beside_plain():

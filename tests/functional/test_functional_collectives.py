@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import collrt
 from collrt import functional as F
 from collrt._backends.fake import FakeBackend
+from collrt.sharding import Mesh
 
 
 def values(rank, shape, dtype=np.float32):
@@ -51,6 +52,10 @@ def calls_and_answers(me, members):
         shapes = {rank: np.insert([2, 3], axis % 3, rank * 2 % 5) for rank in members}
         uneven = np.concatenate([values(rank, shapes[rank]) for rank in members], axis)
         yield F.all_gather, (values(me, shapes[me]), axis), uneven
+        on_root = uneven if me == members[-1] else np.take(uneven, [], axis)
+        yield F.gather, (values(me, shapes[me]), members[-1], axis), on_root
+        source = values(members[0], (7, 2, 30))
+        yield F.scatter, (values(me, (7, 2, 30)), members[0], None, axis), shard(source, position, size, axis)
         even = np.concatenate([values(rank, (2, 3, 4)) for rank in members], axis)
         yield F.all_gather, (values(me, (2, 3, 4)), axis), even
         for shape in [(7, 2, 30), (0, 1, 3)]:
@@ -100,6 +105,9 @@ def test_every_call_has_the_right_shape_on_the_fake_back_end():
         assert_result(F.reduce_scatter(x), x[6:])
         assert_result(F.all_to_all_single(x, None, [1, 0, 4, 2]), x)
         assert F.all_to_all_single(x, [1, 1, 8, 2], [1, 0, 4, 2]).wait().shape == (12, 2)
+        assert_result(F.gather(x, 3), np.tile(x, (4, 1)))
+        assert_result(F.gather(x, 0, 1), x[:, :0])
+        assert_result(F.scatter(x, 0, [1, 0, 4, 2]), x[5:])
         assert F.permute(x, [1, 2, 3, 0]).wait().shape == (7, 2)
         assert_result(F.all_reduce_coalesced([x, x[0]])[1], x[0])
         assert_result(F.all_gather_coalesced([x, x[0]])[1], np.tile(x[0], 4))
@@ -119,6 +127,12 @@ def test_a_list_of_ranks_is_a_group_in_rising_order():
             assert F.all_gather(collrt.get_rank(), group=np.array([0, 2, 3])).tolist() == [0, 2, 3]
 
     collrt.simulate(program, 4)
+
+
+def test_a_mesh_and_an_axis_are_a_group():
+    mesh = Mesh((2, 2), ("x", "y"))
+    gathered = collrt.simulate(lambda: F.all_gather(collrt.get_rank(), group=(mesh, "x")).tolist(), 4)
+    assert gathered == [[0, 2], [1, 3]] * 2
 
 
 def test_a_list_makes_one_group_for_each_world_and_does_not_keep_the_world(monkeypatch):
@@ -231,6 +245,8 @@ def test_inputs_may_be_tensors(dtype):
     tensor = torch.arange(6).reshape(2, 3).to(getattr(torch, dtype)).T
     for total in collrt.simulate(lambda: F.all_reduce(tensor).wait(), 3):
         assert (total.dtype.name, total.tolist()) == (dtype, (3 * tensor).tolist())
+    for joined in collrt.simulate(lambda: F.all_gather(tensor).to_torch(), 2):
+        assert joined.dtype == tensor.dtype and torch.equal(joined, torch.cat([tensor, tensor]))
 
 
 def test_bad_arguments_raise_at_the_call_and_send_nothing():

@@ -59,7 +59,7 @@ NAMES = {
     collrt.Work: "exception get_future is_completed result source_rank wait",
     functional: """AsyncArray all_gather all_gather_coalesced all_reduce all_reduce_coalesced
         all_to_all_single broadcast gather permute reduce_scatter reduce_scatter_coalesced scatter""",
-    functional.AsyncArray: "dtype is_completed ndim shape split_sizes wait",
+    functional.AsyncArray: "dtype is_completed ndim shape split_sizes to_torch wait",
     jagged: "JaggedArray all_gather all_reduce all_to_all broadcast from_list from_padded narrow rebalance",
     jagged.JaggedArray: """all any argmax argmin argsort astype clip contiguous copy cumprod cumsum dot
         dtype from_arrow from_list from_padded from_torch lengths mT max max_length mean min min_length

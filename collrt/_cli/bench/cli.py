@@ -75,7 +75,7 @@ def _plan(args: argparse.Namespace, ranks: int, with_copy: bool) -> dict[str, An
     if with_copy and ops != ["barrier"]:
         ops.append("copy")
     return {"ops": ops} | {
-        key: getattr(args, key) for key in ("dtypes", "sizes", "reduction", "batch_seconds")
+        key: getattr(args, key) for key in ("dtypes", "sizes", "reduction", "batch_seconds", "live")
     }
 
 

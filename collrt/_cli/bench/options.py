@@ -13,6 +13,7 @@ from pathlib import Path
 from . import algorithms, libraries
 from .bench_worker.cases import MAIN_OPS, OPS
 from .bench_worker.data import DTYPES, FOLDS, INTEGERS, dtype_named
+from .bench_worker.everyday import EVERYDAY_OPS
 from .bench_worker.timing import BATCH_SECONDS
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -86,8 +87,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument_group("cases").add_argument
     add("-n", "--ranks", type=_counts, default="2", help="rank counts (default: 2)")
-    add("--ops", type=_names(OPS, {"all": OPS}), default=",".join(MAIN_OPS),
-        help=f"{', '.join(OPS)} or all (default: the first four)")  # fmt: skip
+    ops = _names((*OPS, *EVERYDAY_OPS), {"all": OPS, "everyday": EVERYDAY_OPS})
+    add("--ops", type=ops, default=",".join(MAIN_OPS),
+        help=f"{', '.join(OPS)} or all; {', '.join(EVERYDAY_OPS)} or everyday "
+        "(default: the first four)")  # fmt: skip
     add("--sizes", type=sizes, default="64,4K,64K,1M,16M",
         help="bytes, and ranges FIRST:LAST[:FACTOR] (default: %(default)s)")  # fmt: skip
     add("--dtypes", type=_names(DTYPES, {"all": DTYPES}), default="float32",
@@ -107,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("method").add_argument
     add("--rounds", type=_count, help="interleaved runs; the median counts (default: 3 with peers, else 1)")
+    add("--live", action="store_true", help="time what a call adds to a loop that uses its arrays")
     add("--batch-seconds", type=_positive, default=BATCH_SECONDS, metavar="SECONDS",
         help="length of each of a case's timed batches (default: %(default)s)")  # fmt: skip
     add("--timeout", type=_positive, default=120, metavar="SECONDS", help="limit for one case (default: 120)")
@@ -148,6 +152,8 @@ def _conflict(args: argparse.Namespace) -> str | None:
             return f"a size of {args.sizes[0]} B holds no {dtype} element"
         if not _reduces(dtype, args.reduction):
             return f"the reduction {args.reduction} is not defined for {dtype}"
+    if args.live and set(args.ops) & set(EVERYDAY_OPS):
+        return "--live is for the in-place calls"
     if args.ops == ["send_recv"] and 1 in args.ranks:
         return "send_recv needs at least 2 ranks"
     if (args.shared or args.asynchronous) and args.subject not in libraries.OURS:

@@ -5,7 +5,8 @@ A rank appends tab-separated lines to files named `<world rank>.<anything>`:
     B <CLOCK_MONOTONIC ns> <group id> <key> <description>     a call is issued
     E <CLOCK_MONOTONIC ns> <group id> <key> <ok|failed>       it ends
 
-The key is the group's call number for a collective, and `p<number>` for a send or a receive.
+The key is the group's call number for a collective, and `p<number>` for a send or a receive. A call of
+several steps has one B line, and an E line for each step.
 """
 
 from __future__ import annotations

@@ -38,11 +38,22 @@ class _Timeline:
 
     def calls(self, records: Iterator[Record], arrivals: Arrivals, ended: int) -> Iterator[str]:
         in_flight: dict[tuple[Group, str], Call] = {}
+        latest: dict[tuple[Group, str], tuple[Call, int, str]] = {}  # ended, unless further steps follow
+
+        def flush() -> Iterator[str]:
+            for (group, key), (call, end, status) in latest.items():
+                yield from self._call(call, group, key, end, status, arrivals)
+            latest.clear()
+
         for time, begins, group, key, text in records:
             if begins:
+                yield from flush()
                 in_flight[group, key] = time, self._take_track(time), text
             elif call := in_flight.pop((group, key), None):
-                yield from self._call(call, group, key, time, text, arrivals)
+                latest[group, key] = call, time, text
+            elif (group, key) in latest:
+                latest[group, key] = latest[group, key][0], time, text
+        yield from flush()
         for (group, key), call in in_flight.items():
             yield from self._call(call, group, key, ended, "unfinished", arrivals)
 
@@ -87,7 +98,7 @@ class _Timeline:
         end = max(start, end)
         self._busy_until[track] = end
         heapq.heappush(self._free_tracks, track)
-        name = description.partition(" ")[0]
+        name = description.partition(" ")[0].partition("(")[0]
         args = f'"call":{_quoted(description)},"group":{_quoted(group[0])},"status":{_quoted(status)}'
         if not key.isdecimal():
             yield self._slice(name, "point to point", track, start, end, args)

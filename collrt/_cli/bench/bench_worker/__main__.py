@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from .adapters import Adapter, Unsupported, join
-from .cases import Cases, sweeps
+import numpy as np
+
+from .adapters import Adapter, Call, Unsupported, join
+from .cases import Case, Cases, sweeps
 from .data import Data
 from .timing import microseconds
 
@@ -29,13 +32,34 @@ def _warm_up(library: Adapter, op: str, dtype: str, reduction: str) -> Cases:
     return cases
 
 
-def _measure(cases: Cases, op: str, size: int, batch_seconds: float) -> dict[str, Any]:
+def _added_by_the_call(cases: Cases, case: Case, batch_seconds: float) -> float:
+    """In a loop that writes the inputs and reads the results, as programs do."""
+    inputs, results = cases.inputs, [result for result, _ in case.checks if result.size]
+
+    def step(call: Call) -> None:
+        for array in inputs:
+            array.fill(1)
+        call()
+        for array in results:
+            array.max()
+
+    costs = [microseconds(cases.library, partial(step, call), batch_seconds) for call in (case.call, int)]
+    return max(costs[0] - costs[1], costs[0] / 20)  # below a twentieth, the difference is noise
+
+
+def _measure(cases: Cases, op: str, size: int, plan: dict[str, Any]) -> dict[str, Any]:
     library, dtype = cases.library, cases.data.dtype
     case = cases.build(op, size // dtype.itemsize)
-    case.call()
-    if not all(cases.data.agree(result, expected) for result, expected in case.checks):
+    returned = case.call()
+    checks = case.checks if case.returns is None else [(np.asarray(returned), case.returns)]
+    if not all(
+        result.shape == expected.shape and cases.data.agree(result, expected) for result, expected in checks
+    ):
         sys.exit(f"wrong result from {op} of {size} bytes of {dtype} on rank {library.rank}")
-    cost = microseconds(library, case.call, batch_seconds, local=op == "copy")
+    if plan.get("live") and op != "copy":
+        cost = _added_by_the_call(cases, case, plan["batch_seconds"])
+    else:
+        cost = microseconds(library, case.call, plan["batch_seconds"], local=op == "copy")
     return {"microseconds": cost, "bus_bytes": case.bus_elements * dtype.itemsize}
 
 
@@ -48,7 +72,7 @@ def results(library: Adapter, plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from (key | {"unsupported": str(error)} for key in keys)
         else:
             for key, size in zip(keys, sizes, strict=True):
-                yield key | _measure(cases, op, size, plan["batch_seconds"])
+                yield key | _measure(cases, op, size, plan)
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .data import Array
+from .everyday import EVERYDAY_OPS, WithCollrt, WithMpi
 
 Call = Callable[[], object]
 
@@ -77,6 +78,9 @@ class Collrt(Adapter):
         self.version, self.asynchronous = "collrt", asynchronous
 
     def bind(self, op: str, *args: Any, reduction: str | None = None) -> Call:
+        if op in EVERYDAY_OPS:
+            call: Call = getattr(WithCollrt(self.collrt), op)(*args, *filter(None, [reduction]))
+            return call
         if reduction not in (None, "sum"):
             args = (*args, reduction)
         return _bind_function(self.collrt, op, args, self.asynchronous)
@@ -104,6 +108,8 @@ class Torch(Adapter):
         return self.torch.from_numpy(value)
 
     def bind(self, op: str, *args: Any, reduction: str | None = None) -> Call:
+        if op in EVERYDAY_OPS:
+            raise Unsupported("only mpi4py has a counterpart here")
         if op.endswith("_coalesced"):
             return self._one_by_one(op, args, reduction)
         if op == "all_to_all" and self.backend == "gloo":  # its lists must be of one length
@@ -137,6 +143,10 @@ class Mpi(Adapter):
 
     def bind(self, op: str, *args: Any, reduction: str | None = None) -> Call:
         comm, in_place = self.comm, self.mpi.IN_PLACE
+        if op in EVERYDAY_OPS:
+            operation = self._operation(reduction, args[0]) if reduction else []
+            call: Call = getattr(WithMpi(self.mpi), op)(*args, *operation)
+            return call
         if op.endswith("_coalesced"):
             return self._one_by_one(op, args, reduction)
         if op == "all_to_all":

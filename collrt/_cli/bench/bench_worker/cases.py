@@ -14,6 +14,7 @@ import numpy as np
 
 from .adapters import Adapter, Call, in_turn
 from .data import Array, Data
+from .everyday import offsets_of
 
 MAIN_OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single")
 COALESCED_OPS = ("all_reduce_coalesced", "all_gather_coalesced", "reduce_scatter_coalesced")
@@ -30,12 +31,15 @@ OPS = (
 )
 COALESCED_ARRAYS = 8
 PAGE_BYTES = 4096
+JAGGED_LENGTHS = (2, 6)  # of the items, in turn
+LISTED_ELEMENTS = 64  # an object up to this size holds Python numbers, and a larger one an array
 
 
 class Case(NamedTuple):
     call: Call
     checks: list[tuple[Array, Array]]  # (result, expected) after the first call
     bus_elements: float  # what crosses the busiest link, as nccl-tests counts it
+    returns: Array | None = None  # what a call with a new result must return
 
 
 def sweeps(plan: dict[str, Any]) -> Iterator[tuple[str, str, list[int]]]:
@@ -61,13 +65,15 @@ class Cases:
         self.library, self.data = library, data
         self.rank, self.size = library.rank, library.size
         self.remote = (self.size - 1) / self.size
+        self.inputs: list[Array] = []  # of the latest case
         self.bind = library.bind
         self.bind_reducing = partial(library.bind, reduction=data.reduction)
 
     def build(self, op: str, count: int) -> Case:
+        self.inputs = []
         if op.removesuffix("_coalesced") in ("all_reduce", "all_gather", "reduce_scatter"):
             return self._symmetric(op, count)
-        if op.startswith("all_to_all"):
+        if op in ("all_to_all", "all_to_all_single"):
             return self._exchange(op, count)
         builder: Callable[[int], Case] = getattr(self, op)
         return builder(count)
@@ -75,6 +81,7 @@ class Cases:
     def _input(self, count: int) -> Array:
         array = self.library.empty(count, self.data.dtype)
         array[:] = self.data.of(self.rank, count)
+        self.inputs.append(array)
         return array
 
     def _output(self, expected: Array) -> Array:
@@ -119,11 +126,17 @@ class Cases:
         checks = [(arrays[0], expected) for arrays, expected, _ in parts]
         return Case(bind(op, *lists), checks, sum(bus for _, _, bus in parts))
 
+    def _arriving(self, table: list[list[int]]) -> list[Array]:
+        """This rank's piece from each sender, given how many elements each sends to each."""
+        return [
+            self.data.of(sender, row[self.rank], sum(row[: self.rank])) for sender, row in enumerate(table)
+        ]
+
+    def _uneven_table(self, count: int) -> list[list[int]]:
+        return [uneven_splits(sender, self.size, count) for sender in range(self.size)]
+
     def _exchange(self, op: str, count: int) -> Case:
-        pieces = []
-        for sender in range(self.size):
-            row = uneven_splits(sender, self.size, count)
-            pieces.append(self.data.of(sender, row[self.rank], sum(row[: self.rank])))
+        pieces = self._arriving(self._uneven_table(count))
         receives, sends = [len(piece) for piece in pieces], uneven_splits(self.rank, self.size, count)
         expected = np.concatenate(pieces)
         out, x = self._output(expected), self._input(sum(sends))
@@ -170,6 +183,61 @@ class Cases:
         else:
             first, second = self.bind("recv", out, partner), self.bind("send", out, partner)
         return Case(lambda: (first(), second()), [(out, expected)], 2 * count)
+
+    def all_reduce_new(self, count: int) -> Case:
+        arrays, expected, bus = self._reduce_all(count)
+        return Case(self.bind_reducing("all_reduce_new", *arrays), [], bus, expected)
+
+    def all_gather_uneven(self, count: int) -> Case:
+        lengths = uneven_splits(0, self.size, count)
+        expected = np.concatenate([self.data.of(rank, length) for rank, length in enumerate(lengths)])
+        call = self.bind("all_gather_uneven", self._input(lengths[self.rank]))
+        return Case(call, [], self.remote * count, expected)
+
+    def all_to_all_uneven(self, count: int) -> Case:
+        table = self._uneven_table(count)
+        call = self.bind("all_to_all_uneven", self._input(sum(table[self.rank])), table[self.rank])
+        return Case(call, [], self.remote * count, np.concatenate(self._arriving(table)))
+
+    def _object_call(self, op: str, count: int, sender: int, copies: int) -> Case:
+        if count <= LISTED_ELEMENTS:
+            count = max(1, count // 8)
+            data: Any = self._input(count).tolist()
+        else:
+            data = self._input(count)
+        return Case(self.bind(op, {"step": 7, "data": data}), [], copies * count, self.data.of(sender, count))
+
+    def broadcast_object(self, count: int) -> Case:
+        return self._object_call("broadcast_object", count, 0, 1)
+
+    def all_gather_object(self, count: int) -> Case:
+        return self._object_call("all_gather_object", count, self.size - 1, self.size - 1)
+
+    def jagged_all_to_all(self, count: int) -> Case:
+        items = max(2, count * len(JAGGED_LENGTHS) // sum(JAGGED_LENGTHS))
+        offsets, table = offsets_of(np.resize(JAGGED_LENGTHS, items)), self._uneven_table(items)
+        own = offsets[: sum(table[self.rank]) + 1]
+        call = self.bind("jagged_all_to_all", self._input(own[-1]), own, table[self.rank])
+        elements = [np.diff(offsets[offsets_of(row)]).tolist() for row in table]
+        return Case(call, [], self.remote * count, np.concatenate(self._arriving(elements)))
+
+    def _sharded(self, count: int) -> tuple[Array, Array]:
+        """This rank's square block of rows, and the whole array."""
+        side = max(1, int(count**0.5) // self.size) * self.size
+        return self._input(side * side).reshape(side, side), self._gathered(side * side).reshape(-1, side)
+
+    def redistribute(self, count: int) -> Case:
+        block, whole = self._sharded(count)
+        return Case(
+            self.bind("redistribute", block),
+            [],
+            self.remote * block.size,
+            np.hsplit(whole, self.size)[self.rank],
+        )
+
+    def sharded_max(self, count: int) -> Case:
+        block, whole = self._sharded(count)
+        return Case(self.bind("sharded_max", block), [], 0, np.asarray(whole.max()))
 
     def copy(self, count: int) -> Case:
         """A memcpy within each rank. A memoryview adds less to it than NumPy would."""
