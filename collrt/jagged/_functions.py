@@ -27,6 +27,7 @@ def _elementwise(function: Any, /, *args: Any, **options: Any) -> JaggedArray:
     return lead._like(values.copy() if np.may_share_memory(values, lead.values) else values)
 
 
+_function: Any
 for _function in np.clip, np.round, np.around, np.isclose, np.angle, np.sinc:
     implements(_function)(functools.partial(_elementwise, _function))
 

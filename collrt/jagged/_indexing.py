@@ -120,7 +120,8 @@ def within(index: Any, lengths: Indices) -> Indices:
     if (odd := first(((index < -lengths) | (index >= lengths)).ravel())) is not None:
         raise IndexError(f"row {index.flat[odd]} is out of range for an item of length {lengths.flat[odd]}")
     index = index.astype(np.int64)
-    return np.where(index < 0, index + lengths, index)
+    positions: Indices = np.where(index < 0, index + lengths, index)
+    return positions
 
 
 def _rows_by_jagged(starts: Indices, lengths: Indices, index: JaggedArray) -> tuple[Indices, Layout]:

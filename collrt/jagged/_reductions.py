@@ -207,7 +207,7 @@ for _function, _segmented in _SEGMENTED.items():
 
 def _arg_along(function: Any, j: JaggedArray, axis: int | None = None, *, keepdims: bool = False) -> Any:
     axis = axis if axis is None else operator.index(axis)
-    return _reduce(function, _ARG_FUNCTIONS[function], j, axis, keepdims=keepdims)  # type: ignore[index]
+    return _reduce(function, _ARG_FUNCTIONS[function], j, axis, keepdims=keepdims)
 
 
 for _function in _ARG_FUNCTIONS:

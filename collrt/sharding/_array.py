@@ -33,7 +33,7 @@ _new = object.__new__
 
 def _reduction(function: Any, ufunc: np.ufunc, op: str) -> Callable[..., Any]:
     """A method that remembers how to reduce a whole array: with one call of NumPy and one of the core."""
-    reduce = ufunc.reduce
+    reduce: Any = ufunc.reduce
 
     def method(self: ShardedArray, *args: Any, **options: Any) -> Any:
         if args or options:

@@ -125,7 +125,7 @@ a.reshape(-1), a.ravel("F"), np.ravel(a)
 a.reshape(factors(a.size))
 np.reshape(a, factors(a.size), order="F")
 a.reshape(factors(a.size)).reshape(factors(a.size))
-np.transpose(a), np.swapaxes(a, k, j), np.moveaxis(a, k, j), a.mT
+np.transpose(a), np.swapaxes(a, k, j), np.moveaxis(a, k, j)
 np.expand_dims(a, (0, -1)), np.squeeze(a), a[:1].squeeze(0)
 np.atleast_1d(a), np.atleast_2d(a, v), np.atleast_3d(a)
 np.flip(a, axes), np.flipud(a)
@@ -145,9 +145,9 @@ a.repeat(n, k), np.repeat(v, np.argsort(w)), np.repeat(a, 2)
 np.tile(a, n), np.tile(a, (2, 1, 3))
 """
 MULTIPLYING = """
-a @ b.mT, x.mT @ a
+a @ b.swapaxes(-1, -2), x.swapaxes(-1, -2) @ a
 np.matmul(v, w), np.dot(v, w), np.vdot(a, b), np.vdot(a.T[None], b), np.inner(a, b), a.dot(2)
-np.dot(a, b.T[..., None]) if a.ndim == 1 else np.dot(a, b.mT)
+np.dot(a, b.T[..., None]) if a.ndim == 1 else np.dot(a, b.swapaxes(-1, -2))
 np.outer(a, v)
 np.tensordot(a, b, (k, k)), np.tensordot(a, b, a.ndim), np.tensordot(v, a, 0)
 np.trace(a, n - 2, k, j)
@@ -174,7 +174,7 @@ np.fft.fft2(a), np.fft.ifft2(a), np.fft.rfft2(a.real), np.fft.irfft2(a)
 np.fft.fftshift(a, axes), np.fft.ifftshift(a)
 """
 NUMPY_2 = """
-np.astype(a, "c8"), np.matrix_transpose(a), np.linalg.matrix_transpose(a), np.unstack(a, axis=k)
+a.mT, np.astype(a, "c8"), np.matrix_transpose(a), np.linalg.matrix_transpose(a), np.unstack(a, axis=k)
 np.vecdot(a, b), np.linalg.vecdot(a, b), np.linalg.matmul(v, w), np.linalg.outer(v, w)
 np.linalg.tensordot(a, b, axes=a.ndim)
 np.sort(np.unique_values(a)), np.unique_counts(a), np.unique_inverse(np.nan_to_num(a))
