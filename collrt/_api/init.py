@@ -14,17 +14,17 @@ from .._backends.fake import FakeBackend
 from .._backends.interface import Backend
 from .._backends.shm.backend import ShmBackend
 from .._platform import lifetime
-from .._platform.environment import Seat, Spread, find_seat, fresh_job_name
+from .._platform.environment import HostsPlacement, Placement, find_placement, fresh_job_name
 from .._platform.settings import timeout_seconds
 from .group import ProcessGroup
 from .world import World
 
 
 class ThreadRank:
-    """A rank that is a thread: its seat, and its world for as long as that is open."""
+    """A rank that is a thread: its placement, and its world for as long as that is open."""
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
         self.world: World | None = None
 
 
@@ -74,30 +74,33 @@ def _checked_place(rank: int, world_size: int) -> tuple[int, int]:
     return rank, world_size
 
 
-def _choose_seat(rank: int | None, world_size: int | None, name: str | None) -> Seat | Spread:
+def _choose_placement(
+    rank: int | None, world_size: int | None, name: str | None
+) -> Placement | HostsPlacement:
     thread = thread_rank.get()
     if name is not None:
         if not isinstance(name, str):
             raise TypeError(f"name must be a string, not {type(name).__name__}")
         if rank is None or world_size is None:
             raise ValueError("joining by name needs rank= and world_size= too")
-        return Seat(name, *_checked_place(rank, world_size), is_thread=thread is not None)
+        return Placement(name, *_checked_place(rank, world_size), is_thread=thread is not None)
     if not thread and lifetime.is_importing_main_again():  # a rank's worker is no rank
-        return Seat(fresh_job_name(), 0, 1)
-    seat = thread.seat if thread else find_seat() or Seat(fresh_job_name(), 0, 1)
-    if rank not in (None, seat.rank) or world_size not in (None, seat.size):
+        return Placement(fresh_job_name(), 0, 1)
+    placement = thread.placement if thread else find_placement() or Placement(fresh_job_name(), 0, 1)
+    if rank not in (None, placement.rank) or world_size not in (None, placement.size):
         raise ValueError(
-            f"this process was started as rank {seat.rank} of {seat.size}; to be another, join with name= too"
+            f"this process was started as rank {placement.rank} of {placement.size}; "
+            "to be another, join with name= too"
         )
-    return seat
+    return placement
 
 
-def _join(seat: Seat | Spread, timeout: float) -> Backend:
-    if isinstance(seat, Seat):
-        return ShmBackend(seat, timeout)
+def _join(placement: Placement | HostsPlacement, timeout: float) -> Backend:
+    if isinstance(placement, Placement):
+        return ShmBackend(placement, timeout)
     from .._backends.hosts import launched
 
-    return launched.join(seat, timeout)
+    return launched.join(placement, timeout)
 
 
 def init(
@@ -132,7 +135,7 @@ def init(
         rank, size = _checked_place(0 if rank is None else rank, 1 if world_size is None else world_size)
         world = World(FakeBackend(rank, size), seconds)
     else:
-        world = World(_join(_choose_seat(rank, world_size, name), seconds), seconds)
+        world = World(_join(_choose_placement(rank, world_size, name), seconds), seconds)
     make_current(world)
     if not thread_rank.get():
         lifetime.call_last(_leave_at_exit)

@@ -140,7 +140,7 @@ class World:
                 group._communicator.retire(sent_all)
             for work in works:
                 _wait_quietly(work, deadline)
-        for work in pending:
+        for work in [] if failing else pending:  # a failing rank has an error of its own to report
             if work._group in unreported and (error := work.exception()):
                 unreported.remove(work._group)
                 warnings.warn(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .. import _system
 
 
-class Seat(NamedTuple):
+class Placement(NamedTuple):
     """A rank's place in a job of one host."""
 
     job: str
@@ -30,7 +30,7 @@ class Seat(NamedTuple):
         }
 
 
-class Spread(NamedTuple):
+class HostsPlacement(NamedTuple):
     """A rank's place in a job that its launcher has put on several machines."""
 
     launcher: str
@@ -42,13 +42,13 @@ def fresh_job_name() -> str:
     return os.urandom(16).hex()
 
 
-def find_seat() -> Seat | Spread | None:
+def find_placement() -> Placement | HostsPlacement | None:
     """None under plain `python`; see native/api/placement.c."""
     if not (found := _system.find_placement()):
         return None
     job, rank, size, board, launcher, spans_hosts = found
     return (
-        Spread(launcher, rank, size)
+        HostsPlacement(launcher, rank, size)
         if spans_hosts
-        else Seat(job, rank, size, board or None, launcher=launcher)
+        else Placement(job, rank, size, board or None, launcher=launcher)
     )

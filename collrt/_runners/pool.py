@@ -17,7 +17,7 @@ from typing import Any
 from .._diagnostics.board import Board, describe_exit
 from .._diagnostics.errors import PeerLostError
 from .._platform import names
-from .._platform.environment import Seat, fresh_job_name
+from .._platform.environment import Placement, fresh_job_name
 from . import pool_rank, process, reports
 from .calls import CallPacker, Versions
 from .outcome import Outcomes, Result, check_arguments
@@ -60,7 +60,7 @@ class _Job:
             self._close_board()
             self.board, name = Board.create(), fresh_job_name()
             for rank, worker in self.workers.items():
-                variables = Seat(name, rank, self._size, self.board.address).as_environment()
+                variables = Placement(name, rank, self._size, self.board.address).as_environment()
                 worker.send(pool_rank.NEW_JOB + pickle.dumps(variables))
 
     def _close_board(self) -> None:

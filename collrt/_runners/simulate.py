@@ -11,16 +11,16 @@ from .. import _native
 from .._api import init
 from .._backends.shm.backend import ShmBackend
 from .._diagnostics.board import Board
-from .._platform.environment import Seat, fresh_job_name
+from .._platform.environment import Placement, fresh_job_name
 from .outcome import Outcomes, Result, check_arguments, run_as_rank
 
 _WATCH_INTERVAL = 0.02
 
 
 class _Rank(threading.Thread):
-    def __init__(self, seat: Seat, program: Callable[[], Any], outcomes: Outcomes) -> None:
-        super().__init__(name=f"rank {seat.rank}", daemon=True)
-        self.state = init.ThreadRank(seat)
+    def __init__(self, placement: Placement, program: Callable[[], Any], outcomes: Outcomes) -> None:
+        super().__init__(name=f"rank {placement.rank}", daemon=True)
+        self.state = init.ThreadRank(placement)
         self._program, self._outcomes = program, outcomes
 
     def run(self) -> None:
@@ -30,14 +30,14 @@ class _Rank(threading.Thread):
         init.thread_rank.set(self.state)
         init.make_current(None)  # hides the process's own world
         try:
-            self._outcomes.add(self.state.seat.rank, self._program(), None)
+            self._outcomes.add(self.state.placement.rank, self._program(), None)
         except BaseException as error:
-            self._outcomes.add(self.state.seat.rank, None, error)
+            self._outcomes.add(self.state.placement.rank, None, error)
             init.leave(finish_work=False)
 
     @property
     def failed(self) -> bool:
-        return self.state.seat.rank in self._outcomes.errors
+        return self.state.placement.rank in self._outcomes.errors
 
     @property
     def job(self) -> _native.Job | None:
@@ -72,7 +72,7 @@ def _watch(ranks: list[_Rank], board: Board, other_threads: set[threading.Thread
         ranks[0].join(_WATCH_INTERVAL)
         ended = {rank for rank in ranks if not rank.is_alive()}
         for rank in ended:
-            board.record_exit(rank.state.seat.rank, int(rank.failed))
+            board.record_exit(rank.state.placement.rank, int(rank.failed))
         ranks = [rank for rank in ranks if rank not in ended]
         now = _progress_if_stuck(ranks, other_threads)
         if now and now == before:
@@ -90,8 +90,8 @@ def simulate(fn: Callable[..., Result], n: int, args: Iterable[Any] = ()) -> lis
     outcomes = Outcomes()
     other_threads = set(threading.enumerate())
     board = Board.create()  # tells ranks that wait in init of one that has ended
-    seats = [Seat(job, rank, size, board.address, is_thread=True) for rank in range(size)]
-    ranks = [_Rank(seat, lambda: run_as_rank(fn, arguments), outcomes) for seat in seats]
+    placements = [Placement(job, rank, size, board.address, is_thread=True) for rank in range(size)]
+    ranks = [_Rank(placement, lambda: run_as_rank(fn, arguments), outcomes) for placement in placements]
     try:
         for rank in ranks:
             rank.start()

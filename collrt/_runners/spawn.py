@@ -14,17 +14,19 @@ from .._api import init
 from .._diagnostics.board import Board, describe_exit
 from .._diagnostics.errors import PeerLostError
 from .._platform import names, prctl
-from .._platform.environment import Seat, fresh_job_name
+from .._platform.environment import Placement, fresh_job_name
 from . import calls, process, reports
 from .outcome import Outcomes, Result, check_arguments, run_as_rank
 
 _GRACE_SECONDS = 2.0  # for the error that caused the others, and for ranks to end by themselves
 
 
-def _run_rank(seat: Seat, parent: int, pipe: Any, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+def _run_rank(
+    placement: Placement, parent: int, pipe: Any, fn: Callable[..., Any], args: tuple[Any, ...]
+) -> None:
     # This follows the spawning thread, which stays in `spawn` for as long as the ranks live.
     prctl.die_with_parent(parent)
-    os.environ.update(seat.as_environment())
+    os.environ.update(placement.as_environment())
     try:
         report = reports.pack_result(run_as_rank(fn, args))
     except BaseException as error:
@@ -41,12 +43,16 @@ class _Ranks:
         self.pipes: dict[Any, int] = {}  # of the ranks that have not reported
         self.outcomes = Outcomes()
 
-    def start(self, start_method: str, seat: Seat, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def start(
+        self, start_method: str, placement: Placement, fn: Callable[..., Any], args: tuple[Any, ...]
+    ) -> None:
         pipe, rank_end = multiprocessing.Pipe(duplex=False)
-        self.pipes[pipe] = seat.rank
+        self.pipes[pipe] = placement.rank
         with rank_end:
-            arguments = seat, os.getpid(), rank_end, fn, args
-            self.processes.append(process.start(start_method, f"rank {seat.rank}", _run_rank, *arguments))
+            arguments = placement, os.getpid(), rank_end, fn, args
+            self.processes.append(
+                process.start(start_method, f"rank {placement.rank}", _run_rank, *arguments)
+            )
 
     def collect(self) -> None:
         """Until all have reported, or one has failed for a reason of its own."""
@@ -111,7 +117,7 @@ def spawn(
     ranks = _Ranks()
     try:
         for rank in range(size):
-            ranks.start(start_method, Seat(job, rank, size, ranks.board.address), fn, arguments)
+            ranks.start(start_method, Placement(job, rank, size, ranks.board.address), fn, arguments)
         ranks.collect()
     finally:
         ranks.end()

@@ -113,6 +113,7 @@ typedef struct cr_comm {
     cr_session *session; /* NULL once closed */
     int entry;           /* in the job's directory of groups */
     uint32_t shrinks;    /* that it has finished */
+    bool retired;
 } cr_comm;
 
 /* An id for the group of these world ranks, in this order. `salt` tells such groups apart. */

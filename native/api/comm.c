@@ -36,6 +36,7 @@ static bool open_group(cr_comm *comm, cr_session *session, uint64_t id, const in
     comm->group.timeout = timeout;
     comm->session = session;
     comm->shrinks = 0;
+    comm->retired = false;
     return true;
 }
 
@@ -63,6 +64,7 @@ static bool is_open(const cr_comm *comm) {
 }
 
 void cr_comm_retire(cr_comm *comm, bool sent_all) {
+    comm->retired = true;
     if (is_open(comm))
         cr_engine_retire_group(&comm->queue, sent_all ? CR_MEMBER_SENT_ALL : 0);
 }

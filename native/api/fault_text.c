@@ -276,7 +276,8 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
         context.members = group->channel.header->members;
         context.records = session->engine.job.header->ranks;
     }
-    int lost = lost_rank(fault), returncode;
+    /* A peer that leaves after this rank has begun to close may well be doing so because of that. */
+    int lost = comm->retired && fault->kind != CR_FAULT_DIED ? -1 : lost_rank(fault), returncode;
     if (lost >= 0 &&
         cr_board_blame(session->board, context.rank, lost, fault->kind == CR_FAULT_DIED, &returncode))
         context.returncode = &returncode;

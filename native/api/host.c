@@ -1,10 +1,12 @@
 #include "api/host.h"
 
+#include <dirent.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "shm/files.h"
 #include "shm/system.h"
@@ -87,6 +89,20 @@ bool cr_process_shares_variable(int pid, const char *name) {
     free(entry);
     if (file)
         fclose(file);
+    return found;
+}
+
+bool cr_process_holds_file(int pid, const char *label) {
+    char path[64], wanted[64], target[64];
+    int length = snprintf(wanted, sizeof wanted, "/memfd:%s ", label);
+    snprintf(path, sizeof path, "/proc/%d/fd", pid);
+    DIR *folder = opendir(path);
+    bool found = false;
+    for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
+        found = readlinkat(dirfd(folder), entry->d_name, target, sizeof target) >= length &&
+                !memcmp(target, wanted, (size_t)length);
+    if (folder)
+        closedir(folder);
     return found;
 }
 

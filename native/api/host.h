@@ -25,6 +25,8 @@ bool cr_read_process(int pid, cr_process *process);
 bool cr_process_stopped(int pid);
 /* Whether the process was started with this variable set to the value that it has here. */
 bool cr_process_shares_variable(int pid, const char *name);
+/* Whether the process has an anonymous file with this label open. */
+bool cr_process_holds_file(int pid, const char *label);
 /* Under Yama's usual policy, only a process's ancestors may use process_vm_readv on it. This admits the
  * descendants of `pid` too. */
 void cr_allow_reads_by_descendants_of(int pid);

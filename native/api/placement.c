@@ -9,10 +9,13 @@
 
 #include "api/collrt.h"
 #include "api/host.h"
+#include "api/rendezvous.h"
 #include "api/text.h"
 
 #define SLURM_RESERVED_STEPS 0xFFFFFFF0 /* batch scripts and the shell of salloc have these step numbers */
 #define SLURM_DAEMON "slurmstepd"
+#define MPICH_PROXY                                                                                          \
+    "hydra_pmi_proxy" /* inside another MPICH job, it may have the very variables that it sets */
 
 typedef struct {
     const char *name;
@@ -102,6 +105,8 @@ static int find_setter(const char *const *variables, int *pid, cr_process *proce
     for (int generations = 0;; generations++, *pid = process->parent) {
         if (!cr_read_process(*pid, process))
             return INT_MAX;
+        if (!strcmp(process->name, MPICH_PROXY) && !strcmp(*variables, launchers[MPICH].marker))
+            return generations;
         for (const char *const *variable = variables; *variable; variable++)
             if (!cr_process_shares_variable(*pid, *variable))
                 return generations;
@@ -157,7 +162,7 @@ static bool append_job_name(cr_text *name, int index, cr_error *error) {
         int pid;
         cr_process proxy;
         struct stat namespace;
-        int generations = find_setter((const char *[]){starter->rank, starter->marker, NULL}, &pid, &proxy);
+        int generations = find_setter((const char *[]){starter->marker, starter->rank, NULL}, &pid, &proxy);
         if (generations == INT_MAX || stat("/proc/self/ns/pid", &namespace) ||
             (!generations && !cr_read_process(pid = getppid(), &proxy)))
             return cr_fail(error, CR_ERROR_STATE,
@@ -166,6 +171,23 @@ static bool append_job_name(cr_text *name, int index, cr_error *error) {
         cr_append(name, " %ju %d %llu", (uintmax_t)namespace.st_ino, pid, proxy.started_at);
     }
     return true;
+}
+
+/* Whether an ancestor has joined as this same rank. Its child would wait for ranks that never come.
+ * Under collrt-launch, the status board tells that. */
+static bool inherited_from_rank(const launcher *starter) {
+    cr_process process;
+    for (int pid = getppid(); cr_read_process(pid, &process); pid = process.parent) {
+        bool same = cr_process_shares_variable(pid, starter->marker) &&
+                    cr_process_shares_variable(pid, starter->rank);
+        for (int part = 0; same && part < 4 && starter->job[part]; part++)
+            same = !getenv(starter->job[part]) || cr_process_shares_variable(pid, starter->job[part]);
+        if (!same || !strcmp(process.name, MPICH_PROXY))
+            return false;
+        if (cr_process_holds_file(pid, CR_ARENA_LABEL))
+            return true;
+    }
+    return false;
 }
 
 static bool place_under(int index, cr_placement *placement, cr_error *error) {
@@ -178,6 +200,12 @@ static bool place_under(int index, cr_placement *placement, cr_error *error) {
     if (rank < 0 || rank >= size || size > INT_MAX)
         return cr_fail(error, CR_ERROR_STATE, "%s=%s and %s=%s do not name a rank of a job", starter->rank,
                        value_of(starter->rank), starter->size, value_of(starter->size));
+    if (size > 1 && index != COLLRT_LAUNCH && inherited_from_rank(starter))
+        return cr_fail(
+            error, CR_ERROR_STATE,
+            "another process is rank %lld of this job. A rank's child inherits its environment, but is no "
+            "rank: let it join by name, or give it a launcher of its own",
+            rank);
     bool one_host = size == 1 || (index == SRUN ? number_in("SLURM_STEP_NUM_NODES") == 1
                                                 : number_in(starter->local_size) == size);
     char buffer[PATH_MAX];

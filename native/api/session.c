@@ -227,7 +227,7 @@ bool cr_session_forked(const cr_session *session) {
 }
 
 bool cr_rank_gone(cr_session *session, int world_rank) {
-    cr_job_patrol(&session->engine.job, cr_now());
+    cr_job_check_peers(&session->engine.job, cr_now());
     return cr_job_departure(&session->engine.job, world_rank) != CR_FAULT_NONE;
 }
 

@@ -59,7 +59,7 @@ bool cr_shrink_poll(cr_comm *comm, cr_shrink *shrink) {
     bool entering = atomic_exchange(&channel->self->shrinks_entered, number) != number;
     shrink->since = shrink->since ? shrink->since : cr_now();
     shrink->ticket = cr_doorbell_arm(job, cr_event(channel->id, channel->rank));
-    cr_job_patrol(job, cr_now());
+    cr_job_check_peers(job, cr_now());
     find_awaited(comm, shrink, number);
     cr_job_show_call(job, channel->id, 0, &shrink_call);
     if (shrink->count) {

@@ -228,7 +228,7 @@ static bool check_messages(cr_queue *queue, uint64_t now) {
 bool cr_queue_check(cr_queue *queue, uint64_t now) {
     if (!queue->first)
         return false;
-    cr_job_patrol(&queue->engine->job, now);
+    cr_job_check_peers(&queue->engine->job, now);
     if (!queue->group)
         return check_messages(queue, now);
     if (queue->first->call.kind != CR_RESERVED)

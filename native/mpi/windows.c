@@ -178,7 +178,7 @@ API int MPI_Win_fence(UNUSED int assertions, MPI_Win handle) {
 /* A rank that died may have held any lock, and one that has left may still be the exclusive holder. */
 static bool check_holders(const window *self, int holders) {
     cr_job *job = &cr_session_engine(process.session)->job;
-    cr_job_patrol(job, cr_now());
+    cr_job_check_peers(job, cr_now());
     for (int rank = 0; !cr_job_whole(job) && rank < self->comm->local.size; rank++) {
         int world_rank = world_ranks_of(self->comm, self->comm->local)[rank];
         cr_fault_kind gone = cr_job_departure(job, world_rank);

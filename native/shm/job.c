@@ -71,7 +71,7 @@ void cr_job_record_end(cr_job *job, int rank) {
     record_departure(job, rank, cr_job_departure(job, rank) == CR_FAULT_LEFT ? CR_RANK_LEFT : CR_RANK_DIED);
 }
 
-void cr_job_patrol(cr_job *job, uint64_t now) {
+void cr_job_check_peers(cr_job *job, uint64_t now) {
     if (!cr_take_turn(&job->header->locks_checked_at, now, LOCK_CHECK_INTERVAL))
         return;
     for (int rank = 0; rank < job->size; rank++) {

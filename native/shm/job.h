@@ -43,7 +43,7 @@ bool cr_monitor_start(cr_job *job);
 void cr_monitor_stop(cr_job *job);
 /* Looks for ranks whose lock the kernel has dropped, in case no monitor has seen them die. One rank in each
  * interval does that for all. */
-void cr_job_patrol(cr_job *job, uint64_t now);
+void cr_job_check_peers(cr_job *job, uint64_t now);
 /* Records that the rank's process has ended, and wakes every sleeper. */
 void cr_job_record_end(cr_job *job, int rank);
 /* Makes every rank exit with that status when it notices a death. The caller then exits. */

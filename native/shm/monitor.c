@@ -97,7 +97,7 @@ static void *run(void *argument) {
         cr_job_obey_abort(job);
         sleep_on(&job->monitor, waiters, count, must_poll);
         if (must_poll) /* a rank can die before it has registered */
-            cr_job_patrol(job, cr_now());
+            cr_job_check_peers(job, cr_now());
     }
     mark_announced(&job->self->life);
     return NULL;

@@ -19,10 +19,10 @@ typedef struct {
     int fd;
     bool left;
     rank_body *body;
-} seat;
+} rank_thread;
 
 static char job_name[256];
-static pthread_barrier_t meeting;
+static pthread_barrier_t all_ranks;
 
 void fail(const char *format, ...) {
     char text[512];
@@ -40,7 +40,7 @@ static void report_hang(int signal_number) {
 }
 
 void meet(void) {
-    pthread_barrier_wait(&meeting);
+    pthread_barrier_wait(&all_ranks);
 }
 
 void nap(uint64_t nanoseconds) {
@@ -71,7 +71,7 @@ void close_group(test_group *group) {
 
 void leave(test_rank *self) {
     cr_engine_close(&self->engine);
-    ((seat *)self)->left = true;
+    ((rank_thread *)self)->left = true;
 }
 
 static void set_lock(int fd, int rank, short type) {
@@ -118,13 +118,13 @@ static void join(test_rank *self, int fd) {
 }
 
 static void *run_rank(void *argument) {
-    seat *place = argument;
-    test_rank *self = &place->rank;
-    join(self, place->fd);
-    place->body(self);
+    rank_thread *each = argument;
+    test_rank *self = &each->rank;
+    join(self, each->fd);
+    each->body(self);
     if (self->world)
         close_group(self->world);
-    if (!place->left)
+    if (!each->left)
         leave(self);
     return NULL;
 }
@@ -146,27 +146,27 @@ void run_job(const char *name, job_setup setup, rank_body *body) {
     signal(SIGALRM, report_hang);
     alarm(HANG_SECONDS);
     interpose_begin(setup.ticking, setup.read_limit);
-    pthread_barrier_init(&meeting, NULL, (unsigned)setup.ranks);
+    pthread_barrier_init(&all_ranks, NULL, (unsigned)setup.ranks);
     int arena = memfd_create("collrt-test", 0);
-    seat *seats = calloc((size_t)setup.ranks, sizeof *seats), *end = seats + setup.ranks;
-    for (seat *place = seats; place < end; place++) {
-        int rank = (int)(place - seats);
-        place->rank = (test_rank){.setup = &setup, .rank = rank, .size = setup.ranks, .dice = setup.seed};
-        place->body = body;
-        place->fd = reopen(arena);
-        set_lock(place->fd, rank, F_WRLCK);
+    rank_thread *threads = calloc((size_t)setup.ranks, sizeof *threads), *end = threads + setup.ranks;
+    for (rank_thread *each = threads; each < end; each++) {
+        int rank = (int)(each - threads);
+        each->rank = (test_rank){.setup = &setup, .rank = rank, .size = setup.ranks, .dice = setup.seed};
+        each->body = body;
+        each->fd = reopen(arena);
+        set_lock(each->fd, rank, F_WRLCK);
     }
-    for (seat *place = seats; place < end; place++)
-        REQUIRE(pthread_create(&place->thread, NULL, run_rank, place) == 0);
-    for (seat *place = seats; place < end; place++)
-        pthread_join(place->thread, NULL);
-    for (seat *place = seats; place < end; place++) {
-        cr_heap_close(&place->rank.heap);
-        close(place->fd);
+    for (rank_thread *each = threads; each < end; each++)
+        REQUIRE(pthread_create(&each->thread, NULL, run_rank, each) == 0);
+    for (rank_thread *each = threads; each < end; each++)
+        pthread_join(each->thread, NULL);
+    for (rank_thread *each = threads; each < end; each++) {
+        cr_heap_close(&each->rank.heap);
+        close(each->fd);
     }
-    free(seats);
+    free(threads);
     close(arena);
-    pthread_barrier_destroy(&meeting);
+    pthread_barrier_destroy(&all_ranks);
     interpose_end();
     alarm(0);
 }

@@ -30,9 +30,9 @@ def _prctl(option, value):
     _check(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
-def deny_process_vm_readv(error=errno.EPERM):
+def _deny(denied, error):
     """In all of this process's threads."""
-    seccomp, denied = _SYSCALLS[platform.machine()]
+    seccomp = _SYSCALLS[platform.machine()][0]
     load_number, jump_if_equal, give = 0x20, 0x15, 0x06
     fail, allow = 0x50000 | error, 0x7FFF0000
     steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, denied), (give, 0, 0, fail), (give, 0, 0, allow)]
@@ -41,6 +41,15 @@ def deny_process_vm_readv(error=errno.EPERM):
     set_filter = all_threads = ctypes.c_long(1)
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     _check(_libc.syscall(ctypes.c_long(seccomp), set_filter, all_threads, program))
+
+
+def deny_futex_waitv():
+    """As on Linux before 5.16."""
+    _deny(449, errno.ENOSYS)
+
+
+def deny_process_vm_readv(error=errno.EPERM):
+    _deny(_SYSCALLS[platform.machine()][1], error)
     assert _libc.process_vm_readv(os.getpid(), None, 0, None, 0, 0) == -1 and ctypes.get_errno() == error
 
 

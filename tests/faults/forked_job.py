@@ -16,7 +16,7 @@ import numpy as np
 import collrt
 from collrt import _system
 from collrt._platform import names, prctl
-from collrt._platform.environment import Seat, fresh_job_name
+from collrt._platform.environment import Placement, fresh_job_name
 
 for _name in ("init", "empty"):  # loaded once here, not by every rank
     getattr(collrt, _name)
@@ -90,7 +90,7 @@ class ForkedJob:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for variable in [name for name in os.environ if name.startswith("COLLRT_")]:
             del os.environ[variable]
-        os.environ.update({**Seat(self.name, rank, self.size).as_environment(), **self._env})
+        os.environ.update({**Placement(self.name, rank, self.size).as_environment(), **self._env})
         try:
             if self._join:
                 collrt.init(**{"timeout": NEVER, **self._init_arguments})

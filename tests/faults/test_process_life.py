@@ -50,6 +50,27 @@ def test_a_failing_rank_does_not_wait_for_its_pending_call(launch, ending, statu
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("ending", ["sys.exit(3)", "collrt.shutdown(); sys.exit(3)"])
+def test_a_rank_that_leaves_first_is_blamed_although_its_pending_call_then_loses_a_peer(launch, ending):
+    result = launch(
+        "-n 2",
+        f"""
+        collrt.init()
+        pair = collrt.new_group([0, 1])
+        if rank == 1:
+            collrt.irecv(np.ones(4), 0, pair)
+            {ending}
+        try:
+            collrt.barrier()
+        finally:
+            collrt.shutdown()
+            time.sleep(1)
+        """,
+    )
+    assert result.returncode == 3 and "first failure: rank 1" in result.stderr, result.stderr
+
+
+@pytest.mark.slow
 def test_a_rank_that_exits_with_status_0_waits_for_a_slow_peer(launch):
     result = launch(
         "-n 2",
@@ -116,9 +137,9 @@ def test_a_child_of_multiprocessing_leaves_the_job_as_it_ends(fork_job, fails):
 def test_a_pools_workers_are_no_ranks_although_they_import_the_script_again(tmp_path, method):
     (script := tmp_path / "script.py").write_text(f"""
 import multiprocessing, collrt
-collrt.init()
+SIZE = collrt.init().size
 def size(_):
-    return collrt.init().size
+    return SIZE
 if __name__ == "__main__":
     with multiprocessing.get_context({method!r}).Pool(2) as pool:
         assert pool.map(size, range(3)) == [1, 1, 1]

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from faults.confinement import deny_futex_waitv
 from faults.forked_job import eventually
 
 import collrt
@@ -151,8 +152,16 @@ def recorded_states(pid):
                 return [record[1] for record in collrt._system.inspect_job(arena.fileno())]
 
 
-def test_a_death_is_recorded_although_nobody_waits_and_the_neighbours_are_stopped(fork_job):
-    job = fork_job(lambda job: (collrt.barrier(), job.mark(), job.await_test()), 4)
+@pytest.mark.parametrize("old_kernel", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_death_is_recorded_although_nobody_waits_and_the_neighbours_are_stopped(fork_job, old_kernel):
+    def program(job):
+        if old_kernel:
+            deny_futex_waitv()
+        collrt.barrier(collrt.init())
+        job.mark()
+        job.await_test()
+
+    job = fork_job(program, 4, join=False)
     job.await_marks(range(4))
     job.stop(1)
     job.stop(3)

@@ -8,7 +8,7 @@ from typing import Any
 from ... import _native
 from ..._diagnostics.activity import WORLD_ID
 from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError
-from ..._platform.environment import Seat
+from ..._platform.environment import Placement
 from ..interface import Backend, Communicator
 from ..shm.backend import ShmBackend
 from ..tracking import CallTracker
@@ -44,10 +44,12 @@ class SharedMemoryCarrier:
 
 
 class HostsBackend(Backend):
-    def __init__(self, rank: int, host_of: list[int], seat: Seat, timeout: float, link: Link) -> None:
+    def __init__(
+        self, rank: int, host_of: list[int], placement: Placement, timeout: float, link: Link
+    ) -> None:
         self.rank, self.size, self._host_of = rank, len(host_of), host_of
         neighbours = tuple(other for other, host in enumerate(host_of) if host == host_of[rank])
-        self._shm = ShmBackend(seat, timeout, neighbours)
+        self._shm = ShmBackend(placement, timeout, neighbours)
         self._steps = CallTracker()  # of the calls within the host, which are not the program's
         self._channels: dict[int, Channel] = {}
         self._stalled = False

@@ -11,7 +11,7 @@ import posix_ipc
 
 from ... import _system
 from ..._platform import names
-from ..._platform.environment import Seat, fresh_job_name
+from ..._platform.environment import Placement, fresh_job_name
 from ..interface import Backend
 from ..shm.backend import ShmBackend
 from .link import Link
@@ -48,15 +48,15 @@ def join(rank: int, size: int, timeout: float, swap: Swap, connect: Callable[[],
     """Join the job. `connect` is called only if the ranks are on several hosts."""
     job = swap(fresh_job_name())[0]
     host_of = _find_hosts(job, rank, size, timeout, swap)
-    seated = [other for other in range(size) if host_of[other] == host_of[rank]]
-    seat = Seat(job, seated.index(rank), len(seated))
-    if len(seated) == size:
-        return ShmBackend(seat, timeout)
+    neighbours = [other for other in range(size) if host_of[other] == host_of[rank]]
+    placement = Placement(job, neighbours.index(rank), len(neighbours))
+    if len(neighbours) == size:
+        return ShmBackend(placement, timeout)
     from .backend import HostsBackend
 
     link = connect()
     try:
-        return HostsBackend(rank, host_of, seat, timeout, link)
+        return HostsBackend(rank, host_of, placement, timeout, link)
     except BaseException:
         link.close(abort=True)
         raise

@@ -1,4 +1,4 @@
-"""Joining a job that its launcher has spread over several machines."""
+"""Joining a job that its launcher has placement over several machines."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import os
 import stat
 
 from ..._diagnostics.errors import CollectiveError
-from ..._platform.environment import Spread
+from ..._platform.environment import HostsPlacement
 from ..interface import Backend
 from ..shm.backend import ShmBackend
 from . import discovery
@@ -24,22 +24,22 @@ def _require(module: str, extra: str, launcher: str) -> None:
         importlib.import_module(module)
     except (ImportError, RuntimeError) as error:  # mpi4py raises the latter if it finds no MPI library
         raise ImportError(
-            f"{launcher} has spread this job over several hosts, and between hosts collrt needs {module}: "
+            f"{launcher} has placement this job over several hosts, and between hosts collrt needs {module}: "
             f"pip install 'collrt[{extra}]' on every host. Importing it failed: {error}"
         ) from None
 
 
-def _join_through_gloo(spread: Spread, timeout: float) -> Backend:
-    _require("torch.distributed", "torch", spread.launcher)
+def _join_through_gloo(placement: HostsPlacement, timeout: float) -> Backend:
+    _require("torch.distributed", "torch", placement.launcher)
     from torch.distributed import DistError
     from torch.distributed.rendezvous import rendezvous
 
     limit = datetime.timedelta(seconds=min(timeout, _LONGEST_WAIT))
     try:
-        store, _, _ = next(rendezvous("env://", spread.rank, spread.size, timeout=limit))
+        store, _, _ = next(rendezvous("env://", placement.rank, placement.size, timeout=limit))
     except DistError as error:
         raise CollectiveError(f"init could not reach torchrun's store: {error}") from None
-    return join_through_store(store, spread.rank, spread.size, timeout)
+    return join_through_store(store, placement.rank, placement.size, timeout)
 
 
 def _abort_mpich_job() -> None:
@@ -50,17 +50,17 @@ def _abort_mpich_job() -> None:
             os.write(fd, b"cmd=abort exitcode=1\n")
 
 
-def _join_through_mpi(spread: Spread, timeout: float) -> Backend:
+def _join_through_mpi(placement: HostsPlacement, timeout: float) -> Backend:
     try:
-        _require("mpi4py.MPI", "mpi", spread.launcher)
+        _require("mpi4py.MPI", "mpi", placement.launcher)
     except ImportError:
         atexit.register(_abort_mpich_job)
         raise
     from .mpi import MpiLink
 
-    link = MpiLink(spread.rank, spread.size, timeout)
+    link = MpiLink(placement.rank, placement.size, timeout)
     try:
-        backend = discovery.join(spread.rank, spread.size, timeout, link.swap, lambda: link)
+        backend = discovery.join(placement.rank, placement.size, timeout, link.swap, lambda: link)
     except BaseException:
         link.close(abort=True)
         raise
@@ -71,5 +71,5 @@ def _join_through_mpi(spread: Spread, timeout: float) -> Backend:
     return backend
 
 
-def join(spread: Spread, timeout: float) -> Backend:
-    return (_join_through_gloo if spread.launcher == "torchrun" else _join_through_mpi)(spread, timeout)
+def join(placement: HostsPlacement, timeout: float) -> Backend:
+    return (_join_through_gloo if placement.launcher == "torchrun" else _join_through_mpi)(placement, timeout)

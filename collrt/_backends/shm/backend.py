@@ -7,21 +7,21 @@ from collections.abc import Sequence
 
 from ... import _native, _system
 from ..._diagnostics import stacks
-from ..._platform.environment import Seat
+from ..._platform.environment import Placement
 from ..interface import Backend
 from .communicator import ShmCommunicator
 
 
 class ShmBackend(Backend):
-    def __init__(self, seat: Seat, timeout: float, world_ranks: Sequence[int] = ()) -> None:
+    def __init__(self, placement: Placement, timeout: float, world_ranks: Sequence[int] = ()) -> None:
         """`world_ranks` are those of this host's ranks, in a job that has others too."""
-        if seat.size > _system.MAX_RANKS:
-            raise ValueError(f"a host can hold {_system.MAX_RANKS} ranks of a job, not {seat.size}")
-        self.world_ranks = world_ranks or range(seat.size)
-        self.rank, self.size = self.world_ranks[seat.rank], seat.size
+        if placement.size > _system.MAX_RANKS:
+            raise ValueError(f"a host can hold {_system.MAX_RANKS} ranks of a job, not {placement.size}")
+        self.world_ranks = world_ranks or range(placement.size)
+        self.rank, self.size = self.world_ranks[placement.rank], placement.size
         self._local_rank_of = {rank: local for local, rank in enumerate(world_ranks)}
-        where = seat.rank, seat.size, seat.board or "", seat.launcher, seat.is_thread
-        self.job = _native.Job(os.fsencode(seat.job), *where, timeout, tuple(world_ranks))
+        where = placement.rank, placement.size, placement.board or "", placement.launcher, placement.is_thread
+        self.job = _native.Job(os.fsencode(placement.job), *where, timeout, tuple(world_ranks))
         stacks.start_answering(self)
 
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ShmCommunicator:

@@ -15,7 +15,7 @@ from collrt._api import init
 from collrt._api.world import World
 from collrt._backends.hosts import discovery, endpoint, reductions
 from collrt._backends.hosts.backend import HostsBackend
-from collrt._platform.environment import Seat, fresh_job_name
+from collrt._platform.environment import Placement, fresh_job_name
 
 
 class QueueLink:
@@ -52,9 +52,11 @@ def on_hosts(host_of, program):
 
     def run(rank):
         host = host_of[rank]
-        seat = Seat(f"{job} {host}", host_of[:rank].count(host), host_of.count(host), is_thread=True)
-        init.thread_rank.set(init.ThreadRank(seat))
-        init.make_current(World(HostsBackend(rank, host_of, seat, 20, links[rank]), 20))
+        placement = Placement(
+            f"{job} {host}", host_of[:rank].count(host), host_of.count(host), is_thread=True
+        )
+        init.thread_rank.set(init.ThreadRank(placement))
+        init.make_current(World(HostsBackend(rank, host_of, placement, 20, links[rank]), 20))
         try:
             program()
         except BaseException as error:

@@ -7,7 +7,7 @@ import sys
 import pytest
 from backends.hosts.testbed import Job, clean_environment, mpich_folder, open_mpi, torchrun
 
-from collrt._platform.environment import Seat, Spread, find_seat
+from collrt._platform.environment import HostsPlacement, Placement, find_placement
 
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "RANK": "1", "WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "3"}
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "3", "OMPI_COMM_WORLD_LOCAL_SIZE": "3"}
@@ -32,14 +32,14 @@ os.write(1, b"total %d of %d\\n" % (total[0], world.size))
 
 
 @pytest.fixture
-def seat_under(monkeypatch):
+def placement_under(monkeypatch):
     def find(variables):
         for name in list(os.environ):
             monkeypatch.delenv(name)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
         try:
-            return find_seat()
+            return find_placement()
         finally:
             monkeypatch.undo()
 
@@ -55,10 +55,12 @@ def seat_under(monkeypatch):
         (SRUN, {"SLURM_STEP_NUM_NODES": "2"}, "srun"),
     ],
 )
-def test_each_launcher_gives_a_seat_on_one_host_and_none_on_several(seat_under, variables, spread, launcher):
-    seat = seat_under(variables)
-    assert isinstance(seat, Seat) and (seat.rank, seat.size) == (1, 3)
-    assert seat_under({**variables, **spread}) == Spread(launcher, 1, 3)
+def test_each_launcher_gives_a_placement_on_one_host_and_none_on_several(
+    placement_under, variables, spread, launcher
+):
+    placement = placement_under(variables)
+    assert isinstance(placement, Placement) and (placement.rank, placement.size) == (1, 3)
+    assert placement_under({**variables, **spread}) == HostsPlacement(launcher, 1, 3)
 
 
 @pytest.mark.parametrize(
@@ -74,34 +76,34 @@ def test_each_launcher_gives_a_seat_on_one_host_and_none_on_several(seat_under, 
         (SRUN, "SLURM_RESTART_COUNT"),
     ],
 )
-def test_another_job_or_attempt_has_another_name(seat_under, variables, name):
-    assert seat_under(variables).job != seat_under({**variables, name: "5"}).job
+def test_another_job_or_attempt_has_another_name(placement_under, variables, name):
+    assert placement_under(variables).job != placement_under({**variables, name: "5"}).job
 
 
-def test_the_inner_launcher_counts(seat_under):
+def test_the_inner_launcher_counts(placement_under):
     outer = {**SRUN, "SLURM_PROCID": "0", "SLURM_STEP_NUM_NODES": "2"}
     for inner in (TORCHRUN, OPEN_MPI, MPICH, {"COLLRT_JOB": "j", "RANK": "1", "WORLD_SIZE": "3"}):
-        assert seat_under({**outer, **inner}) == seat_under(inner)
-    assert seat_under({**SRUN, "PMI_RANK": "1", "RANK": "1", "WORLD_SIZE": "3"}) == seat_under(SRUN)
+        assert placement_under({**outer, **inner}) == placement_under(inner)
+    assert placement_under({**SRUN, "PMI_RANK": "1", "RANK": "1", "WORLD_SIZE": "3"}) == placement_under(SRUN)
 
 
-def test_a_batch_script_and_an_interactive_shell_are_no_ranks(seat_under):
-    assert seat_under(BATCH_SCRIPT) is None
-    assert seat_under({**SRUN, "SLURM_STEP_ID": "4294967290"}) is None
+def test_a_batch_script_and_an_interactive_shell_are_no_ranks(placement_under):
+    assert placement_under(BATCH_SCRIPT) is None
+    assert placement_under({**SRUN, "SLURM_STEP_ID": "4294967290"}) is None
 
 
 @pytest.mark.parametrize(
     ("variables", "missing"),
     [(TORCHRUN, "RANK"), (OPEN_MPI, "OMPI_COMM_WORLD_SIZE"), (MPICH, "PMI_SIZE"), (SRUN, "SLURM_PROCID")],
 )
-def test_half_an_environment_is_an_error(seat_under, variables, missing):
+def test_half_an_environment_is_an_error(placement_under, variables, missing):
     with pytest.raises(RuntimeError, match=f"but not {missing}"):
-        seat_under({name: value for name, value in variables.items() if name != missing})
+        placement_under({name: value for name, value in variables.items() if name != missing})
 
 
-def test_an_unknown_mpi_launcher_is_never_a_world_of_one(seat_under):
+def test_an_unknown_mpi_launcher_is_never_a_world_of_one(placement_under):
     with pytest.raises(RuntimeError, match="it has PMIX_RANK"):
-        seat_under({"PMIX_RANK": "1"})
+        placement_under({"PMIX_RANK": "1"})
 
 
 def test_two_slurm_steps_on_one_host_never_meet():

@@ -74,6 +74,20 @@ def test_a_slurm_terminal_runs_a_typed_command_alone_and_refuses_a_script(shell,
     assert answer in done.stdout + done.stderr
 
 
+@pytest.mark.slow
+def test_a_child_of_another_launchers_rank_is_refused_and_waits_for_nobody():
+    program = f"""
+import collrt, subprocess, sys
+collrt.init()
+print(subprocess.run([sys.executable, "-c", {WHERE!r}], capture_output=True, text=True).stderr)
+"""
+    job = {**TORCHRUN, "TORCHELASTIC_RUN_ID": os.urandom(8).hex()}
+    commands = [with_variables({**job, "RANK": rank}, sys.executable, "-c", program) for rank in range(2)]
+    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    for number, rank in enumerate(ranks):
+        assert f"another process is rank {number} of this job" in rank.communicate()[0]
+
+
 def test_ranks_can_join_again_after_a_failed_attempt():
     def program(job):
         if job.rank < 2:
