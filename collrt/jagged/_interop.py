@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._api.tensors import to_tensor
 from ._layout import Indices, Layout
 
 # PyTorch combines two nested tensors only if they have the very same tensor of offsets.
@@ -29,12 +30,6 @@ def parts_of_nested(nested: Any) -> tuple[Any, Any, Any, int] | None:
 def nested_tensor(values: NDArray[Any], layout: Layout, ragged_axis: int) -> Any:
     import torch
 
-    if not (values.flags.writeable and values.dtype.isnative) or min(values.strides) < 0:
-        values = values.astype(values.dtype.newbyteorder("="), order="C")
-    if values.dtype.name == "bfloat16":
-        tensor = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
-    else:
-        tensor = torch.from_numpy(values)
     if layout not in _tensors:
         _tensors[layout] = (
             torch.tensor(layout.offsets),
@@ -42,7 +37,7 @@ def nested_tensor(values: NDArray[Any], layout: Layout, ragged_axis: int) -> Any
         )
     offsets, lengths = _tensors[layout]
     return torch.nested.nested_tensor_from_jagged(
-        tensor, offsets, lengths, ragged_axis, layout.min_length, layout.max_length
+        to_tensor(values), offsets, lengths, ragged_axis, layout.min_length, layout.max_length
     )
 
 

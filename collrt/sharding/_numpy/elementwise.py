@@ -127,8 +127,11 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if not isinstance(dst, ShardedArray):
         unsupported("copyto into a plain array")
     src = operand(src)
-    is_array = isinstance(src, ShardedArray) or shape_of(src)
-    np.copyto(np.empty(0, dst.dtype), np.empty(0, src.dtype) if is_array else src, casting)
+    if isinstance(src, ShardedArray) or shape_of(src):
+        np.copyto(np.empty(0, dst.dtype), np.empty(0, src.dtype), casting)  # NumPy checks the cast
+    else:
+        scalar, src = src, np.empty((), dst.dtype)
+        np.copyto(src, scalar, casting)
     assign(dst, src if where is True else map_elements(_overlaid, dst, src, where))
 
 

@@ -159,7 +159,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
         raise ValueError(f"a norm goes over one or two axes, not {len(axes)}")
     x = x if may_hold_nan(x) else x.astype(float)
-    dtype = np.empty(0, x.dtype).real.dtype
+    dtype = np.empty(0, x.dtype).real.dtype.newbyteorder("=")
     x = x.astype(np.float32) if is_half(dtype) else x
     if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("fro", "f") and len(axes) == 2):
         result = np.sqrt(map_elements(_squared, x).sum(axes, keepdims=True))
@@ -252,4 +252,6 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     with _comm.checked_alike():
         length = len(np.bincount(extremes, minlength=minlength))
     counts = np.bincount(local, weights, length)
-    return _summed(counts if weights is None else counts.astype(float, copy=False), geometry)
+    return _summed(
+        counts if weights is None or not geometry.largest else counts.astype(float, copy=False), geometry
+    )
