@@ -21,9 +21,9 @@
 #define WORLD MPI_COMM_WORLD
 #define LARGE 300000 /* ints; more than a ring holds */
 
-#define REQUIRE(condition)                                                                                   \
-    ((condition) ? (void)0                                                                                   \
-                 : (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #condition), _exit(1)))
+#define REQUIRE(...)                                                                                         \
+    ((__VA_ARGS__) ? (void)0                                                                                 \
+                   : (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #__VA_ARGS__), _exit(1)))
 
 static int rank, next, previous;
 
