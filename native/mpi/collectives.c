@@ -56,6 +56,11 @@ static bool place_pieces(transfer *self, cr_span *spans, const layout *from, int
 
 #define NOBODY (-1)
 
+/* The standard forbids one buffer for both sides, but programs pass it and mean MPI_IN_PLACE. */
+static int copy_if_aliased(const layout *first, const layout *second) {
+    return first->address == second->address ? COPY : 0;
+}
+
 static bool check_own_piece(const cr_span *sent, const cr_span *expected) {
     return sent->bytes == expected->bytes ||
            fail(sent->bytes > expected->bytes ? MPI_ERR_TRUNCATE : MPI_ERR_COUNT,
@@ -80,13 +85,14 @@ static bool plan_rooted(transfer *self, cr_kind kind, const layout *own, const l
     bool inter = is_inter(comm), gathers = kind == CR_GATHER,
          is_root = root == (inter ? MPI_ROOT : comm->rank);
     bool in_place = is_root && !inter && own->address == MPI_IN_PLACE;
+    int own_access = (gathers ? READ : WRITE) | (is_root ? copy_if_aliased(own, pieces) : 0);
     begin_exchange(self, inter ? CR_ALL_TO_ALL : kind);
     if (!inter)
         set_root(self, root);
     cr_span *own_spans = gathers ? self->op.send : self->op.recv,
             *root_spans = gathers ? self->op.recv : self->op.send;
     return (root < 0 || in_place ||
-            place_piece(self, &own_spans[comm->remote.first + root], own, 0, gathers ? READ : WRITE)) &&
+            place_piece(self, &own_spans[comm->remote.first + root], own, 0, own_access)) &&
            (!is_root ||
             place_pieces(self, root_spans, pieces, gathers ? WRITE : READ, in_place ? root : NOBODY)) &&
            seal_exchange(self);
@@ -108,7 +114,7 @@ static bool plan_broadcast(transfer *self, const layout *data, int root) {
 static bool plan_all_to_all(transfer *self, const layout *from, const layout *to) {
     bool in_place = from->address == MPI_IN_PLACE && !is_inter(self->comm);
     int skipped = in_place ? self->comm->rank : NOBODY;
-    int access = in_place || from->address == to->address ? READ | COPY : READ;
+    int access = READ | (in_place ? COPY : copy_if_aliased(from, to));
     begin_exchange(self, CR_ALL_TO_ALL);
     return place_pieces(self, self->op.send, in_place ? to : from, access, skipped) &&
            place_pieces(self, self->op.recv, to, WRITE, skipped) && seal_exchange(self);
@@ -124,7 +130,7 @@ static bool plan_all_gather(transfer *self, const layout *from, const layout *to
     if (!place_pieces(self, op->recv, to, WRITE, in_place ? rank : NOBODY))
         return false;
     if (in_place ? !place_piece(self, &op->recv[rank], to, rank, READ)
-                 : !place_piece(self, op->send, from, 0, from->address == to->address ? READ | COPY : READ))
+                 : !place_piece(self, op->send, from, 0, READ | copy_if_aliased(from, to)))
         return false;
     if (in_place)
         *op->send = op->recv[rank];
