@@ -25,14 +25,16 @@ static inline bool open_piece(buffer *piece, const layout *from, int index) {
     bool placed = from->shape >= PLACED_IN_ITEMS, in_bytes = from->shape == PLACED_IN_BYTES;
     if (placed && (!from->counts.values || !from->displacements.values || (in_bytes && !from->types)))
         return fail(MPI_ERR_ARG, "an array of counts, displacements or datatypes is null");
-    if (!open_buffer(piece, from->address, placed ? number_at(from->counts, index) : from->count,
-                     in_bytes ? from->types[index] : from->type))
-        return false;
     uint64_t start = placed                    ? (uint64_t)number_at(from->displacements, index)
                      : from->shape == IN_A_ROW ? (uint64_t)index * (uint64_t)from->count
                                                : 0;
+    bool absolute = in_bytes && !from->address; /* displacements from MPI_BOTTOM are addresses */
+    if (!open_buffer(piece, absolute ? (void *)start : from->address,
+                     placed ? number_at(from->counts, index) : from->count,
+                     in_bytes ? from->types[index] : from->type))
+        return false;
     piece->address =
-        displaced(piece->address, (MPI_Aint)(start * (uint64_t)(in_bytes ? 1 : piece->type->extent)));
+        displaced(from->address, (MPI_Aint)(start * (uint64_t)(in_bytes ? 1 : piece->type->extent)));
     return true;
 }
 

@@ -68,6 +68,7 @@ API int MPI_Finalize(void) {
         return MPI_SUCCESS;
     if (!check_initialized() || !delete_attributes(&comm_self.head) || !delete_attributes(&comm_world.head))
         return RAISE(NO_HANDLE);
+    finish_receives();
     unsigned index = 0;
     for (communicator *comm = &comm_world; comm; comm = next_object(MPI_COMM_NULL, &index))
         cr_comm_retire(&comm->core, false);

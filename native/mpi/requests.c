@@ -5,6 +5,7 @@
 
 /* How often a wait for both kinds of request looks at the generalized ones. */
 #define GENERALIZED_POLL CR_MILLISECOND
+#define FINALIZE_POLL (10 * CR_MILLISECOND)
 
 static pthread_mutex_t generalized_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t generalized_done = PTHREAD_COND_INITIALIZER;
@@ -139,14 +140,9 @@ size_t buffered_bytes(bool exactly) {
     return sweep(exactly);
 }
 
-/* Ends a pending request that the program will not wait for. */
 static bool finish(request *self) {
-    cr_op *op = pending_op(self);
-    if (op && op->call.kind == CR_RECV)
-        cr_cancel(op);
-    if (op)
-        await(self);
-    return !op || callback_succeeded(report(self, NULL)) || op->call.kind == CR_RECV;
+    await(self);
+    return callback_succeeded(report(self, NULL));
 }
 
 bool flush_buffered(void) {
@@ -165,11 +161,36 @@ bool flush_buffered(void) {
     return sent;
 }
 
+void finish_receives(void) {
+    unsigned index = 0;
+    for (request *self; (self = next_object(MPI_REQUEST_NULL, &index));) {
+        if (pending_op(self) && self->transfer.op.call.kind == CR_RECV) {
+            cr_cancel(&self->transfer.op);
+            finish(self);
+        }
+    }
+}
+
+/* A receiver that has retired is in MPI_Finalize too, and past its last receive. */
+static bool is_received(cr_op *send) {
+    for (;;) {
+        bool retired =
+            cr_channel_member_lost(&send->group->channel, send->root, CR_MEMBER_ISSUED_ALL, &(cr_fault){0});
+        if (cr_wait_until(send, cr_now() + FINALIZE_POLL))
+            return true;
+        if (retired)
+            return fail(MPI_ERR_PENDING, "rank %d finalized without receiving the message with tag %d",
+                        send->call.root, (int)send->call.tag);
+    }
+}
+
 bool finish_requests(void) {
     bool finished = true;
     unsigned index = 0;
-    for (request *self; (self = next_object(MPI_REQUEST_NULL, &index));)
-        finished &= finish(self);
+    for (request *self; (self = next_object(MPI_REQUEST_NULL, &index));) {
+        cr_op *op = pending_op(self);
+        finished &= !op || ((op->call.kind != CR_SEND || is_received(op)) && finish(self));
+    }
     sweep(true);
     return finished;
 }

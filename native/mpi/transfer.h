@@ -142,7 +142,8 @@ void detach_request(request *self);
 bool flush_buffered(void);
 /* How much of the attached buffer those use; unless `exactly`, a cheap upper bound. */
 size_t buffered_bytes(bool exactly);
-/* Before leaving: waits for what peers may need, and cancels the receives. */
+/* For MPI_Finalize: cancels the pending receives; and then waits for the sends and collectives. */
+void finish_receives(void);
 bool finish_requests(void);
 
 /* messages.c */

@@ -112,6 +112,25 @@ def case_ranks_may_describe_the_same_data_differently():
     assert_array_equal(own, matrix[:, 0])
 
 
+def case_displacements_may_be_addresses():
+    sent, got = np.arange(size) + 10 * rank, np.zeros(size, int)
+    sides = (
+        [MPI.BOTTOM, [1] * size, x.ctypes.data + 8 * np.arange(size), [MPI.LONG] * size] for x in (sent, got)
+    )
+    comm.Alltoallw(*sides)
+    assert_array_equal(got, 10 * np.arange(size) + rank)
+
+
+def case_one_buffer_may_be_passed_for_both_sides():
+    for length in 3, 50_000:
+        pieces = values(0, size * length)
+        x = pieces.copy()
+        comm.Scatter(x, x[:length], root=size - 1)
+        assert_array_equal(x[:length], pieces.reshape(size, -1)[rank])
+        comm.Allgather(x[:length], x)
+        assert_array_equal(x, pieces)
+
+
 def random_datatype(random, depth):
     """A datatype of ints, and the offsets of those in units of an int. Its blocks may overlap."""
     if not depth:

@@ -86,6 +86,21 @@ def test_finalize_delivers_the_sends_that_nobody_waited_for(run_code):
     assert run_code(2, code).stdout == "5000000\n"
 
 
+def test_finalize_reports_sends_that_nobody_receives(run_code):
+    code = """
+        request = comm.Issend(b"x", 1 - rank, tag=5)
+        comm.Barrier()
+        try:
+            MPI.Finalize()
+        except MPI.Exception as error:
+            print(error)
+    """
+    lines = run_code(2, code).stdout.splitlines()
+    assert len(lines) == 2 and any(
+        "finalized without receiving the message with tag 5" in line for line in lines
+    )
+
+
 def test_traces_and_the_status_show_mpi_calls(run_code, tmp_path):
     code = """
         import subprocess
