@@ -93,7 +93,7 @@ def test_finalize_reports_sends_that_nobody_receives(run_code):
         try:
             MPI.Finalize()
         except MPI.Exception as error:
-            print(error)
+            print(MPI.Get_error_string(error.error_code))
     """
     lines = run_code(2, code).stdout.splitlines()
     assert len(lines) == 2 and any(
