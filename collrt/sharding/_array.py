@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._api.init import get_rank, private_group
+from .._api.init import get_rank
 from .._native import all_reduce, get_world
 from . import _comm, _creation, _storage
 from ._arguments import Array, Shape, as_array
+from ._comm import group_of
 from ._dispatch import IMPLEMENTATIONS, unsupported
 from ._geometry import Geometry, standard
 from ._layout import replicated
@@ -51,7 +52,7 @@ def _reduction(function: Any, ufunc: np.ufunc, op: str) -> Callable[..., Any]:
         is_usual = geometry.is_plain and local.size and local.ndim and len(geometry.peers()) > 1
         if is_usual and is_reducible(local.dtype, op) and not is_half(local.dtype):
             run = operation_for(function.__name__, (self,), {})
-            shortcuts()[geometry, local.dtype, op] = run, private_group(geometry.peers()), (0,) * local.ndim
+            shortcuts()[geometry, local.dtype, op] = run, group_of(geometry.peers()), (0,) * local.ndim
         return result
 
     method.__name__ = method.__qualname__ = op
@@ -203,7 +204,7 @@ class ShardedArray(NumPyMethods):
             shortcuts()[source, id(sharding)] = (
                 run,
                 exchange.move,
-                private_group(exchange.members),
+                group_of(exchange.members),
                 target,
                 sharding,
             )

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _native
-from .._api.init import get_rank, is_initialized, private_group
+from .._api.group import ProcessGroup
+from .._api.init import get_rank, is_initialized, private_group, resolve
 from .._api.objects import all_gather_object
 from .._api.operation import raise_shared
 from ._arguments import Array, Shape
@@ -24,6 +25,12 @@ def calling_rank() -> int:
     return get_rank() if is_initialized() else int(os.environ.get("RANK", "0"))
 
 
+def group_of(members: Ranks) -> ProcessGroup:
+    """For all ranks it is the world, so that one that skips a sharded call gets a mismatch at its next."""
+    world = resolve(None)
+    return world if members == world.ranks else private_group(members)
+
+
 def new_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Uninitialized memory for a result. A large one reuses a freed result's, which saves page faults."""
     return _native.new_result(shape, dtype)
@@ -35,24 +42,24 @@ def plan_move(shape: Any, sends: list[Any], receives: list[Any], is_gather: bool
 
 
 def run_move(move: _native.Move, local: Array, members: Ranks) -> Array:
-    return move(local, private_group(members))
+    return move(local, group_of(members))
 
 
 def broadcast(array: Array, src: int, members: Ranks) -> None:
-    _native.broadcast(array, src, group=private_group(members))
+    _native.broadcast(array, src, group=group_of(members))
 
 
 def all_reduce(array: Array, op: str, members: Ranks) -> None:
     if len(members) > 1:
-        _native.all_reduce(array, op, group=private_group(members))
+        _native.all_reduce(array, op, group=group_of(members))
 
 
 def reduce_scatter(output: Array, inputs: list[Array], op: str, members: Ranks) -> None:
-    _native.reduce_scatter(output, inputs, op, group=private_group(members))
+    _native.reduce_scatter(output, inputs, op, group=group_of(members))
 
 
 def all_to_all(outputs: list[Array], inputs: list[Array], members: Ranks) -> None:
-    _native.all_to_all(outputs, inputs, group=private_group(members))
+    _native.all_to_all(outputs, inputs, group=group_of(members))
 
 
 def stacked(array: Array, members: Ranks) -> Array:
@@ -60,27 +67,27 @@ def stacked(array: Array, members: Ranks) -> Array:
     if len(members) == 1:
         return array[None]
     stack = np.empty((len(members), *array.shape), array.dtype)
-    _native.all_gather(stack, array, group=private_group(members))
+    _native.all_gather(stack, array, group=group_of(members))
     return stack
 
 
 def exchange_rows(rows: Array, sent: Array, received: Array, members: Ranks) -> Array:
     """An all-to-all of consecutive rows: `sent[i]` go to member i, and `received[i]` come from it."""
     result = new_array((int(received.sum()), *rows.shape[1:]), rows.dtype)
-    _native.all_to_all_single(result, rows, received, sent, group=private_group(members))
+    _native.all_to_all_single(result, rows, received, sent, group=group_of(members))
     return result
 
 
 def exchange_counts(sent: Array, members: Ranks) -> Array:
     """How many rows each member has for this rank."""
     received = np.empty_like(sent)
-    _native.all_to_all_single(received, sent, group=private_group(members))
+    _native.all_to_all_single(received, sent, group=group_of(members))
     return received
 
 
 def on_every_rank(members: Ranks, step: Callable[[], T]) -> list[T]:
     """Run a local step and return every member's result. If it fails anywhere, it raises everywhere."""
-    group = private_group(members)
+    group = group_of(members)
     try:
         result = step()
     except Exception as error:

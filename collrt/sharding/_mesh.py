@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._api.group import ProcessGroup
-from .._api.init import get_rank, get_world_size, private_group
+from .._api.init import get_rank, get_world_size
 from ._arguments import Array, Shape, as_integer, as_shape
-from ._comm import Ranks, calling_rank
+from ._comm import Ranks, calling_rank, group_of
 
 
 class Mesh:
@@ -75,7 +75,7 @@ class Mesh:
     def group(self, axis_name: str) -> ProcessGroup:
         """The calling rank's group along one axis, in mesh order. It is made once and shared."""
         axis = axis_index(self, axis_name)
-        return private_group(ranks_along(self, member_rank(self), [axis]))
+        return group_of(ranks_along(self, member_rank(self), [axis]))
 
     def __getitem__(self, axis_names: str | Sequence[str]) -> Mesh:
         """The calling rank's sub-mesh along the named axis or axes."""

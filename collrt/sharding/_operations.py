@@ -17,8 +17,9 @@ import numpy as np
 
 from .. import _native
 from .._api.group import ProcessGroup
-from .._api.init import get_rank, private_group
+from .._api.init import get_rank
 from .._api.operation import signature_of
+from ._comm import group_of
 from ._dispatch import HINT
 from ._geometry import Geometry
 from ._mesh import Mesh, ranks_along
@@ -131,7 +132,7 @@ def _groups_of(meshes: set[Mesh]) -> list[ProcessGroup]:
     groups = []
     for members in found:
         with contextlib.suppress(Exception):  # memory may be what is lacking
-            groups.append(private_group(members))
+            groups.append(group_of(members))
     return groups
 
 
