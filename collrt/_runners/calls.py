@@ -179,7 +179,10 @@ class CallPacker:
         if inherited:
             return None
         what = f"the global {name!r}" if name else f"the class {value.__qualname__}"
-        raise pickle.PicklingError(f"the ranks need {what}, which cannot be pickled: {digest}") from digest
+        advice = "create it in the ranks, or in a module that they can import"
+        raise pickle.PicklingError(
+            f"the ranks need {what}, which cannot be pickled ({digest}); {advice}"
+        ) from digest
 
     def _try_digest(self, value: Any, met: dict[Key, Any]) -> bytes | Exception:
         found: dict[Key, Any] = {}
