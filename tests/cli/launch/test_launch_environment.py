@@ -8,7 +8,7 @@ import pytest
 from collrt import _system
 from collrt._cli.launch import binding, environment
 from collrt._cli.launch.options import parse
-from collrt._platform import cpus, names
+from collrt._platform import names
 
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -62,7 +62,7 @@ def test_a_program_starts_with_ordinary_signals_and_no_stray_descriptors(launche
 )
 def test_threads_are_shared_out_and_the_users_value_wins(monkeypatch, usable, size, given, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    monkeypatch.setattr(cpus, "quota", lambda: usable)
+    monkeypatch.setattr(_system, "cpu_quota", lambda: usable)
     monkeypatch.setattr(os, "environ", given)
     chosen = environment.Environment(parse([f"-n{size}", "-c", ""]), 0, "", None)
     variables = chosen.common | chosen.of_rank(0, None)

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import tempfile
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from collrt._cli.launch.sink import Sink
 
 def replay(steps, tagged=False):
     """Feed (rank, bytes) steps to one sink; None for the bytes is a pause that shows unfinished lines."""
-    with open(os.memfd_create("output"), "rb") as file:
+    with tempfile.TemporaryFile() as file:
         loop = Loop()
         sink = Sink(loop, file.fileno())
         streams = [Lines(loop, sink, b"[%d] " % rank if tagged else b"", False) for rank in range(3)]

@@ -1,7 +1,7 @@
 """--preload: forked ranks behave as fresh ones do."""
 
 import ast
-import gzip
+import bz2
 import os
 import signal
 import zipfile
@@ -43,14 +43,14 @@ def test_imports_happen_once_and_ranks_end_as_any_program_does(launcher):
         "atexit.register(print, 'library handler')\n"
     )
     body = """
-        import atexit, ctypes, gzip, library, threading
+        import atexit, ctypes, bz2, library, threading
         class Last:
             def __del__(self):
                 print("finalizer")
-        last, unclosed = Last(), gzip.open(f"packed{rank}", "wb")
+        last, unclosed = Last(), bz2.open(f"packed{rank}", "wb")
         unclosed.write(b"data")
         library.log.write("rank\\n")
-        library.kept.append(gzip.open(f"kept{rank}", "wt"))
+        library.kept.append(bz2.open(f"kept{rank}", "wt"))
         library.kept[0].write("data")
         atexit.register(print, "handler")
         threading.Thread(target=lambda: (threading.main_thread().join(), print("thread"))).start()
@@ -61,8 +61,8 @@ def test_imports_happen_once_and_ranks_end_as_any_program_does(launcher):
     for rank in range(64):
         own = [line.partition(" ")[2] for line in result.lines[1:] if line.startswith(f"[{rank}]")]
         assert own == ["thread", "handler", "library handler", "finalizer"]
-        assert gzip.decompress((launcher.folder / f"packed{rank}").read_bytes()) == b"data"
-        assert gzip.decompress((launcher.folder / f"kept{rank}").read_bytes()) == b"data"
+        assert bz2.decompress((launcher.folder / f"packed{rank}").read_bytes()) == b"data"
+        assert bz2.decompress((launcher.folder / f"kept{rank}").read_bytes()) == b"data"
     assert (launcher.folder / "log").read_text() == "once\n" + "rank\n" * 64
 
 
