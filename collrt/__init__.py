@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         shutdown,
         wait_all,
     )
+    from ._api.messages import irecv_object, isend_object, probe, recv_object, send_object
     from ._api.objects import all_gather_object, broadcast_object, gather_object, scatter_object
     from ._api.reduce_op import ReduceOp
     from ._api.shared_arrays import empty, share, shared_allocations, zeros
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
         scan,
         scatter,
         send,
+        sendrecv,
+        wait_any,
     )
     from ._runners.pool import Pool
     from ._runners.simulate import simulate
@@ -75,12 +78,16 @@ __all__ = [
     "get_world_size",
     "init",
     "irecv",
+    "irecv_object",
     "is_initialized",
     "isend",
+    "isend_object",
     "jagged",
     "new_group",
     "outstanding",
+    "probe",
     "recv",
+    "recv_object",
     "reduce",
     "reduce_scatter",
     "reduce_scatter_coalesced",
@@ -88,6 +95,8 @@ __all__ = [
     "scatter",
     "scatter_object",
     "send",
+    "send_object",
+    "sendrecv",
     "sharding",
     "share",
     "shared_allocations",
@@ -97,6 +106,7 @@ __all__ = [
     "spawn",
     "split_group",
     "wait_all",
+    "wait_any",
     "zeros",
 ]
 
@@ -110,6 +120,7 @@ _HOMES = {
     "_api.split": "split_group",
     "_api.work": "Work",
     "_api.shared_arrays": "empty share shared_allocations zeros",
+    "_api.messages": "irecv_object isend_object probe recv_object send_object",
     "_api.objects": "all_gather_object broadcast_object gather_object scatter_object",
     "_runners.pool": "Pool",
     "_runners.simulate": "simulate",

@@ -46,6 +46,14 @@ class Work(abc.ABC):
         """Wait for an irecv, and return the sender's world rank."""
         raise ValueError("only the Work of an irecv has a source rank")
 
+    def tag(self) -> int:
+        """Wait for an irecv, and return the tag of its message."""
+        raise ValueError("only the Work of an irecv has a tag")
+
+    def cancel(self) -> bool:
+        """Withdraw a receive that has matched nothing, and say whether it was. Its result is then `[]`."""
+        return False
+
     def __await__(self) -> Generator[Any, None, list[Any]]:
         import asyncio
 

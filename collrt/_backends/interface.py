@@ -7,7 +7,7 @@ the communicator's `data_path`; native/python/backend.h is that half of the inte
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from .. import _native
@@ -23,8 +23,11 @@ class DataPath(Protocol):
         """Start the call, or raise if the group can take none. It has the collectives that
         `_native.read_plan` and `advance_plan` give, and `end_plan` ends it."""
 
-    def wait(self, work: _native.Work, seconds: float, /) -> None:
-        """Return once the call has ended or the time has passed."""
+    def wait(self, works: Sequence[_native.Work], seconds: float, /) -> None:
+        """Return once one of the group's calls has ended or the time has passed."""
+
+    def cancel(self, work: _native.Work, /) -> object:
+        """End a receive that has matched nothing, after `_native.cancel_message`."""
 
     def hand_over(self, work: _native.Work, /) -> None:
         """See the call to its end, although nobody waits for it."""

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
 
 if TYPE_CHECKING:
     from .futures import WorkFuture
+
+
+class _Alarm(threading.Event):
+    """Watches calls as a future does."""
+
+    _settle_unattended = threading.Event.set
 
 
 class CallTracker(_native.CallTracker):
@@ -35,6 +42,20 @@ class CallTracker(_native.CallTracker):
         import asyncio
 
         return asyncio.wrap_future(self.future_of(work)).__await__()
+
+    def await_any(self, works: Sequence[_native.Work], seconds: float) -> None:
+        """For wait_any on calls that no one back end can wait for together."""
+        alarm, deadline = _Alarm(), time.monotonic() + seconds
+        try:
+            for work in works:
+                work._tracker._start_thread()
+                work._tracker.watch(work, alarm)
+            # In short spells, since a callback that calls this holds up the thread that rings the alarm.
+            while not any(work._ended for work in works) and (left := deadline - time.monotonic()) > 0:
+                alarm.wait(min(left, 0.05))
+        finally:
+            for work in works:
+                self.unwatch(work, alarm)
 
     def _start_thread(self) -> None:
         with self._lock:

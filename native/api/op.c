@@ -52,7 +52,7 @@ static bool submit(cr_comm *comm, cr_op *op, bool attended, cr_error *error) {
         return cr_fail(error, CR_ERROR_SYSTEM, "cannot start the progress thread: %m");
     if (op->stage_count && (op->call.kind == CR_SEND || op->call.kind == CR_RECV))
         cr_stage_step(op, false, SIZE_MAX);
-    return cr_submit(&comm->queue, op, NULL, attended) ||
+    return cr_submit(&comm->queue, op, attended) ||
            cr_fail_for_memory(error, "a ring for messages",
                               cr_pair_ring_bytes(comm->queue.engine->endpoint.tuning.ring));
 }

@@ -6,8 +6,8 @@
 #define COLLRT_OP_H
 
 #include "coll/group.h"
+#include "coll/message.h"
 #include "kernels/strided.h"
-#include "p2p/message.h"
 
 typedef enum {
     CR_BLOCKED,  /* nothing changed; the channel's `awaited` says who holds it up */
@@ -83,7 +83,6 @@ struct cr_op {
         bool streaming;
         bool attended; /* its caller waits for it at once */
         bool exposed;  /* peers may hold addresses of its arrays */
-        int sender;    /* of a received message, as a world rank */
 
         size_t lacking; /* bytes that `next_step` could not allocate */
 

@@ -107,7 +107,6 @@ bool cr_engine_probe(cr_engine *engine, uint64_t *moves) {
     for (cr_queue *queue = &engine->messages; queue; queue = queue->next) {
         cr_queue_lock(queue);
         busy |= cr_queue_advance(queue) || cr_queue_check(queue, cr_now());
-        busy |= queue->first && queue->first->call.kind == CR_RESERVED;
         for (const cr_op *op = queue->first; op; op = op->run.next)
             awaited |= cr_op_state(op) & CR_OP_AWAITED;
         *moves += queue->moves;

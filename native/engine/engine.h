@@ -102,10 +102,10 @@ void cr_engine_abandon(cr_engine *engine, cr_fault_kind kind);
  * any progress. */
 bool cr_engine_probe(cr_engine *engine, uint64_t *moves);
 
-/* Issues a call, in place of the CR_RESERVED op `place` if there is one. A light call takes its first steps
+/* Issues a call. A light call takes its first steps
  * here, and if `attended` spins for a moment too. Afterwards wait for it, or if not attended hand it over.
  * The caller packs a message's stages. Only a message can fail to be issued. */
-bool cr_submit(cr_queue *group_queue, cr_op *op, cr_op *place, bool attended);
+bool cr_submit(cr_queue *group_queue, cr_op *op, bool attended);
 /* Leaves the op's queue to the progress thread, which must have been started. Unless it is urgent, that
  * thread is left to notice by itself within a millisecond, which saves a system call. */
 void cr_hand_over(const cr_op *op, bool urgent);
@@ -119,8 +119,7 @@ void cr_poll(cr_op *op);
 
 typedef enum {
     CR_WAIT_OVER,
-    CR_WAIT_PAUSED,   /* some 50 ms, a signal or the deadline have passed; call again */
-    CR_WAIT_RESERVED, /* a reserved place is next, and must be filled first */
+    CR_WAIT_PAUSED, /* some 50 ms, a signal or the deadline have passed; call again */
 } cr_wait_result;
 
 cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline);

@@ -231,7 +231,6 @@ bool cr_queue_check(cr_queue *queue, uint64_t now) {
     cr_job_check_peers(&queue->engine->job, now);
     if (!queue->group)
         return check_messages(queue, now);
-    if (queue->first->call.kind != CR_RESERVED)
-        check_collective(queue, queue->first, now);
+    check_collective(queue, queue->first, now);
     return cr_group_broken(queue->group) && cr_queue_purge(queue);
 }

@@ -12,13 +12,10 @@
 #define FEW_PENDING 16
 #define SHOWN_KINDS 8
 
-/* Only what has arrived goes from the packed copy into a strided array. */
-static void unpack(cr_op *op) {
-    if (!op->stage_count || op->call.kind != CR_RECV)
-        return;
-    size_t bytes = op->message.allocated ? 0 : op->message.transfer.capacity;
-    op->stages->count = bytes / op->stages->array.item_bytes;
-    cr_stage_step(op, true, SIZE_MAX);
+void cr_trim_stage(cr_op *op) {
+    size_t bytes = op->message.allocated ? 0 : cr_min(op->message.envelope.bytes, op->recv->bytes);
+    if (op->stage_count)
+        op->stages->count = bytes / op->stages->array.item_bytes;
 }
 
 bool cr_messages_collect(cr_queue *queue) {
@@ -30,8 +27,10 @@ bool cr_messages_collect(cr_queue *queue) {
         cr_queue *group_queue = op->message.group_queue;
         bool failed = op->message.transfer.phase == CR_BROKEN;
         cr_list_remove(ended, *ended);
-        if (!failed)
-            unpack(op);
+        if (!failed && op->stage_count && op->call.kind == CR_RECV) {
+            cr_trim_stage(op);
+            cr_stage_step(op, true, SIZE_MAX);
+        }
         engine->heavy_messages -= cr_op_heavy(op);
         if (!--group_queue->messages.pending)
             cr_list_remove(&engine->groups_with_messages, &group_queue->messages.link);
@@ -89,7 +88,7 @@ static bool enqueue(cr_queue *group_queue, cr_op *op) {
     if (!group_queue->messages.pending++)
         cr_list_append(&engine->groups_with_messages, &group_queue->messages.link);
     engine->heavy_messages += cr_op_heavy(op);
-    cr_queue_link(queue, op, queue->last);
+    cr_queue_append(queue, op);
     if (engine->trace_fd >= 0)
         cr_trace_begin(queue, op);
     cr_messages_collect(queue);
@@ -173,16 +172,20 @@ typedef struct {
     size_t count;
 } message_kind;
 
+void cr_describe_size(size_t bytes, uint32_t dtype_id, char text[CR_SIZE_TEXT_BYTES]) {
+    const cr_dtype *dtype = cr_dtype_with_id(dtype_id);
+    if (dtype_id == CR_OBJECT_DTYPE)
+        snprintf(text, CR_SIZE_TEXT_BYTES, "an object");
+    else if (dtype && dtype->bytes)
+        snprintf(text, CR_SIZE_TEXT_BYTES, "%zu x %s", bytes / dtype->bytes, dtype->name);
+    else
+        snprintf(text, CR_SIZE_TEXT_BYTES, "%zu bytes", bytes);
+}
+
 static int describe_kind(const message_kind *kind, const int *labels, char *text, size_t capacity) {
     const cr_envelope *first = &kind->first;
-    const cr_dtype *dtype = cr_dtype_with_id(first->dtype);
-    char size[64], more[48] = "";
-    if (first->dtype == CR_OBJECT_DTYPE)
-        snprintf(size, sizeof size, "an object");
-    else if (dtype && dtype->bytes)
-        snprintf(size, sizeof size, "%zu x %s", first->bytes / dtype->bytes, dtype->name);
-    else
-        snprintf(size, sizeof size, "%zu bytes", first->bytes);
+    char size[CR_SIZE_TEXT_BYTES], more[48] = "";
+    cr_describe_size(first->bytes, first->dtype, size);
     if (kind->count > 1)
         snprintf(more, sizeof more, ", and %zu more", kind->count - 1);
     return snprintf(text, capacity, "\n  unreceived: from rank %d with tag=%" PRId64 ", %s%s",

@@ -2,8 +2,8 @@
  *
  * A message is an op of kind CR_SEND or CR_RECV with one span. `root` is the other side's rank in the group
  * and `call.root` its world rank; a receive may have CR_ANY_RANK in both. `call.tag` is any 64-bit number.
- * `message.flags` selects the variants, and `message.envelope` tells what arrived; see p2p/message.h. A probe
- * is a receive with an empty span. Such ops are started and waited for like any other.
+ * `message.flags` selects the variants, and `message.envelope` tells what arrived; see coll/message.h. A
+ * probe is a receive with an empty span. Such ops are started and waited for like any other.
  *
  * Order is MPI's: a message goes to the oldest receive that matches it, and a receive takes the oldest
  * matching message of a sender. An op fails only if its group breaks; truncation and cancelling are not
@@ -24,6 +24,13 @@ bool cr_probe_now(cr_queue *group_queue, cr_op *op);
  * not all. `*index` is set to that op. */
 cr_wait_result cr_wait_any(cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
                            uint64_t deadline);
+
+/* Makes a matched receive's stage unpack only what the message brings. */
+void cr_trim_stage(cr_op *op);
+
+#define CR_SIZE_TEXT_BYTES 64
+/* For instance "12 x float32", or "an object". */
+void cr_describe_size(size_t bytes, uint32_t dtype_id, char text[CR_SIZE_TEXT_BYTES]);
 
 /* Lists the group's unexpected messages for an error's text, as lines that each begin with a newline. The
  * text is empty if there are none. `labels`, unless NULL, are the numbers by which to call the engine's

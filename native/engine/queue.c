@@ -21,12 +21,11 @@ void cr_queue_wake(const cr_queue *queue) {
         cr_futex_ring(&queue->engine->job.self->doorbell);
 }
 
-void cr_queue_link(cr_queue *queue, cr_op *op, cr_op *before) {
-    cr_op **forward = before ? &before->run.next : &queue->first;
-    op->run.previous = before;
-    op->run.next = *forward;
-    *(op->run.next ? &op->run.next->run.previous : &queue->last) = op;
-    *forward = op;
+void cr_queue_append(cr_queue *queue, cr_op *op) {
+    op->run.previous = queue->last;
+    op->run.next = NULL;
+    *(queue->last ? &queue->last->run.next : &queue->first) = op;
+    queue->last = op;
     count_pending(queue, 1);
 }
 
@@ -108,10 +107,6 @@ static bool advance_collectives(cr_queue *queue) {
     cr_channel *channel = &queue->group->channel;
     if (cr_group_broken(queue->group))
         return cr_queue_purge(queue);
-    if (op->call.kind == CR_RESERVED) {
-        queue->interest = 0;
-        return false;
-    }
     cr_step step = step_collective(op);
     if (step != CR_BLOCKED || channel->unannounced) {
         queue->moves++;
@@ -153,7 +148,7 @@ static bool may_step_now(const cr_queue *queue, const cr_op *op) {
     return queue->first == op && !cr_op_heavy(op);
 }
 
-bool cr_submit(cr_queue *queue, cr_op *op, cr_op *place, bool attended) {
+bool cr_submit(cr_queue *queue, cr_op *op, bool attended) {
     if (op->call.kind == CR_SEND || op->call.kind == CR_RECV)
         return cr_submit_message(queue, op, attended);
     cr_engine *engine = queue->engine;
@@ -161,14 +156,10 @@ bool cr_submit(cr_queue *queue, cr_op *op, cr_op *place, bool attended) {
     op->group = queue->group;
     op->run.attended = attended;
     cr_queue_lock(queue);
-    if (place && cr_op_ended(place))
-        place = NULL;
-    op->run.number = place ? place->run.number : ++queue->issued;
-    cr_queue_link(queue, op, place ? place : queue->last);
+    op->run.number = ++queue->issued;
+    cr_queue_append(queue, op);
     if (engine->trace_fd >= 0)
         cr_trace_begin(queue, op);
-    if (place)
-        cr_queue_end(queue, place, false);
     if (cr_group_broken(op->group))
         cr_queue_purge(queue);
     if (!cr_op_ended(op) && may_step_now(queue, op))

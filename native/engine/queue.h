@@ -37,8 +37,7 @@ bool cr_queue_purge(cr_queue *queue);
 /* Takes the op out of the queue and tells whoever waits for it. */
 void cr_queue_end(cr_queue *queue, cr_op *op, bool failed);
 
-/* Puts the op after `before`, or first. */
-void cr_queue_link(cr_queue *queue, cr_op *op, cr_op *before);
+void cr_queue_append(cr_queue *queue, cr_op *op);
 /* Wakes the callers that sleep on the queue. */
 void cr_queue_wake(const cr_queue *queue);
 

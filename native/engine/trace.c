@@ -6,10 +6,9 @@
 #include "engine/queue.h"
 
 static void write_line(const cr_queue *queue, const cr_op *op, char edge, const char *text) {
-    if (op->call.kind != CR_RESERVED)
-        dprintf(queue->engine->trace_fd, "%c\t%" PRIu64 "\t%s%" PRIx64 "\t%s%" PRIu64 "\t%s\n", edge,
-                cr_now(), queue->engine->trace_prefix, op->group->channel.id, queue->group ? "" : "p",
-                op->run.trace_key, text);
+    dprintf(queue->engine->trace_fd, "%c\t%" PRIu64 "\t%s%" PRIx64 "\t%s%" PRIu64 "\t%s\n", edge, cr_now(),
+            queue->engine->trace_prefix, op->group->channel.id, queue->group ? "" : "p", op->run.trace_key,
+            text);
 }
 
 void cr_trace_begin(cr_queue *queue, cr_op *op) {

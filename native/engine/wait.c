@@ -112,7 +112,7 @@ static bool spin_briefly(cr_backoff *backoff) {
     return now - backoff->since < OVERSUBSCRIBED_SPIN_TIME;
 }
 
-typedef enum { MOVED, BLOCKED, BLOCKED_ELSEWHERE, SLEPT, RESERVED } turn_result;
+typedef enum { MOVED, BLOCKED, BLOCKED_ELSEWHERE, SLEPT } turn_result;
 
 static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_t deadline) {
     cr_queue_lock_fairly(queue);
@@ -120,8 +120,6 @@ static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_
     uint64_t moves = queue->moves;
     if (cr_op_ended(op) || cr_queue_advance(queue) || queue->moves != moves)
         result = MOVED;
-    else if (queue->first->call.kind == CR_RESERVED)
-        result = RESERVED;
     else if (may_sleep)
         result = sleep_on(queue, op, deadline) ? MOVED : SLEPT;
     else if (last_on_its_cpu(queue))
@@ -137,8 +135,8 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
         turn_result result = take_turn(queue, op, may_sleep, deadline);
         if (cr_op_ended(op))
             return CR_WAIT_OVER;
-        if (result == RESERVED || result == SLEPT)
-            return result == RESERVED ? CR_WAIT_RESERVED : CR_WAIT_PAUSED;
+        if (result == SLEPT)
+            return CR_WAIT_PAUSED;
         if (result != MOVED && deadline != CR_NEVER && cr_now() >= deadline) {
             may_sleep = true; /* which only takes the last look */
             continue;

@@ -159,6 +159,8 @@ static inline int cr_message_partner(const cr_op *op) {
     return cr_message_matched(op) ? op->message.envelope.sender : op->call.root;
 }
 
+/* Whether the receive's buffer and flags admit the message. */
+bool cr_message_fits(const cr_op *op, cr_envelope envelope);
 /* Whether the other side can no longer do its part. It may have done it already, so catch up first. */
 bool cr_message_partner_lost(const cr_op *op, cr_fault *fault);
 

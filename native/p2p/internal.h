@@ -8,6 +8,10 @@
 #define CR_ANY_PACKET ((uint64_t)1 << 63) /* the event that every new packet is as well */
 #define CR_ACCESS_LOCAL 1u /* beside CR_FLAG_HEAP and CR_FLAG_CMA: a rank's message to itself */
 
+static inline uint64_t cr_message_context(const cr_op *op) {
+    return op->message.flags & CR_SIDE_MESSAGE ? ~op->group->channel.id : op->group->channel.id;
+}
+
 /* endpoint.c */
 uint64_t cr_inbox_offset(const cr_endpoint *endpoint, int rank);
 uint64_t cr_ring_offset(const cr_endpoint *endpoint, int writer, int reader);

@@ -18,7 +18,7 @@ static cr_key key_for(unsigned pattern, uint64_t group, int sender, int64_t tag)
 static cr_key key_of_receive(const cr_op *op) {
     unsigned pattern = (op->call.root == CR_ANY_RANK ? CR_WILD_SOURCE : 0) |
                        (op->message.flags & CR_ANY_TAG ? CR_WILD_TAG : 0);
-    return key_for(pattern, op->group->channel.id, op->call.root, op->call.tag);
+    return key_for(pattern, cr_message_context(op), op->call.root, op->call.tag);
 }
 
 static cr_key key_of_claimed(uint64_t group) {
@@ -96,8 +96,9 @@ bool cr_buffer_rendezvous(cr_endpoint *endpoint, cr_peer *peer, cr_unexpected *m
 }
 
 void cr_endpoint_forget_group(cr_endpoint *endpoint, uint64_t group_id) {
-    cr_key keys[] = {key_for(CR_WILD_SOURCE | CR_WILD_TAG, group_id, 0, 0), key_of_claimed(group_id)};
-    for (int index = 0; index < 2; index++)
+    unsigned any = CR_WILD_SOURCE | CR_WILD_TAG;
+    cr_key keys[] = {key_for(any, group_id, 0, 0), key_for(any, ~group_id, 0, 0), key_of_claimed(group_id)};
+    for (size_t index = 0; index < sizeof keys / sizeof *keys; index++)
         for (cr_entry *entry; (entry = cr_table_first(&endpoint->unexpected, keys[index]));)
             discard(endpoint, message_at(entry));
 }
@@ -131,7 +132,7 @@ void cr_unpost_receive(cr_endpoint *endpoint, cr_op *op) {
     op->message.transfer.phase = CR_IDLE;
 }
 
-static bool fits(const cr_op *op, cr_envelope envelope) {
+bool cr_message_fits(const cr_op *op, cr_envelope envelope) {
     uint32_t flags = op->message.flags;
     size_t capacity = op->recv->bytes;
     uint32_t allowing = CR_ALLOCATE | (envelope.bytes < capacity ? CR_UP_TO : CR_TRUNCATE);
@@ -139,17 +140,12 @@ static bool fits(const cr_op *op, cr_envelope envelope) {
            (envelope.bytes == capacity || (flags & allowing));
 }
 
-static void note_match(cr_op *op, cr_envelope envelope) {
-    op->message.envelope = envelope;
-    op->run.sender = envelope.sender;
-}
-
 /* Pairs a receive with a message, or fails it. `buffered` is the message's own memory, if the op can keep it.
  */
 static bool accept(cr_endpoint *endpoint, cr_op *op, cr_envelope envelope, char *buffered) {
     cr_transfer *transfer = &op->message.transfer;
-    note_match(op, envelope);
-    if (!fits(op, envelope)) {
+    op->message.envelope = envelope;
+    if (!cr_message_fits(op, envelope)) {
         cr_fault fault = cr_fault_in(op, CR_FAULT_PIECE);
         fault.peer = envelope.sender;
         fault.sent = (cr_piece){envelope.bytes, (uint64_t)envelope.dtype << 32};
@@ -161,7 +157,9 @@ static bool accept(cr_endpoint *endpoint, cr_op *op, cr_envelope envelope, char 
     transfer->bytes = envelope.bytes;
     if ((op->message.flags & CR_ALLOCATE) && envelope.bytes > op->recv->bytes) {
         transfer->capacity = envelope.bytes;
-        transfer->data = op->message.allocated = buffered ? buffered : malloc(envelope.bytes);
+        transfer->data = op->message.allocated = op->message.allocate ? op->message.allocate(envelope.bytes)
+                                                 : buffered           ? buffered
+                                                                      : malloc(envelope.bytes);
         if (!transfer->data)
             cr_end_for_memory(endpoint, op, envelope.bytes);
         return transfer->data;
@@ -199,7 +197,7 @@ static void take_over(cr_endpoint *endpoint, cr_op *op, cr_unexpected *message) 
 }
 
 static void answer_probe(cr_endpoint *endpoint, cr_op *op, cr_unexpected *message) {
-    note_match(op, message->envelope);
+    op->message.envelope = message->envelope;
     if (op->message.flags & CR_CLAIM) {
         unfile(endpoint, message);
         message->claimed = true;
@@ -246,7 +244,7 @@ bool cr_match_packet(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *pack
     while ((op = oldest_receive(endpoint, packet->group, peer->rank, packet->tag)) &&
            (op->message.flags & (CR_PROBE | CR_CLAIM)) == CR_PROBE) {
         cr_unpost_receive(endpoint, op);
-        note_match(op, envelope);
+        op->message.envelope = envelope;
         cr_endpoint_end(endpoint, op, CR_DONE);
         forced = true;
     }

@@ -156,7 +156,7 @@ static void write_header(const claim *claimed, cr_packet_type type, unsigned fla
 static void write_envelope(const claim *claimed, cr_packet_type type, unsigned flags, const cr_op *op) {
     cr_packet *packet = claimed->packet;
     write_header(claimed, type, flags, op->send->bytes);
-    packet->group = op->group->channel.id;
+    packet->group = cr_message_context(op);
     packet->tag = op->call.tag;
     packet->dtype = (uint32_t)(op->send->form >> 32);
     packet->member = (uint16_t)op->group->channel.rank;
@@ -248,6 +248,8 @@ static claim_result send_reply(cr_endpoint *endpoint, cr_peer *peer, cr_transfer
 }
 
 static claim_result begin_send(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
+    if (transfer->op->message.flags & CR_SIDE_MESSAGE) /* it may never be received */
+        return send_bytes(endpoint, peer, transfer);
     uint32_t access = cr_send_access(endpoint, peer, transfer->op);
     bool rendezvous = needs_rendezvous(endpoint, peer, transfer->op);
     if (rendezvous && peer->rank == endpoint->job->rank)

@@ -21,11 +21,16 @@ struct backend {
     bool (*hand_over)(Work *work, bool urgent);
     /* Breaks the group for all members, in `call` unless another is pending. Keeps a raised exception. */
     void (*abort)(Group *group, const cr_call *call);
+    /* Withdraws a pending receive if it has matched nothing, and sets `op.message.cancelled`. */
+    bool (*cancel)(Work *work);
 
     /* The rest is optional. */
     /* After submitting a call with a borrowed input: runs it to its end, or calls work_snapshot_input. */
     void (*run_or_detach)(Work *work);
-    int (*sender)(const Work *work); /* the world rank for `op.run.sender`, if that is another number */
+    /* As `wait`, until one of these calls of one world has ended. */
+    bool (*wait_any)(Work *const *works, size_t count, uint64_t deadline);
+    /* Runs a probe to its end without waiting. */
+    bool (*probe_now)(Work *work);
     bool (*peers_may_read)(const Work *work); /* the arrays of a call that has ended */
     bool packs_strided_inputs;                /* it takes spans with `strided` set */
     /* It has no peers. What a rank sends comes back to it, and other outputs stay as they are. */

@@ -14,7 +14,12 @@ static bool submit(Work *work, bool Py_UNUSED(async)) {
         cr_run_locally(op, group->rank, group->size);
     while ((step = op->next_step ? op->next_step(op) : CR_FINISHED) == CR_ADVANCED);
     cr_stage_step(op, true, SIZE_MAX);
-    op->run.sender = group->world_ranks[op->root == CR_ANY_RANK ? (group->rank + 1) % group->size : op->root];
+    if (op->call.kind == CR_RECV)
+        op->message.envelope =
+            (cr_envelope){.member = op->root == CR_ANY_RANK ? (group->rank + 1) % group->size : op->root,
+                          .tag = op->message.flags & CR_ANY_TAG ? 0 : op->call.tag,
+                          .bytes = op->recv->bytes,
+                          .dtype = cr_builtin_dtypes[CR_UINT8].id};
     cr_op_end(op, step == CR_FAILED);
     return true;
 }

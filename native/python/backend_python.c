@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "kernels/float_mode.h"
+#include "python/results.h"
 #include "python/user_reduction.h"
 
 #define EXIT_SECONDS 5
@@ -26,9 +27,20 @@ static bool submit(Work *work, bool async) {
         PyObject_CallMethod(work->group->data_path, "submit", "OO", work, async ? Py_True : Py_False));
 }
 
-static bool wait_for(Work *work, uint64_t deadline) {
+static bool wait_for_any(Work *const *works, size_t count, uint64_t deadline) {
     double seconds = deadline == CR_NEVER ? INFINITY : ((double)deadline - (double)cr_now()) / 1e9;
-    return succeeded(PyObject_CallMethod(work->group->data_path, "wait", "Od", work, seconds));
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t index = 0; tuple && index < count; index++)
+        PyTuple_SET_ITEM(tuple, index, Py_NewRef(works[index]));
+    return succeeded(PyObject_CallMethod(works[0]->group->data_path, "wait", "Nd", tuple, seconds));
+}
+
+static bool wait_for(Work *work, uint64_t deadline) {
+    return wait_for_any(&work, 1, deadline);
+}
+
+static bool cancel(Work *work) {
+    return succeeded(PyObject_CallMethod(work->group->data_path, "cancel", "O", work));
 }
 
 static bool poll_once(Work *work) {
@@ -48,7 +60,14 @@ static void abort_group(Group *group, const cr_call *call) {
     PyErr_Restore(type, error, traceback);
 }
 
-const backend python_backend = {check, submit, wait_for, poll_once, hand_over, .abort = abort_group};
+const backend python_backend = {check,
+                                submit,
+                                wait_for,
+                                poll_once,
+                                hand_over,
+                                .abort = abort_group,
+                                .cancel = cancel,
+                                .wait_any = wait_for_any};
 
 static Work *as_plan(PyObject *argument) {
     Work *work = Py_IS_TYPE(argument, &WorkType) ? (Work *)argument : NULL;
@@ -57,13 +76,17 @@ static Work *as_plan(PyObject *argument) {
     return (Work *)PyErr_Format(PyExc_TypeError, "expected a call of a back end that is written in Python");
 }
 
-/* The bytes as an array that keeps the plan alive, and their form. */
-static PyObject *span_as_tuple(Work *work, const cr_span *span) {
-    npy_intp bytes = (npy_intp)span->bytes;
-    PyObject *array = PyArray_SimpleNewFromData(1, &bytes, NPY_UINT8, bytes ? span->data : (char *)work);
+/* An array that keeps the plan alive. */
+static PyObject *bytes_of(Work *work, char *data, size_t bytes) {
+    PyObject *array =
+        PyArray_SimpleNewFromData(1, &(npy_intp){(npy_intp)bytes}, NPY_UINT8, bytes ? data : (char *)work);
     if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(work)))
         Py_CLEAR(array);
-    return Py_BuildValue("NK", array, (unsigned long long)span->form);
+    return array;
+}
+
+static PyObject *span_as_tuple(Work *work, const cr_span *span) {
+    return Py_BuildValue("NK", bytes_of(work, span->data, span->bytes), (unsigned long long)span->form);
 }
 
 static PyObject *list_spans(Work *work, const cr_span *first, const cr_span *end) {
@@ -133,15 +156,60 @@ static PyObject *advance_plan(PyObject *Py_UNUSED(module), PyObject *argument) {
 
 static PyObject *end_plan(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *argument;
-    int failed, sender;
-    Work *work = PyArg_ParseTuple(args, "Opi", &argument, &failed, &sender) ? as_plan(argument) : NULL;
+    int failed;
+    Work *work = PyArg_ParseTuple(args, "Op", &argument, &failed) ? as_plan(argument) : NULL;
     if (!work)
         return NULL;
-    if (!cr_op_ended(&work->op)) {
-        work->op.run.sender = sender;
+    if (!cr_op_ended(&work->op))
         cr_op_end(&work->op, failed);
-    }
     Py_RETURN_NONE;
+}
+
+static PyObject *read_message(PyObject *Py_UNUSED(module), PyObject *argument) {
+    Work *work = as_plan(argument);
+    uint32_t flags = work ? work->op.message.flags : 0;
+    return work ? Py_BuildValue("NNN", PyBool_FromLong(flags & CR_ANY_TAG), PyBool_FromLong(flags & CR_PROBE),
+                                PyBool_FromLong(flags & CR_SIDE_MESSAGE))
+                : NULL;
+}
+
+/* Gives a receive its envelope. Returns where the bytes go, or None if the message does not fit. */
+static PyObject *match_message(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *argument;
+    int member;
+    long long tag;
+    unsigned long long bytes, form;
+    Work *work =
+        PyArg_ParseTuple(args, "OiLKK", &argument, &member, &tag, &bytes, &form) ? as_plan(argument) : NULL;
+    if (!work)
+        return NULL;
+    cr_message *message = &work->op.message;
+    message->envelope =
+        (cr_envelope){.member = member, .tag = tag, .bytes = bytes, .dtype = (uint32_t)(form >> 32)};
+    if (message->flags & CR_PROBE)
+        return bytes_of(work, NULL, 0);
+    if (!cr_message_fits(&work->op, message->envelope))
+        Py_RETURN_NONE;
+    if (bytes > work->op.recv->bytes && !(message->allocated = block_allocate(bytes)))
+        return raise_lacking(bytes);
+    cr_trim_stage(&work->op);
+    return bytes_of(work, message->allocated ? message->allocated : work->op.recv->data, bytes);
+}
+
+static PyObject *cancel_message(PyObject *Py_UNUSED(module), PyObject *argument) {
+    Work *work = as_plan(argument);
+    if (work)
+        work->op.message.cancelled = true;
+    return work ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *describe_size(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long bytes, form;
+    char text[CR_SIZE_TEXT_BYTES];
+    if (!PyArg_ParseTuple(args, "KK", &bytes, &form))
+        return NULL;
+    cr_describe_size(bytes, (uint32_t)(form >> 32), text);
+    return decode_text(text);
 }
 
 static PyObject *describe_mismatch(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -219,6 +287,10 @@ static PyObject *limit_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 }
 
 PyMethodDef plan_functions[] = {
+    {"read_message", read_message, METH_O, NULL},
+    {"match_message", match_message, METH_VARARGS, NULL},
+    {"cancel_message", cancel_message, METH_O, NULL},
+    {"describe_size", describe_size, METH_VARARGS, NULL},
     {"advance_plan", advance_plan, METH_O, NULL},
     {"end_plan", end_plan, METH_VARARGS, NULL},
     {"limit_exit", limit_exit, METH_NOARGS, NULL},

@@ -25,6 +25,12 @@ static bool raise_shortage(const char *purpose, size_t bytes) {
     return raise_error(&error);
 }
 
+/* The engine numbers the ranks of its host. */
+static void name_peer_locally(const EngineGroup *self, cr_op *op) {
+    if (op->root != CR_ANY_RANK)
+        op->call.root = self->comm.group.channel.world_ranks[op->root];
+}
+
 static bool submit(Work *work, bool async) {
     Group *group = work->group;
     EngineGroup *self = engine_group(group);
@@ -40,37 +46,65 @@ static bool submit(Work *work, bool async) {
         return false;
     if (async && !cr_progress_start(engine))
         return PyErr_SetFromErrno(PyExc_OSError);
-    if (work_is_message(work) && op->root != CR_ANY_RANK) /* the engine numbers the ranks of its host */
-        op->call.root = self->comm.group.channel.world_ranks[op->root];
-    if (!cr_submit(&self->comm.queue, op, NULL, !async || work->lingers))
+    if (work_is_message(work))
+        name_peer_locally(self, op);
+    if (!cr_submit(&self->comm.queue, op, !async || work->lingers))
         return raise_shortage("a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
     if (async && !work->borrowed)
         cr_hand_over(op, cr_op_heavy(op));
     return true;
 }
 
-static bool wait_for(Work *work, uint64_t deadline) {
-    cr_op *op = &work->op;
-    Job *job = engine_group(work->group)->job;
+static void mark_awaited(cr_op *const *ops, size_t count, bool awaited) {
+    for (size_t index = 0; index < count; index++) {
+        if (awaited)
+            atomic_fetch_or(&ops[index]->run.state, CR_OP_AWAITED);
+        else
+            atomic_fetch_and(&ops[index]->run.state, ~CR_OP_AWAITED);
+    }
+}
+
+/* Until one of them has ended. */
+static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t deadline) {
     cr_backoff backoff = {0};
-    for (bool first = true; !cr_op_ended(op); first = false) {
-        if (!refuse_forked_child(job))
-            return false;
-        if (!first && deadline == CR_NEVER)
-            atomic_fetch_or(&op->run.state, CR_OP_AWAITED);
+    bool undisturbed, marked = false;
+    while ((undisturbed = refuse_forked_child(job))) {
+        size_t index;
         job->users++;
         PyThreadState *thread = PyEval_SaveThread();
-        cr_wait_result result = cr_wait(op, &backoff, deadline);
+        cr_wait_result result = count == 1 ? cr_wait(*ops, &backoff, deadline)
+                                           : cr_wait_any(ops, count, &index, &backoff, deadline);
         PyEval_RestoreThread(thread);
         job->users--;
-        if (result == CR_WAIT_OVER)
+        if (result == CR_WAIT_OVER || !(undisturbed = !PyErr_CheckSignals()))
             break;
-        if (PyErr_CheckSignals())
-            return false;
         if (deadline != CR_NEVER && cr_now() >= deadline)
             break;
+        if (deadline == CR_NEVER && !marked)
+            mark_awaited(ops, count, marked = true);
     }
-    return true;
+    if (marked)
+        mark_awaited(ops, count, false);
+    return undisturbed;
+}
+
+static bool wait_for(Work *work, uint64_t deadline) {
+    cr_op *op = &work->op;
+    return cr_op_ended(op) || wait_for_ops(engine_group(work->group)->job, &op, 1, deadline);
+}
+
+static bool wait_for_any(Work *const *works, size_t count, uint64_t deadline) {
+    cr_op **ops = PyMem_New(cr_op *, count);
+    if (!ops)
+        return PyErr_NoMemory();
+    for (size_t index = 0; index < count; index++)
+        ops[index] = &works[index]->op;
+    Job *job = engine_group(works[0]->group)->job;
+    bool undisturbed = wait_for_ops(job, ops, count, deadline);
+    if (count == 1 && !cr_session_forked(job->session))
+        cr_hand_over(*ops, false);
+    PyMem_Free(ops);
+    return undisturbed;
 }
 
 static bool poll_once(Work *work) {
@@ -83,7 +117,6 @@ static bool poll_once(Work *work) {
 static bool hand_over(Work *work, bool urgent) {
     if (!refuse_forked_child(engine_group(work->group)->job))
         return false;
-    atomic_fetch_and(&work->op.run.state, ~CR_OP_AWAITED);
     cr_hand_over(&work->op, urgent);
     return true;
 }
@@ -110,15 +143,19 @@ static void run_or_detach(Work *work) {
     job->users--;
 }
 
-static int sender(const Work *work) {
-    const Group *group = work->group;
-    if (work->op.root != CR_ANY_RANK)
-        return group->world_ranks[work->op.root];
-    const int *local_ranks = engine_group(group)->local_ranks;
-    int local = work->op.run.sender, member = local < group->size && local_ranks[local] == local ? local : 0;
-    while (local_ranks[member] != local)
-        member++;
-    return group->world_ranks[member];
+static bool cancel(Work *work) {
+    if (!refuse_forked_child(engine_group(work->group)->job))
+        return false;
+    cr_cancel(&work->op);
+    return true;
+}
+
+static bool probe_now(Work *work) {
+    EngineGroup *self = engine_group(work->group);
+    if (!group_usable(work->group))
+        return false;
+    name_peer_locally(self, &work->op);
+    return cr_probe_now(&self->comm.queue, &work->op);
 }
 
 /* After a failure a peer may not have noticed yet, and may go on using an array whose address it was given.
@@ -140,7 +177,9 @@ const backend shm_backend = {
     .hand_over = hand_over,
     .abort = abort_group,
     .run_or_detach = run_or_detach,
-    .sender = sender,
+    .cancel = cancel,
+    .wait_any = wait_for_any,
+    .probe_now = probe_now,
     .peers_may_read = peers_may_read,
     .packs_strided_inputs = true,
 };

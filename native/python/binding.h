@@ -122,6 +122,7 @@ void tracker_add(CallTracker *tracker, Work *work);
 void tracker_collect(CallTracker *tracker);
 /* The back end's wait, for a caller that collects afterwards. */
 bool tracker_wait(Work *work, uint64_t deadline);
+bool tracker_wait_any(Work *const *works, size_t count, uint64_t deadline);
 /* Lets go of a call whose end the program has seen. */
 void tracker_observe(Work *work);
 
@@ -137,6 +138,7 @@ typedef struct Group {
     PyObject *communicator; /* words the group's error */
     CallTracker *tracker;   /* NULL for a group outside any world, which is fake */
     const cr_kernels *kernels;
+    PyObject *dtypes; /* what has been announced to peers and by them, or NULL; see probe.c */
     /* See operation.h. */
     struct run *holder;
     struct Group *next_held;
@@ -227,6 +229,8 @@ bool work_submit(Work *work, bool async);
  */
 void work_snapshot_input(Work *work);
 void copy_input(char *to, const char *from, size_t bytes);
+/* Seconds, a timedelta, or None or NULL for no limit. */
+bool parse_deadline(PyObject *timeout, uint64_t *deadline);
 /* Waits, with the argument of `wait`, and raises unless the call has succeeded. */
 bool work_succeeds(Work *work, PyObject *timeout);
 /* For a call that has ended: makes its `value`, or keeps the `error` of that. */

@@ -53,6 +53,8 @@ bool read_split_sizes(PyObject *argument, const char *name, int size, int64_t to
 /* pickling.c. A pickle's parts are a list: the stream, and then each large buffer. */
 PyObject *pickle_parts(PyObject *object);
 cr_segment part_memory(PyObject *part);
+/* `buffers` is a tuple of the out-of-band ones, or NULL. */
+PyObject *unpickle_stream(cr_segment stream, PyObject *buffers);
 /* Takes the blocks of the buffers that are not eager, and sets their `data` to NULL. */
 PyObject *unpickle(cr_payload *payload);
 

@@ -109,6 +109,7 @@ static PyObject *group_refuse_calls(Group *self, PyObject *Py_UNUSED(unused)) {
 
 static void group_dealloc(Group *self) {
     /* In this order: closing the data path waits for a thread that is still telling the tracker of a call. */
+    Py_XDECREF(self->dtypes);
     Py_XDECREF(self->communicator);
     Py_XDECREF(self->data_path);
     Py_XDECREF(self->tracker);

@@ -92,7 +92,7 @@ bool work_finish(Work *work) {
         if (!await_change(CR_NEVER))
             return false;
     }
-    if (!work->finish || work_failed(work))
+    if (!work->finish || work_failed(work) || work->op.message.cancelled)
         return true;
     work->finisher = PyThread_get_thread_ident();
     if (!(work->value = make_value(work)))
@@ -104,8 +104,7 @@ bool work_finish(Work *work) {
 }
 
 PyObject *work_sender(const Work *work) {
-    const backend *backend = work->group->backend;
-    return PyLong_FromLong(backend->sender ? backend->sender(work) : work->op.run.sender);
+    return PyLong_FromLong(work->group->world_ranks[work->op.message.envelope.member]);
 }
 
 static PyObject *issue_blocking(Work *work) {

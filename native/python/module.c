@@ -1,6 +1,7 @@
 /* collrt._native; collrt/_native.pyi describes it. */
 #define COLLRT_IMPORTS_NUMPY
 #include "python/exchange.h"
+#include "python/messages.h"
 
 unsigned this_process;
 
@@ -38,10 +39,10 @@ static PyTypeObject *const types[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    exchange_calls, functional_calls, jagged_calls,        memory_functions,
-    message_calls,  object_calls,     operation_functions, pickling_functions,
-    piece_calls,    plan_functions,   result_functions,    whole_array_calls,
-    NULL,
+    exchange_calls, functional_calls,     jagged_calls,       memory_functions,
+    message_calls,  object_message_calls, probe_calls,        wait_any_calls,
+    object_calls,   operation_functions,  pickling_functions, piece_calls,
+    plan_functions, result_functions,     whole_array_calls,  NULL,
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "collrt._native", .m_size = -1,
@@ -58,7 +59,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         added = !PyModule_AddType(module, *type);
     for (PyMethodDef *const *table = function_tables; added && *table; table++)
         added = !PyModule_AddFunctions(module, *table);
-    if (!added || !add_torch_support(module) || !results_init() ||
+    if (!added || !add_torch_support(module) || !results_init() || !probe_init(module) ||
         PyModule_AddIntConstant(module, "MAX_RANKS", CR_MAX_RANKS)) {
         Py_DECREF(module);
         return NULL;

@@ -143,20 +143,23 @@ static PyObject *take_buffers(cr_payload *payload) {
     return buffers;
 }
 
-PyObject *unpickle(cr_payload *payload) {
+PyObject *unpickle_stream(cr_segment stream, PyObject *buffers) {
     static PyObject *keywords;
-    cr_segment stream = payload->segments[0];
     Py_ssize_t bytes = (Py_ssize_t)stream.bytes;
-    bool has_buffers = payload->count > 1;
     PyObject *args[] = {bytes <= LARGEST_REUSED_BYTES
                             ? PyBytes_FromStringAndSize(stream.data, bytes)
                             : PyMemoryView_FromMemory(stream.data, bytes, PyBUF_READ),
-                        NULL};
-    bool ready = args[0] && (!has_buffers || ((keywords || (keywords = Py_BuildValue("(s)", "buffers"))) &&
-                                              (args[1] = take_buffers(payload))));
-    PyObject *object = ready ? PyObject_Vectorcall(loads, args, 1, has_buffers ? keywords : NULL) : NULL;
+                        buffers};
+    bool ready = args[0] && (!buffers || keywords || (keywords = Py_BuildValue("(s)", "buffers")));
+    PyObject *object = ready ? PyObject_Vectorcall(loads, args, 1, buffers ? keywords : NULL) : NULL;
     Py_XDECREF(args[0]);
-    Py_XDECREF(args[1]);
+    return object;
+}
+
+PyObject *unpickle(cr_payload *payload) {
+    PyObject *buffers = payload->count > 1 ? take_buffers(payload) : NULL;
+    PyObject *object = buffers || payload->count == 1 ? unpickle_stream(payload->segments[0], buffers) : NULL;
+    Py_XDECREF(buffers);
     return object;
 }
 

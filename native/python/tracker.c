@@ -113,6 +113,15 @@ bool tracker_wait(Work *work, uint64_t deadline) {
     return undisturbed;
 }
 
+bool tracker_wait_any(Work *const *works, size_t count, uint64_t deadline) {
+    collects_itself = true;
+    bool undisturbed = works[0]->group->backend->wait_any(works, count, deadline);
+    collects_itself = false;
+    if (undisturbed)
+        tracker_collect(works[0]->group->tracker);
+    return undisturbed;
+}
+
 void tracker_observe(Work *work) {
     CallTracker *self = work->group->tracker;
     work->observed = true;
@@ -183,6 +192,20 @@ static PyObject *watch(CallTracker *self, PyObject *args) {
     Py_RETURN_TRUE;
 }
 
+static PyObject *unwatch(CallTracker *Py_UNUSED(self), PyObject *args) {
+    Work *work;
+    PyObject *watcher;
+    if (!PyArg_ParseTuple(args, "O!O", &WorkType, &work, &watcher))
+        return NULL;
+    PyObject *watchers = work->watchers;
+    for (Py_ssize_t index = watchers ? PyList_GET_SIZE(watchers) : 0; index--;)
+        if (PyList_GET_ITEM(watchers, index) == watcher && PySequence_DelItem(watchers, index))
+            return NULL;
+    if (watchers && !PyList_GET_SIZE(watchers))
+        atomic_fetch_and(&work->op.run.state, ~CR_OP_WATCHED);
+    Py_RETURN_NONE;
+}
+
 /* The watchers of the calls that have ended, in that order; none once the tracker is closed. */
 static PyObject *await_ended(CallTracker *self, PyObject *Py_UNUSED(unused)) {
     for (tracker_collect(self); !PyList_GET_SIZE(self->ready) && !self->closed; tracker_collect(self)) {
@@ -212,6 +235,7 @@ static PyMethodDef methods[] = {
     {"unfinished", METHOD(unfinished), METH_NOARGS, NULL},
     {"count_pending", METHOD(count_pending), METH_NOARGS, NULL},
     {"watch", METHOD(watch), METH_VARARGS, NULL},
+    {"unwatch", METHOD(unwatch), METH_VARARGS, NULL},
     {"await_ended", METHOD(await_ended), METH_NOARGS, NULL},
     {"close", METHOD(close_method), METH_NOARGS, NULL},
     {0},

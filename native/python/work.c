@@ -31,6 +31,7 @@ static void work_dealloc(Work *work) {
     if (work->exchange && !leak)
         exchange_free(work);
     block_free(work->snapshot);
+    block_free(leak ? NULL : work->op.message.allocated);
     Py_XDECREF(work->value);
     Py_XDECREF(work->error);
     Py_XDECREF(work->then);
@@ -46,7 +47,7 @@ static void work_dealloc(Work *work) {
     }
 }
 
-static bool parse_deadline(PyObject *timeout, uint64_t *deadline) {
+bool parse_deadline(PyObject *timeout, uint64_t *deadline) {
     *deadline = CR_NEVER;
     if (!timeout || timeout == Py_None)
         return true;
@@ -126,7 +127,7 @@ static PyObject *work_result(Work *work, PyObject *Py_UNUSED(unused)) {
     if (work->value)
         return PySequence_List(work->value);
     PyObject *outputs = PyList_New(0);
-    for (int index = 0; outputs && index < work->view_count; index++)
+    for (int index = 0; outputs && index < work->view_count && !work->op.message.cancelled; index++)
         if ((work->views[index].role & RESULT) && PyList_Append(outputs, work->views[index].source))
             Py_CLEAR(outputs);
     return outputs;
@@ -140,10 +141,35 @@ static PyObject *work_then(Work *work, PyObject *function) {
     return Py_NewRef(work);
 }
 
-static PyObject *work_source_rank(Work *work, PyObject *Py_UNUSED(unused)) {
+static bool has_received(Work *work, const char *what) {
     if (work->op.call.kind != CR_RECV)
-        return PyErr_Format(PyExc_ValueError, "only the Work of an irecv has a source rank");
-    return work_succeeds(work, NULL) ? work_sender(work) : NULL;
+        return PyErr_Format(PyExc_ValueError, "only the Work of an irecv has a %s", what);
+    /* The envelope is known also if the object in it cannot be unpickled. */
+    return wait_until_ended(work, NULL) && (!work_failed(work) || work_raise(work)) &&
+           (!work->op.message.cancelled ||
+            PyErr_Format(PyExc_ValueError, "the receive was cancelled, so it has no %s", what));
+}
+
+static PyObject *work_source_rank(Work *work, PyObject *Py_UNUSED(unused)) {
+    return has_received(work, "source rank") ? work_sender(work) : NULL;
+}
+
+static PyObject *work_tag(Work *work, PyObject *Py_UNUSED(unused)) {
+    return has_received(work, "tag") ? PyLong_FromLongLong(work->op.message.envelope.tag) : NULL;
+}
+
+static PyObject *work_received_bytes(Work *work, PyObject *Py_UNUSED(unused)) {
+    return has_received(work, "size") ? PyLong_FromSize_t(work->op.message.envelope.bytes) : NULL;
+}
+
+static PyObject *work_cancel(Work *work, PyObject *Py_UNUSED(unused)) {
+    if (work->op.call.kind != CR_RECV || cr_op_ended(&work->op))
+        Py_RETURN_FALSE;
+    if (!work->group->backend->cancel(work))
+        return NULL;
+    if (work->op.message.cancelled)
+        tracker_observe(work);
+    return PyBool_FromLong(work->op.message.cancelled);
 }
 
 static PyObject *work_get_future(Work *work, PyObject *Py_UNUSED(unused)) {
@@ -157,8 +183,9 @@ static PyObject *work_await(Work *work) {
 static PyObject *work_repr(Work *work) {
     PyObject *description = describe(work, NULL);
     const char *state = work_failed(work) || work->error ? "failed"
-                        : cr_op_ended(&work->op)         ? "done"
-                                                         : "pending";
+                        : !cr_op_ended(&work->op)        ? "pending"
+                        : work->op.message.cancelled     ? "cancelled"
+                                                         : "done";
     PyObject *text = description ? PyUnicode_FromFormat("<Work %U: %s>", description, state) : NULL;
     Py_XDECREF(description);
     return text;
@@ -176,6 +203,14 @@ static PyObject *get_ended(Work *work, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(cr_op_ended(&work->op));
 }
 
+static PyObject *get_tracker(Work *work, void *Py_UNUSED(closure)) {
+    return Py_NewRef(work->group->tracker ? (PyObject *)work->group->tracker : Py_None);
+}
+
+static PyObject *get_watched(Work *work, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(cr_op_state(&work->op) & CR_OP_WATCHED);
+}
+
 /* collrt/_api/work.py documents these. */
 static PyMethodDef methods[] = {
     {"wait", METHOD(work_wait), METH_FASTCALL | METH_KEYWORDS, NULL},
@@ -184,15 +219,17 @@ static PyMethodDef methods[] = {
     {"result", METHOD(work_result), METH_NOARGS, NULL},
     {"source_rank", METHOD(work_source_rank), METH_NOARGS, NULL},
     {"_then", METHOD(work_then), METH_O, NULL},
+    {"tag", METHOD(work_tag), METH_NOARGS, NULL},
+    {"_received_bytes", METHOD(work_received_bytes), METH_NOARGS, NULL},
+    {"cancel", METHOD(work_cancel), METH_NOARGS, NULL},
     {"get_future", METHOD(work_get_future), METH_NOARGS, NULL},
     {0},
 };
 
 static PyGetSetDef properties[] = {
-    {"_group", (getter)get_group, NULL, NULL, NULL},
-    {"_kind", (getter)get_kind, NULL, NULL, NULL},
-    {"_ended", (getter)get_ended, NULL, NULL, NULL},
-    {0},
+    {"_group", (getter)get_group, NULL, NULL, NULL},     {"_kind", (getter)get_kind, NULL, NULL, NULL},
+    {"_tracker", (getter)get_tracker, NULL, NULL, NULL}, {"_watched", (getter)get_watched, NULL, NULL, NULL},
+    {"_ended", (getter)get_ended, NULL, NULL, NULL},     {0},
 };
 
 PyTypeObject WorkType = {

@@ -8,9 +8,9 @@
 #include "kernels/kernels.h"
 
 const char *const cr_kind_names[CR_KIND_COUNT] = {
-    "nothing",           "barrier",    "all_reduce", "reduce",   "reduce_scatter", "scan",
-    "exclusive scan",    "all_gather", "broadcast",  "gather",   "scatter",        "all_to_all",
-    "all_to_all_single", "send",       "recv",       "reserved",
+    "nothing", "barrier",        "all_reduce",        "reduce",    "reduce_scatter",
+    "scan",    "exclusive scan", "all_gather",        "broadcast", "gather",
+    "scatter", "all_to_all",     "all_to_all_single", "send",      "recv",
 };
 const char *const cr_reduction_names[CR_REDUCTION_COUNT] = {"sum", "avg",  "prod", "min",
                                                             "max", "band", "bor",  "bxor"};

@@ -22,7 +22,6 @@ typedef enum {
     CR_ALL_TO_ALL_SINGLE,
     CR_SEND,
     CR_RECV,
-    CR_RESERVED, /* a place in the order, for a call whose sizes are not known yet */
     CR_KIND_COUNT
 } cr_kind;
 

@@ -197,7 +197,7 @@ cr_op *op_of(test_call *call) {
 static test_call *issue(test_call *call, bool attended) {
     if (is_message(call->plan.kind))
         cr_stage_step(&call->op, false, SIZE_MAX);
-    REQUIRE(cr_submit(&call->group->queue, &call->op, NULL, attended));
+    REQUIRE(cr_submit(&call->group->queue, &call->op, attended));
     return call;
 }
 
@@ -214,7 +214,7 @@ test_call *start(test_group *group, call_plan plan) {
 
 static int sender_in_group(const test_call *call) {
     int member = 0;
-    while (call->group->group.channel.world_ranks[member] != call->op.run.sender)
+    while (call->group->group.channel.world_ranks[member] != call->op.message.envelope.sender)
         REQUIRE(++member < call->group->size);
     REQUIRE(call->plan.root == CR_ANY_RANK || call->plan.root == member);
     return member;
@@ -280,7 +280,7 @@ int finish(test_call *call) {
         fail("%s failed with fault %d between ranks %d and %d", cr_kind_names[call->plan.kind],
              (int)fault->kind, fault->rank, fault->peer);
     }
-    int sender = call->op.run.sender;
+    int sender = call->op.message.envelope.sender;
     scribble(call); /* a peer that still reads them gets a wrong result, or races */
     discard(call);
     return sender;

@@ -107,25 +107,6 @@ static void overlapping_groups(test_rank *self) {
             close_group(groups[index]);
 }
 
-/* A call that takes a reserved place runs before one that was issued earlier. */
-static void reserved_place(test_rank *self) {
-    test_group *world = self->world;
-    call_plan first = {CR_ALL_GATHER, 500, .seed = 1}, second = {CR_ALL_REDUCE, 900, .seed = 2};
-    if (self->rank) {
-        perform(world, first);
-        perform(world, second);
-        return;
-    }
-    cr_op place = {.call.kind = CR_RESERVED};
-    REQUIRE(cr_submit(&world->queue, &place, NULL, false));
-    test_call *later = start(world, second), *earlier = prepare(world, first);
-    REQUIRE(cr_wait(op_of(later), &(cr_backoff){0}, CR_NEVER) == CR_WAIT_RESERVED);
-    REQUIRE(cr_submit(&world->queue, op_of(earlier), &place, false) && cr_op_ended(&place));
-    cr_progress_poke(&self->engine, false);
-    finish_idly(later);
-    finish(earlier);
-}
-
 /* More ranks than there are bits for events, and a table of pieces that outgrows the tiny ring. */
 static void many_ranks(test_rank *self) {
     for (cr_kind kind = CR_BARRIER; kind <= CR_ALL_TO_ALL; kind++)
@@ -176,7 +157,6 @@ int main(void) {
             run_job("async calls", setup, async_calls);
         }
         run_job("overlapping groups", (job_setup){5, .pace = pace, .seed = ++seed}, overlapping_groups);
-        run_job("a reserved place", (job_setup){3, .pace = pace}, reserved_place);
     }
     for (int ranks = 2; ranks <= 3; ranks++) {
         job_setup usual = {ranks, USUAL_RING, .seed = ++seed, .variant = 50};

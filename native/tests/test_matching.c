@@ -38,7 +38,7 @@ static message *plan(test_rank *self, cr_kind kind, int partner, int64_t tag, si
 }
 
 static message *issue(test_rank *self, message *planned, bool attended) {
-    REQUIRE(cr_submit(&self->world->queue, &planned->op, NULL, attended));
+    REQUIRE(cr_submit(&self->world->queue, &planned->op, attended));
     return planned;
 }
 

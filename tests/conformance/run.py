@@ -12,6 +12,7 @@ from conformance import (  # noqa: F401 (importing them registers their checks)
     checks_arrays,
     checks_errors,
     checks_groups,
+    checks_matching,
     checks_messages,
     checks_reductions,
     checks_values,

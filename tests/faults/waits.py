@@ -107,6 +107,8 @@ BLOCKING = {
     "sender running ahead": sender_running_ahead,
     "recv": lambda group, absent: collrt.recv(small(), absent, group),
     "recv from any": recv_from_any,
+    "recv_object": lambda group, absent: collrt.recv_object(absent, group, None),
+    "sendrecv": lambda group, absent: collrt.sendrecv(large(), absent, small(), absent, group),
     "queued behind another": queued_behind_another,
 }
 ASYNC = {
@@ -121,6 +123,10 @@ ASYNC = {
     "own reduction, async": lambda group, absent: collrt.scan(small(), np.add, group, True).wait(),
     "isend": lambda group, absent: collrt.isend(large(), absent, group).wait(),
     "irecv": lambda group, absent: collrt.irecv(small(), absent, group).wait(),
+    "probe": lambda group, absent: collrt.probe(absent, group),
+    "wait_any": lambda group, absent: collrt.wait_any(
+        [collrt.irecv_object(absent, group) for _ in "ab"]
+    ).wait(),
     "AsyncArray": lambda group, absent: functional.all_reduce(small(), group=group) + 1,
     "discovering sizes": lambda group, absent: functional.all_gather(small(), group=group).wait(),
 }

@@ -67,6 +67,7 @@ def test_generate_gpt2(ranks):
     [
         ("half_floats.py --kib 4 --rounds 1", 2, 4),
         ("async_calls.py --mib 1 --rounds 1", 2, 4),
+        ("messages.py -n 2 --rounds 1 --seconds 0.001 --pending 100", None, 8),
         ("large_arrays.py --mib 1 4", 2, 4),
         ("start_up.py -n 3 --rounds 1", None, 1),
         ("whole_programs.py -n 2 --rounds 1 --epochs 1 --keys 1000", None, 2),
@@ -75,6 +76,16 @@ def test_generate_gpt2(ranks):
 def test_benchmarks_print_their_ratios(line, ranks, ratios):
     name, *args = line.split()
     assert len(re.findall(r"\d\.\d\dx", run(f"benchmarks/{name}", *args, ranks=ranks))) == ratios
+
+
+@pytest.mark.parametrize("ranks", [3, pytest.param(8, marks=slow)])
+def test_task_farm(ranks):
+    assert "matches that of a single process" in run("task_farm.py", "--size", "6", ranks=ranks)
+
+
+@pytest.mark.parametrize("ranks", [pytest.param(1, marks=slow), 4, pytest.param(6, marks=slow)])
+def test_halo_exchange(ranks):
+    assert "matches that of a single process" in run("halo_exchange.py", "--size", "11", ranks=ranks)
 
 
 @few_ranks

@@ -10,6 +10,7 @@ import collrt
 from collrt import functional, jagged, sharding
 
 CALLS = """
+Pool(n, *, start_method='fork')
 abort(status=1)
 all_gather(output, input, group=None, async_op=False)
 all_gather_coalesced(outputs, inputs, group=None, async_op=False)
@@ -28,11 +29,15 @@ get_rank(group=None)
 get_world_size(group=None)
 init(backend='shm', *, timeout=600, rank=None, world_size=None, name=None)
 irecv(array, src=None, group=None, tag=0)
+irecv_object(src=None, group=None, tag=0)
 is_initialized()
 isend(array, dst, group=None, tag=0)
+isend_object(obj, dst, group=None, tag=0)
 new_group(ranks, *, timeout=None, sort_ranks=True)
 outstanding()
+probe(src=None, group=None, tag=0, *, timeout=None)
 recv(array, src=None, group=None, tag=0)
+recv_object(src=None, group=None, tag=0)
 reduce(array, dst=None, op='sum', group=None, async_op=False)
 reduce_scatter(output, input, op='sum', group=None, async_op=False)
 reduce_scatter_coalesced(outputs, inputs, op='sum', group=None, async_op=False)
@@ -40,15 +45,17 @@ scan(array, op='sum', group=None, async_op=False, *, exclusive=False)
 scatter(array, scatter_list=None, src=None, group=None, async_op=False)
 scatter_object(objs, src=None, group=None, async_op=False)
 send(array, dst, group=None, tag=0)
+send_object(obj, dst, group=None, tag=0)
+sendrecv(array, dst, out, src, group=None, tag=0)
 share(array, src=None, group=None)
 shared_allocations()
 shrink(group=None)
 shutdown()
-Pool(n, *, start_method='fork')
 simulate(fn, n, args=())
 spawn(fn, n, args=(), *, start_method='fork')
 split_group(color, key=0, group=None)
 wait_all()
+wait_any(works, timeout=None)
 zeros(shape, dtype=<class 'float'>)
 """.strip().splitlines()
 ERRORS = "CollectiveError CollectiveTimeoutError MismatchError PeerLostError"
@@ -56,7 +63,7 @@ NAMES = {
     collrt: f"""{" ".join(call.partition("(")[0] for call in CALLS)} {ERRORS} ProcessGroup ReduceOp Work
         functional jagged sharding""",
     collrt.ProcessGroup: "close rank ranks size",
-    collrt.Work: "exception get_future is_completed result source_rank wait",
+    collrt.Work: "exception get_future is_completed result source_rank tag cancel wait",
     functional: """AsyncArray all_gather all_gather_coalesced all_reduce all_reduce_coalesced
         all_to_all_single broadcast gather permute reduce_scatter reduce_scatter_coalesced scatter""",
     functional.AsyncArray: "dtype is_completed ndim shape split_sizes to_torch wait",

@@ -6,17 +6,17 @@ Call the methods with `endpoint.changed` held.
 from __future__ import annotations
 
 import time
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ... import _native
 from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
 from .endpoint import DEPARTURES, Endpoint, Transfer
-from .packets import CLOSED, FAULT, MESSAGE, PIECE, Packet
+from .matching import Matcher
+from .packets import CLOSED, FAULT, MESSAGE, OUT_OF_CREDIT, PIECE, SIDE_MESSAGE, Packet
 
 TICK = 0.05  # how often a waiting thread looks for trouble
-# A rank often goes because of a fault, and the word of that says more than its absence.
+# A rank often goes because of a fault, and the report of that says more than its absence.
 GRACE = 0.25
 _ERRORS = (CollectiveError, MismatchError, PeerLostError, CollectiveTimeoutError)
 
@@ -25,6 +25,15 @@ class Fault(NamedTuple):
     number: int  # the first collective that it spoils; ranks that lag behind still finish the earlier ones
     error: type[CollectiveError]
     message: str
+
+
+class Loss(NamedTuple):
+    peer: int
+    departure: str
+
+    @property
+    def is_death(self) -> bool:
+        return self.departure == DEPARTURES["lost"]
 
 
 def disagreement(rank: int, own: Packet, peer: int, other: Packet) -> str | None:
@@ -55,8 +64,8 @@ class Channel:
         self.closed_after: dict[int, int] = {}  # how many collectives each rank that has closed it made
         self.released = False  # this rank is done with the group
         self._told = False
-        self._arrived: dict[tuple[int, int], deque[tuple[int, Packet]]] = defaultdict(deque)
-        self._expected: dict[tuple[int, int], deque[Transfer]] = defaultdict(deque)
+        self.matcher = Matcher()
+        self.stalled_senders: set[int] = set()  # blocked in a send for lack of credit
         self._loss_seen_at: float | None = None
 
     @property
@@ -81,8 +90,8 @@ class Channel:
 
     def _break_if_due(self) -> None:
         if self.broken:
-            self._expected.clear()
-            self._reject_arrived((PIECE, MESSAGE))
+            self.matcher.unpost_all()
+            self._reject_arrived((PIECE, MESSAGE, SIDE_MESSAGE))
             self.endpoint.detach_sends(self.group)
             self.on_break()
             self.endpoint.changed.notify_all()
@@ -107,68 +116,81 @@ class Channel:
         self.closed_after[self.endpoint.rank] = issued
         self._announce_fault()
         self._send_to_members(Packet(CLOSED, self.group, issued))
-        self._reject_arrived((MESSAGE,))
+        self._reject_arrived((MESSAGE, SIDE_MESSAGE))
 
     def _reject_arrived(self, kinds: tuple[int, ...]) -> None:
-        for key in [key for key in self._arrived if key[0] in kinds]:
-            for peer, packet in self._arrived.pop(key):
-                self.endpoint.reject(peer, packet)
+        for peer, packet in self.matcher.take_arrivals(kinds):
+            self.endpoint.reject(peer, packet)
 
     def deliver(self, peer: int, packet: Packet) -> None:
-        key = packet.kind, packet.key
         if packet.kind == FAULT:
             self._record(Fault(packet.key, _ERRORS[packet.signature], packet.text))
-        elif packet.kind == CLOSED:
+            return
+        if packet.kind == CLOSED:
             self.closed_after[peer] = packet.key
-        elif transfer := next((t for t in self._expected.get(key, ()) if t.peer in (peer, None)), None):
-            self._expected[key].remove(transfer)
-            if not self._expected[key]:
-                del self._expected[key]
+            return
+        while transfer := self.matcher.take_receive(peer, packet):
             self._match(transfer, peer, packet)
-        elif self.broken or (packet.kind == MESSAGE and self.endpoint.rank in self.closed_after):
+            if not transfer.is_probe:
+                return
+        if self.broken or (packet.kind != PIECE and self.endpoint.rank in self.closed_after):
             self.endpoint.reject(peer, packet)
-        else:
-            self._arrived[key].append((peer, packet))
+            return
+        self.matcher.keep(peer, packet)
+        if packet.kind == MESSAGE and packet.signature == OUT_OF_CREDIT:
+            self.stalled_senders.add(peer)
 
     def expect(self, transfer: Transfer) -> None:
-        key = transfer.packet.kind, transfer.packet.key
-        arrival = next((a for a in self._arrived.get(key, ()) if transfer.peer in (a[0], None)), None)
-        if arrival is None:
-            self._expected[key].append(transfer)
-            return
-        self._arrived[key].remove(arrival)
-        if not self._arrived[key]:
-            del self._arrived[key]
-        self._match(transfer, *arrival)
+        if arrival := self.matcher.find_arrival(transfer):
+            self._match(transfer, *arrival)
+        else:
+            self.matcher.post(transfer)
 
     def _match(self, transfer: Transfer, peer: int, packet: Packet) -> None:
-        if problem := disagreement(self.endpoint.rank, transfer.packet, peer, packet):
+        if packet.kind == MESSAGE and packet.signature == OUT_OF_CREDIT and not transfer.is_probe:
+            self.stalled_senders.discard(peer)
+        try:
+            buffer = transfer.accept(peer, packet) if transfer.accept else None
+        except MemoryError as error:
+            self.fail(CollectiveError, f"{transfer.packet.text} failed on rank {self.endpoint.rank}: {error}")
+            self.endpoint.reject(peer, packet)
+            return
+        sent = packet._replace(signature=0) if transfer.accept else packet
+        if buffer is None and (problem := disagreement(self.endpoint.rank, transfer.packet, peer, sent)):
             self.fail(MismatchError, problem)
             self.endpoint.reject(peer, packet)
+        elif transfer.is_probe and transfer.on_end:
+            transfer.on_end()
         else:
+            transfer.buffer = transfer.buffer if buffer is None else buffer
             self.endpoint.receive(transfer, peer, packet)
 
     def check_members(self, call: Packet, gone_before: Iterable[int]) -> None:
         """Fail a collective that some member will never make. One that went later may have done its part."""
         closed = [member for member, issued in self.closed_after.items() if issued < call.key]
         if lost := closed or [rank for rank in gone_before if rank in self.members]:
-            self._report_loss(call, lost[0], self.endpoint.departed.get(lost[0], DEPARTURES["closed"]))
+            self.report_loss(call, lost[0], self.endpoint.departed.get(lost[0], DEPARTURES["closed"]))
+
+    def loss_of(self, transfer: Transfer) -> Loss | None:
+        """Why the transfer's peer can no longer do its part. Of any senders, one death counts."""
+        peers = [transfer.peer] if transfer.peer is not None else set(self.members) - {self.endpoint.rank}
+        losses = [Loss(peer, how) for peer in sorted(peers) if (how := self._departure_of(transfer, peer))]
+        deaths = [loss for loss in losses if loss.is_death]
+        return deaths[0] if deaths else losses[0] if losses and len(losses) == len(peers) else None
 
     def check(self, transfer: Transfer) -> None:
-        """Fail if the transfer's peer can no longer do its part."""
-        peers = [transfer.peer] if transfer.peer is not None else set(self.members) - {self.endpoint.rank}
-        departures = {peer: self._departure_of(transfer, peer) for peer in peers}
-        if departures and all(departures.values()):
-            self._report_loss(transfer.packet, *min(departures.items()))
+        if loss := self.loss_of(transfer):
+            self.report_loss(transfer.packet, *loss)
 
     def _departure_of(self, transfer: Transfer, peer: int) -> str:
         if transfer.refusal or transfer.moving or transfer.ended:
             return transfer.refusal
-        key = transfer.packet.kind, transfer.packet.key
-        unsent = key[0] == MESSAGE and peer in self.closed_after and transfer in self._expected.get(key, ())
+        unsent = (
+            transfer.packet.kind != PIECE and peer in self.closed_after and self.matcher.is_posted(transfer)
+        )
         return self.endpoint.departed.get(peer, DEPARTURES["closed"] if unsent else "")
 
-    def _report_loss(self, call: Packet, peer: int, departure: str) -> None:
+    def report_loss(self, call: Packet, peer: int, departure: str) -> None:
         now = time.monotonic()
         self._loss_seen_at = self._loss_seen_at or now
         if now - self._loss_seen_at >= GRACE:

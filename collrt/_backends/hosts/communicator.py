@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ... import _native
-from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError, PeerLostError
+from ..._diagnostics.errors import CollectiveError, PeerLostError
 from ..interface import Communicator, Explanation
 from . import moves, reductions
 from .channel import TICK
-from .endpoint import Transfer
-from .hierarchy import BrokenError, Hierarchy, IdleTimer
-from .packets import MESSAGE, Packet
+from .hierarchy import BrokenError, Hierarchy
+from .messages import Messages
 from .plan import Plan
 
 _ALGORITHMS: dict[str, Callable[[Hierarchy, Plan], None]] = {
@@ -48,8 +47,7 @@ class HostsCommunicator(Communicator):
         )
         self._queue: deque[Plan] = deque()  # collectives that have not started
         self._running: Plan | None = None
-        self._messages: dict[_native.Work, tuple[Plan, Transfer, IdleTimer]] = {}  # that have not ended
-        self._unattended: set[_native.Work] = set()  # messages whose time-outs the progress thread checks
+        self._messages = Messages(hierarchy)
         self._thread: threading.Thread | None = None
         self._issued = 0
         self._closed = False
@@ -81,31 +79,37 @@ class HostsCommunicator(Communicator):
                 elif self._closed:
                     raise ValueError("the group is closed")
                 elif is_message:
-                    self._start_message(plan)
+                    self._messages.start(plan, is_async)
                 else:
                     self._enqueue(plan, is_async)
             if self._running is plan and not is_async:
                 self._run(plan)
         except BaseException:
-            if work in self._messages or plan in self._queue or plan is self._running:
+            if work in self._messages.pending or plan in self._queue or plan is self._running:
                 self._give_up(plan.text)  # the caller gets its arrays back, so the call cannot go on
             raise
 
-    def wait(self, work: _native.Work, seconds: float, /) -> None:
+    def wait(self, works: Sequence[_native.Work], seconds: float, /) -> None:
         self._refuse_forked_child()
         deadline = time.monotonic() + seconds
         with self._changed:
-            self._check_message(work)
-            while not work._ended and (left := deadline - time.monotonic()) > 0:
+            waiter = self._messages.waiter(works, blocking=seconds == math.inf)
+            self._messages.check_partner(waiter)
+            while not any(work._ended for work in works) and (left := deadline - time.monotonic()) > 0:
                 self._changed.wait(min(left, TICK))
-                self._check_message(work)
+                self._messages.check(waiter)
 
     def hand_over(self, work: _native.Work, /) -> None:
         self._refuse_forked_child()
         with self._changed:
-            if work in self._messages:
-                self._unattended.add(work)
+            if work._watched and work in self._messages.pending and work not in self._messages.watched:
+                self._messages.watched[work] = self._messages.waiter([work], blocking=False)
                 self._wake_thread()
+
+    def cancel(self, work: _native.Work, /) -> bool:
+        self._refuse_forked_child()
+        with self._changed:
+            return self._messages.cancel(work)
 
     def _refuse(self, plan: Plan, has_handle: bool) -> None:
         """Other hosts may find the fault in a call before this rank makes it. It is still that call's."""
@@ -137,11 +141,14 @@ class HostsCommunicator(Communicator):
         with self._changed:
             self._changed.wait_for(
                 lambda: self._closed or (self._queue and not self._running),
-                TICK if self._unattended else _LINGER_SECONDS,
+                TICK if self._messages.watched else _LINGER_SECONDS,
             )
-            for work in list(self._unattended):
-                self._check_message(work)
-            if not (self._queue or self._unattended):
+            for work, waiter in list(self._messages.watched.items()):
+                if work._watched:
+                    self._messages.check(waiter)
+                else:
+                    self._messages.watched.pop(work, None)
+            if not (self._queue or self._messages.watched):
                 self._thread = None
                 return False
             if self._running or not self._queue:
@@ -182,50 +189,18 @@ class HostsCommunicator(Communicator):
             self._hierarchy.agree()
         _ALGORITHMS[plan.kind](self._hierarchy, plan)
 
-    def _end(self, plan: Plan, failed: bool, sender: int | None = None) -> None:
-        _native.end_plan(plan.work, failed, sender or 0)
+    def _end(self, plan: Plan, failed: bool) -> None:
+        _native.end_plan(plan.work, failed)
         self._changed.notify_all()
-
-    def _start_message(self, plan: Plan) -> None:
-        ((data, form),) = plan.send
-        packet = Packet(MESSAGE, self._channel.group, plan.tag, nbytes=data.size, form=form, text=plan.text)
-        peer = self._hierarchy.ranks[plan.root] if plan.root >= 0 else None
-        transfer = Transfer(peer, data, packet, functools.partial(self._end_message, plan.work))
-        self._messages[plan.work] = plan, transfer, IdleTimer(self._hierarchy.timeout)
-        (self._channel.endpoint.send if plan.kind == "send" else self._channel.expect)(transfer)
-
-    def _end_message(self, work: _native.Work) -> None:
-        if work in self._messages:
-            plan, transfer, _ = self._messages.pop(work)
-            self._unattended.discard(work)
-            plan.unpack()
-            self._end(plan, False, transfer.peer)
-
-    def _check_message(self, work: _native.Work) -> None:
-        """Fail a message that has lost its peer or run out of time."""
-        if work not in self._messages:
-            return
-        plan, transfer, timer = self._messages[work]
-        if not timer.is_due():
-            return
-        self._channel.check(transfer)
-        peers = self._hierarchy.ranks if transfer.peer is None else [transfer.peer]
-        if timer.is_over(max(self._channel.endpoint.moved_at[peer] for peer in peers)):
-            awaited = "any rank" if transfer.peer is None else f"rank {transfer.peer}"
-            message = f"{plan.text} timed out after {self._hierarchy.timeout:g} s waiting for {awaited}"
-            self._channel.fail(CollectiveTimeoutError, message)
 
     def _pending(self) -> list[Plan]:
         """But for the one that is running."""
-        return [*self._queue, *(plan for plan, _, _ in self._messages.values())]
+        return [*self._queue, *(message.plan for message in self._messages.pending.values())]
 
     def _fail_pending(self) -> None:
-        plans = self._pending()
-        self._queue.clear()
-        self._messages.clear()
-        self._unattended.clear()
-        for plan in plans:
-            self._end(plan, failed=True)
+        while self._queue:
+            self._end(self._queue.popleft(), failed=True)
+        self._messages.fail_all()
         self._hierarchy.interrupt()
 
     def _give_up(self, call: str) -> None:

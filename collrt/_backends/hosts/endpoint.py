@@ -1,8 +1,10 @@
 """A rank's traffic with all other ranks, for all its groups.
 
-Small data travels in a packet. Larger data is announced in one, and moves only once the receiver has checked
-the announcement, started its receive and accepted. So whatever is on the link can finish without either
-program's help, no transfer holds up another for good, and no engine sees sizes that disagree.
+Small data is eager: it travels in its packet. Larger data is a rendezvous: it moves once the receiver has
+checked the packet, started its receive and answered with a CTS. So whatever is on the link can finish without
+either program's help, no transfer holds up another for good, and no engine sees sizes that disagree.
+
+Eager messages use up their sender's credit until they are received. Without credit they are a rendezvous too.
 """
 
 from __future__ import annotations
@@ -15,8 +17,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .link import MAX_BLOCK_BYTES, Bytes, Carrier, Link
-from .packets import CTS, GOODBYE, INLINE_BYTES, REJECT, Packet
+from .packets import CREDIT, CTS, GOODBYE, INLINE_BYTES, MESSAGE, OUT_OF_CREDIT, REJECT, Packet
 
+UNEXPECTED_BYTES = 256 << 20  # that a rank holds at most; each sender has an equal share
+_MESSAGE_OVERHEAD_BYTES = 1 << 10
 _GOODBYE_SECONDS = 2.0
 DEPARTURES = {
     "died": "died",
@@ -34,6 +38,11 @@ class Transfer:
     buffer: Bytes
     packet: Packet  # what this side sends or expects
     on_end: Callable[[], None] | None = None
+    any_tag: bool = False
+    is_probe: bool = False
+    accept: Callable[[int, Packet], Bytes | None] | None = (
+        None  # gives a message's buffer, unless it does not fit
+    )
     moving: int = 0  # blocks on the link
     ended: bool = False
     refusal: str = ""  # what became of the peer, if that stopped the transfer
@@ -53,6 +62,9 @@ class Endpoint:
         self._ids = itertools.count(1)
         self._said_goodbye: set[int] = set()  # ranks that have had this rank's last packet
         self._unsent = 0
+        self._share = UNEXPECTED_BYTES // size
+        self._credit = [self._share] * size  # with each receiver
+        self._owed = [0] * size  # to each sender
 
     def send_packet(self, peer: int, packet: Packet, inline: Transfer | None = None) -> None:
         encoded = packet.encode(inline.buffer if inline else None)
@@ -78,14 +90,27 @@ class Endpoint:
         else:
             self._link.send_packet(peer, encoded, done)
 
-    def send(self, transfer: Transfer) -> None:
-        assert transfer.peer is not None
-        if transfer.buffer.size <= INLINE_BYTES:
-            self.send_packet(transfer.peer, transfer.packet, transfer)
-        else:
-            rendezvous = next(self._ids)
-            self._requests[rendezvous] = transfer
-            self.send_packet(transfer.peer, transfer.packet._replace(rendezvous=rendezvous))
+    def send(self, transfer: Transfer, blocking: bool = False) -> None:
+        peer, packet = transfer.peer, transfer.packet
+        assert peer is not None
+        cost = packet.nbytes + _MESSAGE_OVERHEAD_BYTES if packet.kind == MESSAGE else 0
+        is_small = transfer.buffer.size <= INLINE_BYTES
+        if is_small and cost <= self._credit[peer]:
+            self._credit[peer] -= cost
+            self.send_packet(peer, packet, transfer)
+            return
+        if is_small and blocking:
+            packet = packet._replace(signature=OUT_OF_CREDIT)
+        rendezvous = next(self._ids)
+        self._requests[rendezvous] = transfer
+        self.send_packet(peer, packet._replace(rendezvous=rendezvous))
+
+    def _return_credit(self, peer: int, packet: Packet) -> None:
+        if packet.kind == MESSAGE:
+            self._owed[peer] += packet.nbytes + _MESSAGE_OVERHEAD_BYTES
+            if self._owed[peer] >= self._share // 4:
+                owed, self._owed[peer] = self._owed[peer], 0
+                self.send_packet(peer, Packet(CREDIT, nbytes=owed))
 
     def receive(self, transfer: Transfer, peer: int, packet: Packet) -> None:
         """Take the data that `packet` holds or announces."""
@@ -98,6 +123,7 @@ class Endpoint:
                 self.connection_lost(peer)
                 raise
         else:
+            self._return_credit(peer, packet)
             transfer.buffer.data[:] = packet.data
             transfer.moving = 1
             self._block_moved(transfer, True)
@@ -105,6 +131,8 @@ class Endpoint:
     def reject(self, peer: int, packet: Packet) -> None:
         if packet.rendezvous:
             self.send_packet(peer, Packet(REJECT, rendezvous=packet.rendezvous))
+        else:
+            self._return_credit(peer, packet)
 
     def detach_sends(self, group: int) -> None:
         """Give a broken group's arrays back. Its requests stand, since a peer may have begun to receive one,
@@ -118,7 +146,9 @@ class Endpoint:
         assert transfer.peer is not None
         carrier = self._shortcuts.get(transfer.peer, self._link)
         starts = range(0, transfer.buffer.size, MAX_BLOCK_BYTES)
-        transfer.moving = len(starts)
+        transfer.moving = len(starts) or 1
+        if not starts:
+            self._block_moved(transfer, True)
 
         def done(arrived: bool) -> None:
             with self.changed:
@@ -147,6 +177,8 @@ class Endpoint:
             if packet.kind == GOODBYE:
                 self._say_goodbye(peer)  # the answer lets the peer stop listening
                 self._record_departure(peer, DEPARTURES["left"])
+            elif packet.kind == CREDIT:
+                self._credit[peer] += packet.nbytes
             elif packet.kind not in (CTS, REJECT):
                 self.deliver(peer, packet)
             elif request := self._requests.pop(packet.rendezvous, None):

@@ -214,7 +214,7 @@ class IdleTimer:
     """Time without progress. A long gap between two looks is this process having been stopped."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._idle = seconds, 0.0
+        self._seconds, self.idle = seconds, 0.0
         self._looked_at = time.monotonic()
 
     def is_due(self) -> bool:
@@ -222,6 +222,6 @@ class IdleTimer:
 
     def is_over(self, progress_at: float = 0) -> bool:
         now = time.monotonic()
-        self._idle = 0 if progress_at > self._looked_at else self._idle + min(now - self._looked_at, 1)
+        self.idle = 0 if progress_at > self._looked_at else self.idle + min(now - self._looked_at, 1)
         self._looked_at = now
-        return self._idle >= self._seconds
+        return self.idle >= self._seconds

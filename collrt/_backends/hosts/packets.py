@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from .link import Bytes
 
-PIECE, MESSAGE, CTS, REJECT, FAULT, CLOSED, GOODBYE = range(7)
+# The first three carry or announce data: of a collective, of a message, and of one that describes a dtype.
+PIECE, MESSAGE, SIDE_MESSAGE, CTS, REJECT, CREDIT, FAULT, CLOSED, GOODBYE = range(9)
+OUT_OF_CREDIT = 1  # the signature of a message whose blocked sender had to keep its data
 INLINE_BYTES = 64 << 10  # data up to this size travels in its packet
 _TEXT_BYTES = 3 << 10
 _HEAD = struct.Struct("<BQqQQQQHI")
@@ -17,7 +19,7 @@ class Packet(NamedTuple):
     kind: int
     group: int = 0
     key: int = 0  # a message's tag, or the number of a collective
-    rendezvous: int = 0  # names data that waits to be accepted
+    rendezvous: int = 0  # names data that stays with the sender until it gets a CTS
     signature: int = 0  # of the sender's call; for a fault, the kind of error
     nbytes: int = 0
     form: int = 0  # see cr_piece in native/shm/layout.h

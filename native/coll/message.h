@@ -2,7 +2,7 @@
 #ifndef COLLRT_MESSAGE_H
 #define COLLRT_MESSAGE_H
 
-#include "p2p/table.h"
+#include "shm/table.h"
 
 enum {
     /* For a send. */
@@ -18,6 +18,9 @@ enum {
     /* A receive whose senders have all left cleanly fails once it is waited for or polled, so that it can
      * still be cancelled. With this, only a wait without a deadline fails it. */
     CR_PATIENT = 1 << 8,
+    /* For both. The binding's own message, which only matches a receive that has this flag too. It is eager.
+     */
+    CR_SIDE_MESSAGE = 1 << 9,
 };
 
 #define CR_OBJECT_DTYPE UINT32_MAX /* of a message that holds a pickle */
@@ -47,11 +50,12 @@ typedef struct {
 
 typedef struct {
     uint32_t flags;
+    char *(*allocate)(size_t bytes); /* for CR_ALLOCATE, on any thread; NULL for malloc */
 
     /* Results, valid once the op has ended without failing. */
     bool cancelled;
     cr_envelope envelope;
-    char *allocated; /* from malloc, and the caller's to free, even after a failure */
+    char *allocated; /* the caller's to free, even after a failure */
     /* A matched probe's result. Set it in a receive, which then takes that message and no other. It is
      * valid until then, or until the group is closed. */
     cr_unexpected *claimed;

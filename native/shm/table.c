@@ -1,4 +1,4 @@
-#include "p2p/table.h"
+#include "shm/table.h"
 
 #include <stdlib.h>
 
