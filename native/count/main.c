@@ -34,6 +34,10 @@ static model_rank *open_ranks(const cr_machine *machine) {
     size_t group_offset = cr_round_up(cr_job_bytes(size), CR_HUGE_PAGE);
     cr_job_header *header = (cr_job_header *)open_arena(machine, group_offset + cr_group_stride(machine));
     model_rank *ranks = allocate((size_t)size * sizeof *ranks);
+    /* The compiler does not instrument non-temporal stores, and their use would depend on timing. */
+    static cr_kernels kernels;
+    kernels = cr_kernels_portable;
+    kernels.copy_streaming = kernels.copy;
     cr_reserve(-1, 0, cr_job_bytes(size));
     for (int rank = 0; rank < size; rank++)
         world_ranks[rank] = rank;
@@ -41,8 +45,7 @@ static model_rank *open_ranks(const cr_machine *machine) {
         model_rank *self = &ranks[rank];
         self->job = (cr_job){
             .rank = rank, .size = size, .header = header, .self = &header->ranks[rank], .heap = &self->heap};
-        if (!cr_group_open(&self->group, &self->job, machine, &cr_kernels_portable, 0, group_offset,
-                           world_ranks, size))
+        if (!cr_group_open(&self->group, &self->job, machine, &kernels, 0, group_offset, world_ranks, size))
             fail("cannot open the group");
     }
     return ranks;
