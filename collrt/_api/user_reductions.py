@@ -19,6 +19,7 @@ from .._diagnostics.errors import CollectiveError
 from .arrays import to_ndarray
 from .group import ProcessGroup
 from .operation import raise_shared, signature_of, start
+from .work import Work
 
 Array = NDArray[Any]
 _CAUSE_BYTES = 2000
@@ -148,7 +149,7 @@ class _Reduction:
 
 def reduce_with(
     plan: _native.Work, function: Callable[..., Any], results: list[Any], async_op: object
-) -> _native.Work | None:
+) -> Work | None:
     """The extension calls this in place of issuing the plan."""
     reduction = _Reduction(plan, function, results)
     if async_op:
