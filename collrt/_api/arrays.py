@@ -29,7 +29,9 @@ def to_ndarray(x: Any, what: str = "the array", dtype: DTypeLike | None = None) 
 def _readable(x: Any, what: str, depth: int) -> Any:
     """`x`, or a stand-in from which `np.asarray` gets the right values."""
     if isinstance(x, (list, tuple)):
-        if not depth or all(kind in _PLAIN or issubclass(kind, np.generic) for kind in set(map(type, x))):
+        if not depth:
+            raise ValueError(f"{what} is nested more than {_MAX_AXES} deep")
+        if all(kind in _PLAIN or issubclass(kind, np.generic) for kind in set(map(type, x))):
             return x
         items = [_readable(item, what, depth - 1) for item in x]
         return items if isinstance(x, list) else tuple(items)

@@ -71,7 +71,9 @@ class GroupBase(dist.ProcessGroup):
 
     def _leave_to_gloo(self, tensors: list[Tensor]) -> bool:
         """A group that stands in for Gloo's makes a real one when it first meets a GPU's tensors."""
-        device = next((tensor.device for tensor in tensors if not tensor.is_cpu), CPU)
+        device = next(
+            (tensor.device for tensor in tensors if not (tensor.is_cpu or _has_no_data(tensor))), CPU
+        )
         if device.type not in self._open.gloo_devices:
             return False
         if torch.device(device.type) not in self._plain._device_types:

@@ -16,6 +16,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
+import collrt.torch
+
 ROUNDS = 7
 LAYERS = 8
 # Width, and rows for each rank: much to send for little arithmetic, and the reverse.
@@ -50,6 +52,8 @@ def with_fsdp2(model, group):
     mesh = DeviceMesh.from_group(group, "cpu")
     for module in (*model, model):
         fully_shard(module, mesh=mesh)
+    if collrt.torch.is_collrt(group):
+        collrt.torch.share_buffers(model)
     return model
 
 

@@ -80,6 +80,8 @@ def refused(calls, error, message):
 def refuse_numpy_arrays():
     masked = np.ma.masked_less(np.arange(4, dtype=np.float32), 2)
     refused(writers(masked) + readers(masked), TypeError, "masked array")
+    (endless := []).extend([endless, endless])
+    refused([lambda: F.all_gather(endless)], ValueError, "nested")
     line = np.zeros(12, np.float32)
     windows = sliding_window_view(line, 4, writeable=True)
     for repeating in as_strided(line, (3, 2), (0, 4)), windows, windows[::3], windows[::-1]:
