@@ -65,7 +65,7 @@ class _Methods:
         pass
 
     def getBackendName(self) -> str:
-        return self._open.name
+        return "collrt"
 
     def supports_tensor_alloc(self, device: object) -> bool:
         """Python callers pass a device. C++ passes an index, and then arguments that Python cannot take."""
@@ -89,7 +89,7 @@ class Backend(_Methods, C10dBackend):  # type: ignore[misc]
     def __init__(self, group: OpenGroup) -> None:
         C10dBackend.__init__(self, group.core.rank, group.core.size)  # type: ignore[call-arg, arg-type]
         self._serve(group)
-        self._options = C10dBackend.Options(group.name)
+        self._options = C10dBackend.Options("collrt")
 
     @property
     def options(self) -> Any:

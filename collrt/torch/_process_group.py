@@ -86,9 +86,13 @@ class GroupBase(dist.ProcessGroup):
         return self._options.store  # type: ignore[no-any-return]
 
     def getBackendName(self) -> str:
+        """For C++, which takes a group named "gloo" to hold Gloo's own object."""
+        return "collrt"
+
+    def name(self) -> str:
         return self._open.name
 
-    _get_backend_name = getBackendName
+    _get_backend_name = name
 
 
 class Group(GroupBase):
