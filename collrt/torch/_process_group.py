@@ -115,6 +115,16 @@ class Group(GroupBase):
             setattr(self, f"register_{stage}_hook", partial(self._add_hook, f"register_{stage}_hook"))
             setattr(self, f"unregister_{stage}_hook", getattr(self._plain, f"unregister_{stage}_hook"))
 
+    # PyTorch's own would crash for want of a store in this object.
+    def split_group(self, *arguments: Any, **named: Any) -> Any:
+        part = self._plain.split_group(*arguments, **named)
+        if part is not None and isinstance(backend := part._get_backend(CPU), Backend):
+            backend._open.process_group = part
+        return part
+
+    def merge_remote_group(self, *arguments: Any, **named: Any) -> Any:
+        return self._plain.merge_remote_group(*arguments, **named)
+
     def _always_dispatch(self) -> None:
         for name in (*COLLECTIVES, *MESSAGES):
             self._set_method(name, partial(self._dispatch, name))

@@ -116,7 +116,8 @@ def the_backend_object(rank, size):
     assert total.tolist() == [4, 4]
     dist.gather_single(total * rank, whole := torch.ones(4), 1)
     assert whole.tolist() == ([0, 0, 4, 4] if rank else [1] * 4)
-    check_works(rank, size, group.split_group([0, 1]))
+    check_works(rank, size, part := group.split_group([0, 1]))
+    assert is_collrt(part)
     assert group.split_group([rank], group_name=f"alone-{rank}").size() == 1
 
 
