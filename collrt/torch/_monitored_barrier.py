@@ -6,6 +6,7 @@ Ranks are numbered within the group. The errors have the phrases by which progra
 from __future__ import annotations
 
 import time
+from typing import NoReturn
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def monitored_barrier(group: ProcessGroup, seconds: float, wait_all_ranks: bool)
 
 def _collect(group: ProcessGroup, seconds: float, wait_all_ranks: bool) -> None:
     if not seconds and group.size > 1:
-        group._fail(CollectiveTimeoutError("Rank 0 timed out in monitoredBarrier after 0 ms"))
+        _time_out(group, "Rank 0 timed out in monitoredBarrier after 0 ms")
     start = time.monotonic()
     reports = [_native.irecv(_NOTHING, rank, group, _TAG) for rank in group.ranks[1:]]
     absent = [
@@ -55,4 +56,11 @@ def _collect(group: ProcessGroup, seconds: float, wait_all_ranks: bool) -> None:
     message = f"[Rank 0]: {who} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms"
     if cause:
         raise type(cause)(f"{message}: {cause}")
-    group._fail(CollectiveTimeoutError(message))
+    _time_out(group, message)
+
+
+def _time_out(group: ProcessGroup, message: str) -> NoReturn:
+    """End the group, which frees the ranks that have come. Its later calls on this rank repeat the error."""
+    group._communicator.explanation = CollectiveTimeoutError, message
+    group._communicator.abort("monitored_barrier")
+    raise CollectiveTimeoutError(message)

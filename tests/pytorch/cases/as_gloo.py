@@ -114,6 +114,8 @@ def every_spelling_of_gloo_keeps_its_name(rank, size):
         found = [(dist.get_backend(each), dist.get_backend_config(each)) for each in groups]
         kinds = {is_collrt(group) for group in groups}
         dist.barrier()
+        if kinds == {False}:  # or PyTorch 2.13 warns about its own "cpu:gloo" group
+            dist.group.WORLD._set_default_backend(dist.ProcessGroup.GLOO)
         dist.destroy_process_group()
         return found, kinds
 
