@@ -70,15 +70,15 @@ def _share(array: npt.ArrayLike | None, root: int, group: ProcessGroup) -> npt.N
     src = group.ranks[root]
     is_source = root == group.rank or (array is not None and group._supplies_data_of(root))
     with contextlib.ExitStack() as stack:
-        offer = _make_copy(array, stack) if is_source else None
-        offer = broadcast_object(offer, src, group)
-        if offer is None:
+        copy = _make_copy(array, stack) if is_source else None
+        copy = broadcast_object(copy, src, group)
+        if copy is None:
             raise ValueError(
                 "under the fake backend, pass an array on every rank: nothing else tells its shape"
             )
-        if isinstance(offer, Exception):
-            raise_shared(offer)
-        address, shape, dtype = offer
+        if isinstance(copy, Exception):
+            raise_shared(copy)
+        address, shape, dtype = copy
         view = _open_copy(address, shape, dtype) if group._world.backend.shares_host_with(src) else None
         # This also keeps the source's descriptor open until every rank has used it.
         reached = np.array(view is not None)
