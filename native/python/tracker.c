@@ -30,9 +30,11 @@ static void retire(CallTracker *self, Work *work) {
     if (watchers)
         sem_post(&self->wake_up);
     Py_XDECREF(watchers);
+    Py_INCREF(work); /* freeing an input can run code that waits for this call, and so unlinks it */
     work_release_inputs(work);
-    if (!work_failed(work) || work->observed)
+    if (work->listed && (!work_failed(work) || work->observed))
         unlink_work(self, work);
+    Py_DECREF(work);
 }
 
 void tracker_collect(CallTracker *self) {

@@ -246,6 +246,24 @@ def test_a_call_that_has_ended_holds_only_its_results():
 
 
 @pytest.mark.collrt(2)
+def test_an_inputs_finalizer_may_wait_for_its_call():
+    class Waiting(np.ndarray):
+        def __del__(self):
+            waited.append(work.wait())
+
+    waited = []
+    if collrt.get_rank() == 1:
+        collrt.recv(np.empty(0), 0)
+    x = np.ones(2).view(Waiting)
+    work = collrt.all_gather(np.empty(4), x, async_op=True)
+    del x
+    if collrt.get_rank() == 0:
+        collrt.send(np.empty(0), 1)
+    collrt.wait_all()
+    assert waited == [True] and sys.getrefcount(work) <= 2 and work.result()[0].tolist() == [1] * 4
+
+
+@pytest.mark.collrt(2)
 def test_private_groups_never_pair_with_the_programs_own():
     me = collrt.get_rank()
     mine = collrt.new_group([0, 1]) if me else None
