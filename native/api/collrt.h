@@ -15,6 +15,7 @@
 #ifndef COLLRT_H
 #define COLLRT_H
 
+#include "coll/self_describing.h"
 #include "engine/engine.h"
 #include "engine/messages.h"
 #include "shm/dtype.h"
@@ -163,8 +164,9 @@ void cr_shrink_sleep(cr_session *session, const cr_shrink *shrink, uint64_t time
  * recv streams, recv is send. The caller then sets each span's data, bytes, form and reduce, and the op's
  * root and call.root, call.reduction and call.tag. */
 void cr_op_init(cr_op *op, cr_kind kind, cr_span *spans, int width, int send_streams, int recv_streams);
-/* Adds an array's type and shape to what the ranks must agree on. Messages show the first one added. */
-void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes);
+/* Adds an array's type, and its shape from `first_axis` on, to what the ranks must agree on. Errors show the
+ * first array that was added. */
+void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis);
 /* Completes the signature, the spans' offsets and op->bytes. `streams` is the sum of both counts. */
 void cr_op_seal(cr_op *op, int streams);
 

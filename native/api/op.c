@@ -13,10 +13,10 @@ void cr_op_init(cr_op *op, cr_kind kind, cr_span *spans, int width, int send_str
     op->recv = spans + (recv_streams ? width * send_streams : 0);
 }
 
-void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes) {
+void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis) {
     cr_call *call = &op->call;
     uint64_t hash = dtype->id;
-    for (int axis = 0; axis < axes; axis++)
+    for (int axis = first_axis; axis < axes; axis++)
         hash = cr_mix(hash + 1, (uint64_t)shape[axis]);
     call->signature = cr_mix(call->signature + 1, hash);
     if (call->dtype[0])

@@ -89,7 +89,7 @@ struct cr_op {
         /* The engine's. */
         struct cr_queue *queue;
         cr_op *next, *previous;
-        int chapter, stage;
+        int phase, stage;
         size_t staged;
         uint64_t trace_key, checked_at, waiting_since, idle, moves_seen;
         _Atomic int state;

@@ -80,23 +80,23 @@ static cr_step start_next_step(cr_op *op) {
 /* Packing waits for the call's turn, since an earlier call may still be writing to its arrays. */
 static cr_step step_collective(cr_op *op) {
     cr_group *group = op->group;
-    if (op->run.chapter == PACK) {
+    if (op->run.phase == PACK) {
         if (op->stage_count && !cr_stage_step(op, false, group->tuning.step_bytes))
             return CR_ADVANCED;
         op->run.repeats = cr_channel_start_call(&group->channel, op->run.number, &op->call);
         if (cr_doomed(op))
             return CR_FAILED;
         op->run.algorithm = cr_select(op);
-        op->run.chapter = RUN;
+        op->run.phase = RUN;
     }
-    if (op->run.chapter == RUN) {
+    if (op->run.phase == RUN) {
         cr_step step = op->run.algorithm(op);
         if (step == CR_FINISHED && op->next_step)
             step = start_next_step(op);
         if (step != CR_FINISHED)
             return step;
         cr_channel_finish_call(&group->channel, op->run.number);
-        op->run.chapter = UNPACK;
+        op->run.phase = UNPACK;
         return op->stage_count ? CR_ADVANCED : CR_FINISHED;
     }
     return cr_stage_step(op, true, group->tuning.step_bytes) ? CR_FINISHED : CR_ADVANCED;

@@ -119,7 +119,7 @@ static inline bool runs_in_core(const transfer *self, const reducing *call) {
 static inline void sign(transfer *self, const reducing *call, size_t bytes) {
     int arithmetic = call->how.kernel ? call->input.type->basic->arithmetic : ARITHMETIC_COUNT;
     const cr_dtype *dtype = arithmetic < CR_TYPE_COUNT ? &cr_builtin_dtypes[arithmetic] : &untyped;
-    cr_op_sign_array(&self->op, dtype, &(int64_t){(int64_t)(bytes >> __builtin_ctzl(dtype->bytes))}, 1);
+    cr_op_sign_array(&self->op, dtype, &(int64_t){(int64_t)(bytes >> __builtin_ctzl(dtype->bytes))}, 1, 0);
     self->op.call.reduction = (uint16_t)call->how.code;
     self->op.call.signature += (uint64_t)arithmetic;
 }

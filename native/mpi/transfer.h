@@ -54,7 +54,7 @@ extern const cr_dtype untyped;
 
 /* Has the ranks agree on a number of bytes. */
 static inline void sign_bytes(transfer *self, size_t bytes) {
-    cr_op_sign_array(&self->op, &untyped, &(int64_t){(int64_t)bytes}, 1);
+    cr_op_sign_array(&self->op, &untyped, &(int64_t){(int64_t)bytes}, 1, 0);
 }
 
 static inline void set_root(transfer *self, int member) {

@@ -217,8 +217,6 @@ void plan_sign(Work *work, const view *array, int first_axis);
 uint64_t shape_hash(const view *array, int first_axis);
 /* Stages what needs it, and gives the spans their addresses. */
 bool plan_finish(Work *work);
-/* Only completes the signature, for a call that sets up its own spans. */
-void plan_seal(Work *work);
 /* Packs an input into memory of its own, now. */
 bool view_pack(view *array);
 /* Issues the call if it is planned, and else has raised. Takes the reference, which may be NULL. Returns the

@@ -67,7 +67,6 @@ static view *plan_all_reduce(Work *work, PyObject *x) {
     }
     Py_DECREF(result);
     plan_sign(work, input, 0);
-    op->bytes = 2 * input->bytes;
     *op->send = (cr_span){input->data, input->bytes, 0, (uint64_t)input->element->id << 32,
                           .reduce = op->send->reduce};
     *op->recv = *op->send;
@@ -95,7 +94,7 @@ static PyObject *all_reduce_new(PyObject *Py_UNUSED(module), PyObject *const *ar
     view *output = parse_reduction(work, args[1]) ? plan_all_reduce(work, args[0]) : NULL;
     work->lingers = true;
     if (output)
-        plan_seal(work);
+        cr_op_seal(&work->op, work->stream_count);
     PyObject *issued = issue_planned_if(output, work, Py_True);
     if (!issued)
         return NULL;

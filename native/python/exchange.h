@@ -2,7 +2,6 @@
 #ifndef COLLRT_EXCHANGE_H
 #define COLLRT_EXCHANGE_H
 
-#include "coll/self_describing.h"
 #include "python/operation.h"
 #include "python/results.h"
 

@@ -53,7 +53,7 @@ static bool add_pickle(Work *work, PyObject *object) {
 static PyObject *issue(bool planned, Work *work, PyObject *async) {
     if (planned) {
         work->op.send->form = (uint64_t)CR_OBJECT_DTYPE << 32;
-        plan_seal(work);
+        cr_op_seal(&work->op, work->stream_count);
     }
     return issue_planned_if(planned, work, async);
 }

@@ -2,8 +2,6 @@
 #include "python/backend.h"
 #include "python/results.h"
 
-#define NO_VIEW SIZE_MAX
-
 Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, int send_streams,
                int recv_streams) {
     size_t spans = (size_t)width * (size_t)(send_streams + recv_streams);
@@ -17,15 +15,7 @@ Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, i
     memset(&work->view_count, 0, offsetof(Work, storage) - offsetof(Work, view_count));
     work->stream_count = send_streams + recv_streams;
 
-    cr_op *op = &work->op;
-    memset(op, 0, sizeof *op);
-    op->call.kind = (uint16_t)kind;
-    op->call.root = op->root = CR_ANY_RANK;
-    op->width = (int)width;
-    op->send = (cr_span *)(work->views + views);
-    op->recv = op->send + (recv_streams ? width * send_streams : 0);
-    for (size_t index = 0; index < spans; index++)
-        op->send[index] = (cr_span){.offset = NO_VIEW};
+    cr_op_init(&work->op, kind, (cr_span *)(work->views + views), (int)width, send_streams, recv_streams);
     return work;
 }
 
@@ -34,9 +24,9 @@ view *plan_add(Work *work, PyObject *source, int role, label name) {
     return view_open(array, source, role, name) ? array : NULL;
 }
 
-/* Staging may still move the view, so until plan_finish a span names it and a place within it. */
+/* Staging may still move the view, so until plan_finish a span has its number, from 1, and a place in it. */
 void plan_span(const Work *work, cr_span *span, const view *array, size_t start, size_t bytes) {
-    span->offset = bytes ? (size_t)(array - work->views) : NO_VIEW;
+    span->offset = bytes ? (size_t)(array - work->views) + 1 : 0;
     span->data = (char *)(uintptr_t)(bytes ? start : 0);
     span->bytes = bytes;
 }
@@ -49,14 +39,7 @@ uint64_t shape_hash(const view *array, int first_axis) {
 }
 
 void plan_sign(Work *work, const view *array, int first_axis) {
-    cr_call *call = &work->op.call;
-    call->signature = cr_mix(call->signature + 1, shape_hash(array, first_axis));
-    if (call->dtype[0])
-        return;
-    memcpy(call->dtype, array->element->name, sizeof call->dtype);
-    call->axes = (uint16_t)array->layout.axes;
-    for (int axis = 0; axis < array->layout.axes && axis < CR_SHOWN_AXES; axis++)
-        call->shape[axis] = array->layout.shape[axis];
+    cr_op_sign_array(&work->op, array->element, array->layout.shape, array->layout.axes, first_axis);
 }
 
 /* A staged array is read before the call and written after it, so only the others can get in each other's
@@ -171,35 +154,23 @@ bool view_pack(view *array) {
     return true;
 }
 
-void plan_seal(Work *work) {
-    cr_call *call = &work->op.call;
-    uint64_t form = (uint64_t)call->kind << 56 | (uint64_t)call->reduction << 48 | (uint32_t)call->root;
-    call->signature = cr_mix(cr_mix(call->signature + call->arrays, form), (uint64_t)call->tag);
-}
-
 bool plan_finish(Work *work) {
     cr_op *op = &work->op;
-    plan_seal(work);
     if (work->view_count > 1 && may_overlap(work) && !stage_overlaps(work))
         return false;
-    size_t stages = 0, axes = 0;
+    size_t stages = 0, axes = 0, bytes = 0;
     for (const view *array = work->views; array < work->views + work->view_count; array++) {
-        op->bytes += array->bytes;
+        bytes += array->bytes;
         stages += array->needs_stage;
         axes += array->needs_stage ? (size_t)array->layout.axes : 0;
     }
     if (stages && !make_stages(work, stages, axes))
         return false;
 
-    cr_span *span = op->send;
-    for (int stream = 0; stream < work->stream_count; stream++) {
-        size_t offset = 0;
-        for (int column = 0; column < op->width; column++, span++) {
-            if (span->offset != NO_VIEW)
-                span->data = work->views[span->offset].data + (uintptr_t)span->data;
-            span->offset = offset;
-            offset = cr_round_up(offset + span->bytes, 16);
-        }
-    }
+    for (cr_span *span = op->send; span < op->send + (size_t)work->stream_count * (size_t)op->width; span++)
+        if (span->offset)
+            span->data = work->views[span->offset - 1].data + (uintptr_t)span->data;
+    cr_op_seal(op, work->stream_count);
+    op->bytes = bytes;
     return true;
 }

@@ -174,7 +174,7 @@ static CALL(probe) {
     if (!work)
         return NULL;
     work->op.message.flags |= CR_PROBE | CR_PATIENT;
-    plan_seal(work);
+    cr_op_seal(&work->op, work->stream_count);
     if (run_probe(work, deadline))
         result = work->op.message.cancelled ? Py_NewRef(Py_None) : new_envelope(work);
     Py_DECREF(work);

@@ -35,7 +35,7 @@ static bool sum(cr_comm *comm, int64_t *values, int64_t count, bool in_backgroun
     span = (cr_span){.data = (char *)values,
                      .bytes = (size_t)count * sizeof *values,
                      .reduce = cr_session_engine(comm->session)->kernels->reduce[CR_INT64][CR_SUM]};
-    cr_op_sign_array(&op, &cr_builtin_dtypes[CR_INT64], &count, 1);
+    cr_op_sign_array(&op, &cr_builtin_dtypes[CR_INT64], &count, 1, 0);
     cr_op_seal(&op, 1);
     if (!in_background)
         return cr_run(comm, &op, &error);

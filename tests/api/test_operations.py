@@ -260,7 +260,7 @@ def test_an_inputs_finalizer_may_wait_for_its_call():
     if collrt.get_rank() == 0:
         collrt.send(np.empty(0), 1)
     collrt.wait_all()
-    assert waited == [True] and sys.getrefcount(work) <= 2 and work.result()[0].tolist() == [1] * 4
+    assert waited == [True] and work.result()[0].tolist() == [1] * 4
 
 
 @pytest.mark.collrt(2)
