@@ -162,5 +162,10 @@ class World:
 
 
 def _wait_quietly(work: _native.Work, deadline: float | None = None) -> None:
-    with contextlib.suppress(CollectiveError, *([] if deadline is None else [TimeoutError])):
+    """Raises only what is not the call's own error: the exception of a signal's handler."""
+    try:
         work.wait(None if deadline is None else max(deadline - time.monotonic(), 0))
+    except Exception as error:
+        expected = (CollectiveError,) if deadline is None else (CollectiveError, TimeoutError)
+        if not isinstance(error, expected) and error is not work.exception():
+            raise

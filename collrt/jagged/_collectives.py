@@ -164,7 +164,7 @@ def _exchange(
 ) -> Any:
     """`splits` is Ellipsis to send all items to every rank."""
     rows, axis = _checked(j)._packed_rows(), j._ragged_axis
-    dtype, row_shape = rows.dtype, rows.shape[1:]
+    dtype, row_shape, members = rows.dtype, rows.shape[1:], resolve(group)
     is_known = rows.size or _kind_of(j)
     kind = _encoded(dtype, row_shape, axis) if is_known else b""
 
@@ -172,7 +172,7 @@ def _exchange(
         values, offsets, counts, kinds = arrived
         ragged_axis = axis
         if kinds is not None:  # the values are then plain bytes
-            agreed = _agreed_kind(name, list(map(_decoded, kinds)), resolve(group))
+            agreed = _agreed_kind(name, list(map(_decoded, kinds)), members)
             assert agreed is not None
             values = np.ndarray((offsets[-1], *agreed.row_shape), agreed.dtype, values)
             values, ragged_axis = values.astype(dtype, copy=False) if is_known else values, agreed.ragged_axis

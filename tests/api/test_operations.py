@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import threading
+import warnings
 import weakref
 
 import numpy as np
@@ -261,6 +262,20 @@ def test_an_inputs_finalizer_may_wait_for_its_call():
         collrt.send(np.empty(0), 1)
     collrt.wait_all()
     assert waited == [True] and work.result()[0].tolist() == [1] * 4
+
+
+@pytest.mark.collrt(2)
+def test_a_call_that_fails_by_itself_does_not_cut_wait_all_or_shutdown_short():
+    if collrt.get_rank() == 1:
+        collrt.recv(np.empty(0), 0)
+    failing = collrt.all_gather_object(threading.Lock(), async_op=True)
+    joined = jagged.all_gather(jagged.from_list([[1, 2]] if collrt.get_rank() else []), async_op=True)
+    if collrt.get_rank() == 0:
+        collrt.send(np.empty(0), 1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of the failure that nobody has seen yet
+        collrt.shutdown()
+    assert isinstance(failing.exception(), TypeError) and joined.result()[0].values.tolist() == [1, 2]
 
 
 @pytest.mark.collrt(2)
