@@ -16,7 +16,7 @@ from .._native import all_reduce, get_world
 from . import _comm, _creation, _storage
 from ._arguments import Array, Shape, as_array
 from ._comm import group_of
-from ._dispatch import IMPLEMENTATIONS, unsupported
+from ._dispatch import IMPLEMENTATIONS, options_by_position, unsupported
 from ._geometry import Geometry, standard
 from ._layout import replicated
 from ._mesh import member_rank, peers
@@ -231,8 +231,10 @@ class ShardedArray(NumPyMethods):
 
         return operation("ShardedArray.map_shards", run, self)
 
-    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> ShardedArray:
-        """A copy with another dtype."""
+    def astype(
+        self, dtype: DTypeLike, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
+    ) -> ShardedArray:
+        """A copy with another dtype. Its shards are in C order, whatever `order` says."""
         result: ShardedArray = self._call("astype", (self, dtype), {"casting": casting, "copy": copy})
         return result
 
@@ -255,6 +257,9 @@ class ShardedArray(NumPyMethods):
         """Run a NumPy function's sharded form. `out` is handled here, for all of them."""
         name = getattr(function, "__name__", function)
         implementation = IMPLEMENTATIONS.get(function) or unsupported(name)
+        start, names = options_by_position(function)
+        if len(args) > start:
+            args, kwargs = args[:start], dict(zip(names, args[start:], strict=False), **kwargs)
         if "out" not in kwargs:
             return operation(name, implementation, *args, **kwargs)
         options = dict(kwargs)

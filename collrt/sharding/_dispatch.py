@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -30,6 +34,16 @@ def implements(*functions: Any) -> Callable[[F], F]:
         return implementation
 
     return register
+
+
+@functools.cache
+def options_by_position(function: Any) -> tuple[int, list[str]]:
+    """Where NumPy takes `out`, and the names from there on, which the sharded forms take as keywords."""
+    with contextlib.suppress(TypeError, ValueError):  # it has no signature, or no `out`
+        parameters = inspect.signature(function).parameters.values()
+        names = [each.name for each in parameters if each.kind.name.startswith("POSITIONAL")]
+        return names.index("out"), names[names.index("out") :]
+    return sys.maxsize, []
 
 
 def unsupported(what: str, hint: str = HINT) -> NoReturn:

@@ -34,6 +34,7 @@ class Mesh:
         axis_names: str | Sequence[str] | None = None,
         ranks: Iterable[Any] | None = None,
     ) -> None:
+        axis_names = None if axis_names is None else as_names(axis_names)
         if ranks is None and _is_grid_of_ranks(shape, axis_names):
             shape, ranks = np.shape(shape), np.array(shape, dtype=object)
         self._shape = as_shape(shape, "the mesh's shape")
@@ -107,7 +108,7 @@ def _is_grid_of_ranks(given: Any, names: Any) -> bool:
         return bool(np.ndim(given))
     if isinstance(given, tuple):
         return False
-    return 0 in given if names is None else len(as_names(names)) == 1 and (len(given) > 1 or 0 in given)
+    return 0 in given if names is None else len(names) == 1 and (len(given) > 1 or 0 in given)
 
 
 def _checked_names(given: str | Sequence[str] | None, shape: Shape) -> tuple[str, ...]:

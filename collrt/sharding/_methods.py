@@ -148,7 +148,9 @@ class NumPyMethods(NDArrayOperatorsMixin):
 
     def _scalar(self) -> Any:
         if self.shape:
-            raise TypeError(f"only a 0-dimensional ShardedArray turns into a number, not shape {self.shape}")
+            raise TypeError(
+                f"only a 0-dimensional ShardedArray turns into a number, not shape {self.shape}; {HINT}"
+            )
         return self[()]
 
     def __int__(self) -> int:
@@ -159,6 +161,15 @@ class NumPyMethods(NDArrayOperatorsMixin):
 
     def __complex__(self) -> complex:
         return complex(self._scalar())
+
+    def __index__(self) -> int:
+        return operator.index(self._scalar())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._scalar(), ndigits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar(), spec) if spec else str(self)
 
     def __len__(self) -> int:
         if not self.shape:

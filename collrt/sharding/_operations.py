@@ -28,6 +28,7 @@ from ._sharding import sharding_of
 
 T = TypeVar("T")
 _NUMBERS = {bool, int, float}
+_LONGEST_KEPT = 16  # entries of a list that the cache of operations holds as they are
 
 
 class _Sharded(NamedTuple):
@@ -73,9 +74,14 @@ def _key(value: Any) -> Any:
     if kind is slice:
         return "slice", _key(value.start), _key(value.stop), _key(value.step)
     if kind in (tuple, list):
-        if len(value) > 16 and set(map(type, value)) <= _NUMBERS:
-            return len(value), zlib.crc32(repr(value).encode())
-        return tuple(map(_key, value))
+        if len(value) <= _LONGEST_KEPT:
+            return tuple(map(_key, value))
+        keys = tuple(value if set(map(type, value)) <= _NUMBERS else map(_key, value))
+        return (
+            len(keys),
+            zlib.crc32(repr(keys).encode()),
+            *itertools.islice(_geometries(keys[:_LONGEST_KEPT]), 1),
+        )
     if isinstance(value, (int, np.integer, np.bool_)) and kind is not np.timedelta64:
         return int(value)
     if isinstance(value, np.ndarray):

@@ -13,9 +13,13 @@ from collrt import jagged
 from collrt.jagged import JaggedArray
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-SEEDS = range(14)
 REDUCTIONS = """sum prod min max amin amax any all mean var std ptp count_nonzero median argmin argmax nansum
 nanprod nanmin nanmax nanmean nanvar nanstd nanmedian nanargmin nanargmax""".split()  # noqa: SIM905
+
+
+@pytest.fixture(params=[range(3), pytest.param(range(3, 30), marks=pytest.mark.slow)], ids=["few", "many"])
+def seeds(request):
+    return request.param
 
 
 def draw(seed, shortest=0, row_axes=None):
@@ -49,11 +53,11 @@ def columns(j, items):
 
 
 @pytest.mark.parametrize("name", [*REDUCTIONS, "quantile", "norm"])
-def test_reductions_along_every_axis(name):
+def test_reductions_along_every_axis(seeds, name):
     special = {"quantile": lambda x, **options: np.quantile(x, 0.3, **options), "norm": np.linalg.norm}
     function = special.get(name) or getattr(np, name)
     needs_rows = any(word in name for word in ("min", "max", "ptp", "quantile", "median"))
-    for seed in SEEDS:
+    for seed in seeds:
         rng, j, items = draw(seed, int(needs_rows))
         if "nanarg" in name:
             j, items = np.nan_to_num(j), [np.nan_to_num(item) for item in items]
@@ -94,9 +98,9 @@ def test_reductions_along_every_axis(name):
         np.diff,
     ],
 )
-def test_scans_and_sorts_along_every_axis(function):
+def test_scans_and_sorts_along_every_axis(seeds, function):
     options = {"kind": "stable"} if function is np.argsort else {}
-    for seed in SEEDS:
+    for seed in seeds:
         _, j, items = draw(seed)
         for axis in range(1, j.ndim):
             assert_close(function(j, axis=axis), [function(item, axis=axis - 1, **options) for item in items])
@@ -143,8 +147,8 @@ def test_reading_and_assigning_inside_items():
         assert ((j.values == 111) == (before == 111)).all()
 
 
-def test_jagged_masks_and_indices():
-    for seed in SEEDS:
+def test_jagged_masks_and_indices(seeds):
+    for seed in seeds:
         _, j, items = draw(seed)
         axis, masks = j.ragged_axis - 1, [item > 0 for item in items]
         assert_items(j[j > 0], [item[mask] for item, mask in zip(items, masks, strict=True)])
@@ -183,14 +187,14 @@ def test_jagged_masks_and_indices():
         lambda x: np.squeeze(np.stack([x, -x], -1)[..., 1:], -1),
     ],
 )
-def test_functions_of_each_item(function):
-    for seed in SEEDS:
+def test_functions_of_each_item(seeds, function):
+    for seed in seeds:
         _, j, items = draw(seed)
         assert_close(function(j), [function(item) for item in items])
 
 
-def test_transposing_and_joining():
-    for seed in SEEDS:
+def test_transposing_and_joining(seeds):
+    for seed in seeds:
         rng, j, items = draw(seed)
         order = rng.sample(range(j.ndim - 1), j.ndim - 1)
         turned = j.transpose(0, *(axis + 1 for axis in order))
@@ -203,8 +207,8 @@ def test_transposing_and_joining():
         assert_items(np.concatenate([dense, j, j[::-1]], axis), expected)
 
 
-def test_products():
-    for seed in SEEDS:
+def test_products(seeds):
+    for seed in seeds:
         _, j, items = draw(seed, row_axes=1)
         j, items = (j, items) if j.ragged_axis == 1 else (j.mT, [item.T for item in items])
         own = np.random.default_rng(seed).integers(-3, 3, (len(j), j.shape[2], 4))
@@ -263,7 +267,7 @@ def test_masked_arrays_are_refused():
 def test_torch_nested():
     import torch
 
-    for seed in SEEDS:
+    for seed in range(20):
         _, j, items = draw(seed)
         nested = j.to_torch()
         assert_items(j, [item.numpy() for item in nested.unbind()])
@@ -298,7 +302,7 @@ def test_torch_nested():
 def test_arrow():
     import pyarrow as pa
 
-    for seed in SEEDS:
+    for seed in range(20):
         _, j, items = draw(seed)
         j, items = np.moveaxis(j, j.ragged_axis, 1), [np.moveaxis(x, j.ragged_axis - 1, 0) for x in items]
         lists = j.to_arrow()

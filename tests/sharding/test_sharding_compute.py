@@ -160,7 +160,7 @@ def test_reductions_at_the_edges():
         (np.linalg.svd, TypeError, "svd does not support.*map_shards"),
         (lambda a: a.tolist(), TypeError, r"\.full\(\)"),
         (lambda a: np.add.reduceat(a, [0]), TypeError, "add.reduceat"),
-        (lambda a: np.unique(a, axis=0), TypeError, "unique along an axis"),
+        (lambda a: np.put(a, [0, 1, 2], [1, 2]), TypeError, "values that repeat"),
         (lambda a: np.histogram(a, "auto"), TypeError, "their number or their edges"),
         (lambda a: np.linalg.norm(a, 2), TypeError, "matrix norm"),
         (lambda a: np.isin(a, a), TypeError, "sharded table"),

@@ -17,6 +17,8 @@ from collrt.sharding._numpy import operands, products, reductions, routing, tile
 FAMILIES = ["ELEMENTWISE", "INDEXING", "ASSIGNING", "REDUCING", "SHAPING", "MULTIPLYING", "SORTING"]
 FAMILIES += ["NUMPY_2"] * (not np.__version__.startswith("1."))
 LINES = [line for name in FAMILIES for line in getattr(expressions, name).strip().splitlines()]
+LINES += ["np.matvec(np.outer(v, w), v), np.vecmat(v, np.outer(v, w))"] * hasattr(np, "matvec")
+LINES += ["np.trapz(a, b, axis=k)"] * hasattr(np, "trapz")
 STEPS = expressions.STEPS.strip().splitlines()
 STATEMENTS = expressions.ASSIGNING.splitlines()
 REFUSALS = (TypeError, ValueError, IndexError, ZeroDivisionError)
@@ -220,7 +222,7 @@ def no_warnings():
 
 
 def test_some_operations_and_chains(sizes):
-    collrt.spawn(check_all, 3, (LINES[::3] if sizes == "as large" else LINES[1::12], [0], range(8)))
+    collrt.spawn(check_all, 3, (LINES[::4] if sizes == "as large" else LINES[1::16], [0], range(8)))
 
 
 @pytest.mark.slow

@@ -5,8 +5,10 @@ combining step, and a local function along axes that are first made whole.
 """
 
 from . import (  # noqa: F401
+    derived,
     elementwise,
     fft,
+    histograms,
     indexing,
     joining,
     products,

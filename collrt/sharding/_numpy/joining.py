@@ -116,6 +116,9 @@ _PAD_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean":
 
 @implements(np.pad)
 def pad(array: ShardedArray, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    if isinstance(pad_width, dict):
+        by_axis = {as_axis(axis, array.ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad_width must be integers that are not negative, not {pad_width!r}")

@@ -24,6 +24,7 @@ from .._placements import is_half, is_reducible
 from .indexing import diagonal
 from .operands import all_sharded, shard
 from .reshaping import ravel
+from .views import moveaxis
 
 Labels = Sequence[Hashable]  # the index of each axis; None for one that broadcasting stretches
 
@@ -166,9 +167,13 @@ def vdot(a: Any, b: Any) -> Any:
 
 
 @implements(".vecdot", "linalg.vecdot")
-def vecdot(x1: Any, x2: Any) -> Any:
-    left, right = all_sharded(x1, x2)
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    left, right = (moveaxis(x, axis, -1) for x in all_sharded(x1, x2))
     return matmul(_conjugated(left)[..., None, :], right[..., None])[..., 0, 0]
+
+
+implements(".matvec")(lambda x1, x2: matmul(x1, np.expand_dims(x2, -1))[..., 0])
+implements(".vecmat")(lambda x1, x2: matmul(np.expand_dims(np.conj(x1), -2), x2)[..., 0, :])
 
 
 @implements(np.outer, "linalg.outer")

@@ -4,6 +4,7 @@ all its ranks, with one exchange."""
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import namedtuple
 from collections.abc import Callable
@@ -136,24 +137,28 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    if axis is not None and (as_axis(axis, ar.ndim) or ar.ndim > 1):
-        unsupported("unique along an axis", "combine each row into one key")
-    flat = ravel(ar)
-    order: Any = argsort(flat) if return_index or return_inverse else None
-    values = sort(flat) if order is None else flat[order]
-    is_first: Any = np.ones_like(values, bool)
-    is_first[1:] = values[1:] != values[:-1]
-    if equal_nan and (values.dtype.kind in "fcmM" or is_half(values.dtype)):
+    by_rows = axis is not None and ar.ndim > 1
+    items: Any = moveaxis(ar, axis, 0) if axis is not None else ravel(ar)
+    if by_rows:
+        columns = reshape(items, (len(items), math.prod(items.shape[1:]))).T
+        order: Any = np.lexsort(columns[::-1] if len(columns) else [np.zeros_like(items, shape=len(items))])
+    else:
+        order = argsort(items) if return_index or return_inverse else None
+    values = sort(items) if order is None else items[order]
+    is_first: Any = np.ones_like(values if order is None else order, bool)
+    differs = values[1:] != values[:-1]
+    is_first[1:] = differs.any(tuple(range(1, ar.ndim))) if by_rows else differs
+    if equal_nan and not by_rows and (values.dtype.kind in "fcmM" or is_half(values.dtype)):
         is_first[1:] &= ~np.isnan(values[:-1])
-    results = [values[is_first]]
+    results: list[Any] = [moveaxis(values[is_first], 0, axis or 0)]
     if return_index:
         results.append(order[is_first])
     if return_inverse:
         inverse: Any = np.empty_like(order)
         inverse[order] = is_first.cumsum() - 1
-        results.append(inverse if np.__version__.startswith("1.") else reshape(inverse, ar.shape))
+        results.append(inverse if by_rows or np.__version__.startswith("1.") else reshape(inverse, ar.shape))
     if return_counts:
-        results.append(np.diff(flatnonzero(is_first), append=flat.size))
+        results.append(np.diff(flatnonzero(is_first), append=len(items)))
     return tuple(results) if len(results) > 1 else results[0]
 
 

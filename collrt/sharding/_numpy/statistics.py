@@ -1,4 +1,4 @@
-"""Means, variances, norms and histograms, in terms of the reductions."""
+"""Means, variances and norms, in terms of the reductions."""
 
 from __future__ import annotations
 
@@ -9,24 +9,20 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
-from .. import _comm
 from .._arguments import Array, as_axes
 from .._array import ShardedArray, wrap
 from .._dispatch import implements, unsupported
-from .._geometry import Geometry
-from .._placements import is_half, is_reducible
+from .._placements import is_half
 from .operands import (
     aligned,
     all_sharded,
     axes_of,
-    lead_among,
     map_elements,
     operand,
     scalar_if_whole,
     shard,
-    whole_array,
 )
-from .reductions import Axes, combine, may_hold_nan, reduced
+from .reductions import Axes, may_hold_nan, reduced
 
 
 def _finished(result: ShardedArray, dtype: Any, axis: Any, keepdims: bool) -> Any:
@@ -84,14 +80,17 @@ def _variance(
     keepdims: bool = False,
     where: Any = True,
     correction: float | None = None,
+    mean: Any = None,
 ) -> Any:
     """In two passes, the mean and then the squared deviations, so a large offset costs no precision."""
     sample, axes = np.ones(1, a.dtype), axes_of(axis, a.ndim)
     result_type = sample.var(dtype=dtype, keepdims=True).dtype
     a = wrap(*shard(a))
     where = _ignoring_nan(a, where, skip_nan)
-    mean, count = _mean_and_count(a, axes, sample.mean(dtype=dtype, keepdims=True).dtype, where)
-    deviations = np.asarray(a._local - mean._local)
+    found, count = _mean_and_count(a, axes, sample.mean(dtype=dtype, keepdims=True).dtype, where)
+    deviations = np.asarray(
+        a._local - (found._local if mean is None else aligned(operand(mean), a._geometry))
+    )
     squares = wrap(_squared(deviations, out=deviations), a._geometry).sum(axes, keepdims=True, where=where)
     freedom = count - (ddof if correction is None else correction)
     variance = squares._local / np.where(freedom > 0, freedom, np.nan if skip_nan and may_hold_nan(a) else 0)
@@ -180,78 +179,3 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     else:
         result = (abs(x) ** ord).sum(axes, keepdims=True) ** (1 / ord)
     return _finished(result, dtype, axis, keepdims)
-
-
-def _summed(counts: Array, geometry: Geometry) -> Array:
-    """The sum of the counts of all shards, as a plain array."""
-    if is_reducible(counts.dtype, "sum"):
-        _comm.all_reduce(counts, "sum", geometry.peers())
-        return counts
-    return combine(counts, np.add.reduce, geometry, tuple(range(len(geometry.shape))), skip=False)
-
-
-def _shards_with(weights: Any, *arrays: Any) -> tuple[Geometry, list[Any]]:
-    """The shards of arrays of one shape, and last that of their weights."""
-    given = all_sharded(*arrays, *([] if weights is None else [weights]))
-    if len({array.shape for array in given}) > 1:
-        raise ValueError(f"the values and weights differ in shape: {[array.shape for array in given]}")
-    geometry = lead_among(given).resolved()
-    return geometry, [aligned(array, geometry) for array in given] + [None] * (weights is None)
-
-
-def _extremes(local: Array, geometry: Geometry) -> Array:
-    """An array that gives NumPy the same automatic range as the whole one."""
-    a = wrap(local, geometry)
-    return np.array([a.min(), a.max()] if a.size else [], local.dtype)
-
-
-def _checked_bins(bins: Any) -> Any:
-    if isinstance(bins, str):
-        unsupported(f"histogram with bins={bins!r}", "pass their number or their edges")
-    return whole_array(bins)
-
-
-@implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: ShardedArray, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
-    extremes, bins = _extremes(*shard(a)), _checked_bins(bins)
-    with _comm.checked_alike():
-        return np.histogram_bin_edges(extremes, bins, range)
-
-
-@implements(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    bins = _checked_bins(bins)
-    geometry, (local, weights) = _shards_with(weights, a)
-    if range is None and not np.ndim(bins) and geometry.largest:
-        range = tuple(_extremes(local.view(np.uint8) if local.dtype == bool else local, geometry))
-    with _comm.checked_alike():
-        np.histogram_bin_edges([], bins, range)
-    counts, edges = np.histogram(local, bins, range, weights=weights)
-    counts = _summed(counts, geometry)
-    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
-
-
-@implements(np.histogram2d)
-def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    geometry, (x, y, weights) = _shards_with(weights, x, y)
-    corners, bins = [_extremes(x, geometry), _extremes(y, geometry)], _checked_bins(bins)
-    with _comm.checked_alike():
-        _, *edges = np.histogram2d(corners[0], corners[1], bins, range)
-    counts = _summed(np.histogram2d(x, y, edges, weights=weights)[0], geometry)
-    return (counts / np.outer(*map(np.diff, edges)) / counts.sum() if density else counts, *edges)
-
-
-@implements(np.bincount)
-def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
-    geometry, (local, weights) = _shards_with(weights, x)
-    if local.ndim != 1:
-        raise_shared(ValueError(f"bincount takes one axis, not shape {geometry.shape}"))
-    extremes = _extremes(local, geometry)
-    with _comm.checked_alike():
-        length = len(np.bincount(extremes, minlength=minlength))
-    counts = np.bincount(local, weights, length)
-    return _summed(
-        counts if weights is None or not geometry.largest else counts.astype(float, copy=False), geometry
-    )

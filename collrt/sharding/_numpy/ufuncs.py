@@ -38,7 +38,7 @@ def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
     function = IMPLEMENTATIONS.get(ufunc) if method == "__call__" else _METHODS.get(method)
     if function is None:
         unsupported(name)
-    if method == "__call__" and options:
+    if method == "__call__" and set(options) - {"axis"}:
         raise TypeError(f"a ShardedArray's {name} does not take {', '.join(options)}; assign its result")
     if "out" in options or not any(isinstance(each, ShardedArray) for each in inputs):
         unsupported(f"{name} with out or with only a sharded where", "assign its result, or shard its input")
