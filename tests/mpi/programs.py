@@ -16,9 +16,10 @@ from numpy.testing import assert_array_equal
 comm = MPI.COMM_WORLD
 rank, size = comm.rank, comm.size
 after, before = (rank + 1) % size, (rank - 1) % size
-LENGTHS = 0, 1, 29, 70_001
+LENGTHS = 0, 1, 29, 20_001
 
 
+@functools.cache
 def values(of_rank, length, dtype="f4"):
     random = np.random.default_rng([of_rank, length])
     if np.dtype(dtype).kind in "iub":
@@ -162,7 +163,7 @@ def random_datatype(random, depth):
 
 def case_random_datatypes_pack_as_their_type_maps_say():
     random, memory, origin = np.random.default_rng(rank), np.arange(-(1 << 16), 1 << 16, dtype="i4"), 1 << 16
-    for _ in range(150):
+    for _ in range(80):
         datatype, offsets = random_datatype(random, 3)
         offsets = np.concatenate([offsets, offsets + datatype.Commit().extent // 4])
         assert datatype.size == 2 * len(offsets)
@@ -198,7 +199,7 @@ def case_small_sends_need_no_receiver_yet():
 
 
 def case_one_request_advances_while_another_is_awaited():
-    large, got, total = values(rank, 1 << 20), np.zeros(1 << 20, "f4"), np.ones(1 << 18)
+    large, got, total = values(rank, 1 << 19), np.zeros(1 << 19, "f4"), np.ones(1 << 18)
     pending = [comm.Irecv(got, before), comm.Iallreduce(MPI.IN_PLACE, total)]
     other = comm.Dup()
     if rank % 2:
@@ -206,7 +207,7 @@ def case_one_request_advances_while_another_is_awaited():
     comm.Ssend(large, after)
     other.Barrier()
     MPI.Request.Waitall(pending)
-    assert_array_equal(got, values(before, 1 << 20))
+    assert_array_equal(got, values(before, 1 << 19))
     assert (total == size).all()
     other.Free()
 

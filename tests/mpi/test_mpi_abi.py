@@ -13,6 +13,8 @@ from collrt._cli.launch import mpi
 ROOT = Path(__file__).parents[2]
 NATIVE = ROOT / "native"
 
+pytestmark = pytest.mark.timeout(300)  # the first slow test installs MPICH
+
 
 def compile_c(*words, source=None):
     command = ["cc", "-std=c11", "-D_GNU_SOURCE", "-I", NATIVE, "-I", mpich_folder() / "include", *words]

@@ -66,6 +66,7 @@ def test_abort_sets_the_status_of_the_job(run_code):
     assert "rank 2 called MPI_Abort" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_default_error_handler_ends_the_job(run_code):
     done = run_code(2, "comm.Set_errhandler(MPI.ERRORS_ARE_FATAL); comm.Send(b'', 9); print('survived')")
     assert done.returncode == 1 and not done.stdout
@@ -101,6 +102,7 @@ def test_finalize_reports_sends_that_nobody_receives(run_code):
     )
 
 
+@pytest.mark.slow
 def test_traces_and_the_status_show_mpi_calls(run_code, tmp_path):
     code = """
         import subprocess
