@@ -70,7 +70,7 @@ static void widen(bounds *self, wide low, wide high) {
 static datatype *measure(datatype *type) {
     if (!type)
         return NULL;
-    bounds data = {0}, marked = {0};
+    bounds data = {0}, natural = {0}, marked = {0};
     wide size = 0, end = 0, repeated = (wide)(type->repeats - 1) * type->stride;
     type->one_run = true;
     type->alignment = 1;
@@ -81,8 +81,7 @@ static datatype *measure(datatype *type) {
         wide high = item->offset + (along > 0 ? along : 0) + (repeated > 0 ? repeated : 0);
         if (!check_size(bytes) || !check_size((size + bytes) * type->repeats))
             return keep_if(false, type);
-        if (part->resized)
-            widen(&marked, low + part->lower, high + part->lower + part->extent);
+        widen(part->resized ? &marked : &natural, low + part->lower, high + part->lower + part->extent);
         type->depth = part->depth >= type->depth ? part->depth + 1 : type->depth;
         if (!bytes)
             continue;
@@ -96,18 +95,21 @@ static datatype *measure(datatype *type) {
         size += bytes;
         end = start + bytes;
     }
-    wide span = data.high - data.low,
-         padded = (span + type->alignment - 1) / type->alignment * type->alignment;
+    /* Explicit bounds hide all others. Without any, the extent is padded as a C struct's is. */
+    bounds outer = marked.any ? marked : natural;
+    wide span = data.high - data.low, extent = outer.high - outer.low,
+         unit = marked.any ? 1 : type->alignment;
+    extent = (extent + unit - 1) / unit * unit;
     type->one_run &= type->repeats <= 1 || !size || type->stride == size;
     type->size = (MPI_Count)(size * type->repeats);
     type->true_lower = (MPI_Aint)data.low;
     type->true_extent = (MPI_Aint)span;
     type->resized = marked.any;
-    type->lower = (MPI_Aint)(marked.any ? marked.low : data.low);
-    type->extent = (MPI_Aint)(marked.any ? marked.high - marked.low : padded);
+    type->lower = (MPI_Aint)outer.low;
+    type->extent = (MPI_Aint)extent;
     type->contiguous = type->one_run && type->extent == type->size;
-    return keep_if(check_size(data.low) && check_size(data.low + padded) && check_size(padded) &&
-                       check_size(marked.low) && check_size(marked.high - marked.low) &&
+    return keep_if(check_size(data.low) && check_size(data.high) && check_size(span) &&
+                       check_size(outer.low) && check_size(outer.low + extent) && check_size(extent) &&
                        (type->depth <= MAX_DEPTH ||
                         fail(MPI_ERR_TYPE, "datatypes may be nested at most %d deep", MAX_DEPTH)),
                    type);

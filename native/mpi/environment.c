@@ -9,7 +9,6 @@ struct process process;
 
 static _Atomic enum { NOT_STARTED, RUNNING, FINALIZED, FORKED } phase;
 static pthread_t main_thread;
-static int thread_level;
 
 bool check_initialized(void) {
     return phase == RUNNING ||
@@ -44,9 +43,9 @@ static bool initialize(int level) {
         return false;
     pthread_atfork(NULL, NULL, after_fork);
     main_thread = pthread_self();
-    thread_level = level < MPI_THREAD_SINGLE     ? MPI_THREAD_SINGLE
-                   : level > MPI_THREAD_MULTIPLE ? MPI_THREAD_MULTIPLE
-                                                 : level;
+    process.thread_level = level < MPI_THREAD_SINGLE     ? MPI_THREAD_SINGLE
+                           : level > MPI_THREAD_MULTIPLE ? MPI_THREAD_MULTIPLE
+                                                         : level;
     phase = RUNNING;
     return true;
 }
@@ -58,7 +57,7 @@ API int MPI_Init(UNUSED int *count, UNUSED char ***arguments) {
 API int MPI_Init_thread(UNUSED int *count, UNUSED char ***arguments, int required, int *provided) {
     if (!initialize(required))
         return RAISE(NO_HANDLE);
-    *provided = thread_level;
+    *provided = process.thread_level;
     return MPI_SUCCESS;
 }
 
@@ -92,7 +91,7 @@ API int MPI_Abort(UNUSED MPI_Comm comm, int status) {
 
 ANSWER(MPI_Initialized, phase != NOT_STARTED)
 ANSWER(MPI_Finalized, phase == FINALIZED)
-ANSWER(MPI_Query_thread, thread_level)
+ANSWER(MPI_Query_thread, process.thread_level)
 ANSWER(MPI_Is_thread_main, pthread_equal(main_thread, pthread_self()) != 0)
 
 API int MPI_Get_version(int *version, int *subversion) {

@@ -106,7 +106,7 @@ bool give_empty_info(MPI_Info *handle);
 /* `session` is NULL before MPI_Init and after MPI_Finalize. */
 extern struct process {
     cr_session *session;
-    int rank, size;
+    int rank, size, thread_level;
     const cr_kernels *kernels;
 } process;
 

@@ -176,6 +176,12 @@ def case_random_datatypes_pack_as_their_type_maps_say():
         assert_array_equal(target[origin + offsets[:part]], offsets[:part])
 
 
+def case_padding_carries_into_outer_types():
+    inner = MPI.INT.Create_hvector(2, 1, 5)
+    assert (inner.extent, inner.true_extent) == (12, 9)
+    assert inner.Create_hvector(2, 1, 13).extent == 28
+
+
 def case_external32_is_big_endian_with_its_own_sizes():
     for array, datatype, expected in [
         (np.array([-2, 258], "l"), MPI.LONG, "fffffffe00000102"),
