@@ -97,6 +97,8 @@ def attempt(prepare, point, job):
     collrt.init(name=job, rank=rank, world_size=SIZE, timeout=30)
     points = run_with_ctrl_c_at(point if rank == 1 else -1, prepare())
     try:
+        if prepare is CALLS["all_gather_object"]:
+            collrt.barrier()  # a rank that never began the call could not be told from one that is making it
         assert collrt.all_gather_object(("after", rank)) == [("after", other) for other in range(SIZE)]
     except collrt.CollectiveError as error:
         assert not isinstance(error, collrt.CollectiveTimeoutError), f"at point {point}"

@@ -105,7 +105,9 @@ def resize(a: Any, new_shape: Any) -> Any:
     if not a.size:
         return np.zeros_like(a, shape=shape)
     size = math.prod(shape)
-    return np.concatenate([a.ravel()] * (size // a.size) + [a.ravel()[: size % a.size]]).reshape(shape)
+    flat = a.ravel()
+    repeated: Any = np.concatenate([flat] * (size // a.size) + [flat[: size % a.size]])
+    return repeated.reshape(shape, copy=True)
 
 
 @implements(np.kron)
@@ -114,7 +116,7 @@ def kron(a: Any, b: Any) -> Any:
     ndim = max(a.ndim, b.ndim)
     a, b = (x[(*[None] * (ndim - x.ndim), ...)] for x in (a, b))
     product = a[(*[slice(None), None] * ndim, ...)] * b[(*[None, slice(None)] * ndim, ...)]
-    return product.reshape([n * m for n, m in zip(a.shape, b.shape, strict=True)])
+    return product.reshape([n * m for n, m in zip(a.shape, b.shape, strict=True)], copy=True)
 
 
 @implements(np.lexsort)

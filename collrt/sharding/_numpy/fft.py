@@ -36,9 +36,9 @@ def _transform(name: str, a: ShardedArray, n: int | None = None, axis: int = -1,
     x = _long(x, n, 1 if is_inverse else -1, np.result_type(dtype, np.complex64))
     if norm == "ortho" or is_inverse != (norm == "forward"):
         x /= math.sqrt(n) if norm == "ortho" else n
-    x = x.real if is_real_output else x[..., : n // 2 + 1] if name in ("rfft", "ihfft") else x
+    x = x.real.astype(dtype) if is_real_output else x[..., : n // 2 + 1] if name in ("rfft", "ihfft") else x
     target = a._geometry.like(moveaxis(x, -1, axis).shape, a._geometry.layout.cuts)
-    return wrap(moveaxis(x, -1, axis)._shard_under(target, copy=is_real_output), target)
+    return wrap(moveaxis(x, -1, axis)._shard_under(target), target)
 
 
 def _resized(x: Any, n: int) -> Any:

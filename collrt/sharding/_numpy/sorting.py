@@ -156,7 +156,11 @@ def unique(
     if return_inverse:
         inverse: Any = np.empty_like(order)
         inverse[order] = is_first.cumsum() - 1
-        results.append(inverse if by_rows or np.__version__.startswith("1.") else reshape(inverse, ar.shape))
+        results.append(
+            inverse
+            if by_rows or np.__version__.startswith("1.")
+            else reshape(inverse, ar.shape, copy=ar.ndim > 1 or None)
+        )
     if return_counts:
         results.append(np.diff(flatnonzero(is_first), append=len(items)))
     return tuple(results) if len(results) > 1 else results[0]
