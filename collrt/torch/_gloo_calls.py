@@ -142,4 +142,4 @@ class GlooCalls(Calls):
     def _receive(self, tensor: Tensor, sender: int | None, tag: int) -> Any:
         if (memory := _byte_target(tensor)) is tensor:
             raise ValueError("under Gloo's name, as under Gloo, a receive needs a contiguous tensor")
-        return _native.irecv(memory, sender, self._group, tag)
+        return _native.irecv_up_to(memory, sender, self._group, tag)

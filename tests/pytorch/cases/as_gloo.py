@@ -80,6 +80,8 @@ ONLY_UNDER_GLOOS_NAME = {
     ),
     "message of shapes": message(lambda new: new(2, 3), lambda new: new(3, 2)),
     "message of bytes": message(lambda new: new(2).view(torch.uint8), lambda new: new(2)),
+    "short message": message(lambda new: new(3), lambda new: new(5)),
+    "short message of many": message(lambda new: new(300_000), lambda new: new(300_007)),
     "sum of several": lambda new, g, r, n: g.allreduce(several(new, 3, 2)).wait(),
     "gather of several": lambda new, g, r, n: g.allgather(
         [several(new, 2 * n, 3) for _ in "ab"], several(new, 2, 3)
