@@ -9,12 +9,13 @@
  *     cr_run(&world, &op, &error);
  *     cr_comm_close(&world); cr_leave(session);
  *
- * A function that takes a `cr_error` fills it in when it returns false or NULL. Nothing here prints. All
- * functions are thread-safe, but a session or communicator must not be closed while a thread is using it.
+ * A function that takes a `cr_error` fills it in when it returns false or NULL. Only cr_watch_step prints.
+ * All functions are thread-safe, but a session or communicator must not be closed while a thread is using it.
  * Times are nanoseconds, and deadlines are on the clock of cr_now(); CR_NEVER is no limit. */
 #ifndef COLLRT_H
 #define COLLRT_H
 
+#include "api/deadlock.h"
 #include "coll/self_describing.h"
 #include "engine/engine.h"
 #include "engine/messages.h"

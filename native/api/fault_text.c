@@ -1,6 +1,7 @@
 #include "api/fault_text.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,14 +50,11 @@ static void append_subject(cr_text *text, const cr_fault *fault, const int *labe
     cr_append(text, "%s", fault->number ? "," : "");
 }
 
-static void describe_piece(cr_text text, cr_piece piece, bool in_rows) {
-    const cr_dtype *dtype = cr_dtype_with_id((uint32_t)(piece.form >> 32));
+static void describe_piece(char text[CR_SIZE_TEXT_BYTES], cr_piece piece, bool in_rows) {
     if (in_rows)
-        cr_append(&text, "%" PRIu64 " row%s", piece.form, piece.form == 1 ? "" : "s");
-    else if (dtype && dtype->bytes)
-        cr_append(&text, "%" PRIu64 " x %s", piece.bytes / dtype->bytes, dtype->name);
+        snprintf(text, CR_SIZE_TEXT_BYTES, "%" PRIu64 " row%s", piece.form, piece.form == 1 ? "" : "s");
     else
-        cr_append(&text, "%" PRIu64 " bytes", piece.bytes);
+        cr_describe_size(piece.bytes, (uint32_t)(piece.form >> 32), text);
 }
 
 void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error) {
@@ -71,10 +69,10 @@ void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *pe
                   strcmp(call, peer_call) ? "" : "; they differ in a shape or dtype that is not shown");
         return;
     }
-    char sent[64], expected[64];
+    char sent[CR_SIZE_TEXT_BYTES], expected[CR_SIZE_TEXT_BYTES];
     bool in_rows = strstr(call, "(rows") || strstr(call, cr_kind_names[CR_ALL_TO_ALL_SINGLE]);
-    describe_piece(CR_TEXT_IN(sent), fault->sent, in_rows);
-    describe_piece(CR_TEXT_IN(expected), fault->expected, in_rows);
+    describe_piece(sent, fault->sent, in_rows);
+    describe_piece(expected, fault->expected, in_rows);
     if (fault->number)
         cr_append(&text, "call %" PRIu64 ", ", fault->number);
     cr_append(&text, "%s: rank %d sends %s to rank %d, which expects %s%s", call, fault->peer, sent,
@@ -255,6 +253,17 @@ void cr_explain_fault(const cr_fault *fault, const cr_fault_context *context, cr
     }
 }
 
+/* Replaces the text if the ranks found the deadlock themselves, and so have recorded who is in it. */
+static void explain_cycle(const cr_fault *fault, const cr_job *job, cr_error *error) {
+    char buffer[sizeof error->text];
+    cr_text text = CR_TEXT_IN(buffer);
+    cr_append(&text, "deadlock: ");
+    append_subject(&text, fault, NULL);
+    cr_append(&text, " on rank %d can never end, since these ranks wait for each other:", fault->rank);
+    if (cr_append_deadlock(&text, job, fault->rank))
+        memcpy(error->text, buffer, sizeof buffer);
+}
+
 /* The rank whose going broke the group, or -1. */
 static int lost_rank(const cr_fault *fault) {
     bool departed =
@@ -282,6 +291,8 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
         cr_board_blame(session->board, context.rank, lost, fault->kind == CR_FAULT_DIED, &returncode))
         context.returncode = &returncode;
     cr_explain_fault(fault, &context, error);
+    if (fault->kind == CR_FAULT_DEADLOCK && context.members)
+        explain_cycle(fault, &session->engine.job, error);
     bool stalled = error->kind == CR_ERROR_TIMEOUT || fault->kind == CR_FAULT_OVERFLOW;
     if (stalled && context.members && !fault->number) {
         size_t used = strlen(error->text);

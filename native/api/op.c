@@ -75,14 +75,18 @@ bool cr_test(cr_op *op) {
 }
 
 bool cr_wait_until(cr_op *op, uint64_t deadline) {
-    cr_backoff backoff = {0};
-    while (!cr_op_ended(op) && cr_wait(op, &backoff, deadline) != CR_WAIT_OVER) {
+    if (cr_op_ended(op))
+        return true;
+    cr_watch watch = {0};
+    while (!cr_op_ended(op) && cr_wait(op, &watch.backoff, deadline) != CR_WAIT_OVER) {
         if (deadline == CR_NEVER) {
             atomic_fetch_or(&op->run.state, CR_OP_AWAITED);
+            cr_watch_step(&watch, op);
         } else if (cr_now() >= deadline) {
             cr_hand_over(op, true);
             break;
         }
     }
+    cr_watch_end(&watch, op->run.queue->engine);
     return cr_op_ended(op);
 }

@@ -34,6 +34,7 @@ typedef struct cr_queue {
 typedef struct {
     unsigned spins;
     uint64_t since;
+    bool short_sleeps; /* else they grow with the wait */
 } cr_backoff;
 
 struct cr_engine {
@@ -114,12 +115,17 @@ void cr_progress_poke(cr_engine *engine, bool urgent);
 bool cr_progress_start(cr_engine *engine);
 /* Whether starting on the op at once is worth waking a thread. */
 bool cr_op_heavy(const cr_op *op);
+/* Advances and checks every queue once. Returns whether all are blocked, a count that changes with any
+ * progress, and the number of pending calls. */
+bool cr_engine_survey(cr_engine *engine, uint64_t *moves, size_t *pending);
+/* Breaks the group of an op that is pending, with a fault of that op. */
+void cr_fail_op(cr_op *op, cr_fault_kind kind);
 /* Advances a light op if that needs no waiting. */
 void cr_poll(cr_op *op);
 
 typedef enum {
     CR_WAIT_OVER,
-    CR_WAIT_PAUSED, /* some 50 ms, a signal or the deadline have passed; call again */
+    CR_WAIT_PAUSED, /* a sleep is over, or 25 ms of work, or the deadline; call again */
 } cr_wait_result;
 
 cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline);

@@ -8,13 +8,14 @@
 #define OVERFLOW_PATIENCE (2 * SECOND)    /* for a thread that has yet to start receiving */
 #define SCAN_SPACING (2 * CR_MICROSECOND) /* for each pending message, between scans for time-outs */
 
-/* Time counts while a call makes no progress. A gap of over a second is this process having been stopped,
- * as with Ctrl-Z, and its peers were probably stopped with it. */
+/* Time counts while a call makes no progress. A gap much longer than a sleep is this process having been
+ * stopped, as with Ctrl-Z, and its peers were probably stopped with it. */
 static bool out_of_time(cr_op *op, uint64_t moves, uint64_t now) {
     if (!op->run.checked_at || op->run.moves_seen != moves)
         op->run.idle = 0;
     else if (now > op->run.checked_at)
-        op->run.idle += cr_min(now - op->run.checked_at, SECOND);
+        op->run.idle +=
+            cr_min(now - op->run.checked_at, cr_max(SECOND, CR_TICK + cr_longest_sleep(op->group->timeout)));
     op->run.moves_seen = moves;
     op->run.checked_at = now;
     return op->run.idle >= op->group->timeout;
@@ -107,25 +108,6 @@ static uint64_t progress_of(const cr_endpoint *endpoint, cr_op *op) {
     return message->progress + message->transfer.position;
 }
 
-/* Whether the op can only go on once this rank has received some of its unexpected messages. */
-static bool behind_the_bound(const cr_endpoint *endpoint, const cr_op *op) {
-    const cr_channel *channel = &op->group->channel;
-    int partner = cr_message_partner(op), stalled = 0;
-    if (endpoint->several_threads)
-        return false;
-    if (partner != CR_ANY_RANK)
-        return cr_endpoint_stalls(endpoint, partner) && endpoint->peers[partner].wanted;
-    for (int member = 0; member < channel->size; member++) {
-        cr_fault fault;
-        if (cr_endpoint_stalls(endpoint, channel->world_ranks[member]))
-            stalled++;
-        else if (member != channel->rank &&
-                 !cr_channel_member_lost(channel, member, CR_MEMBER_SENT_ALL, &fault))
-            return false;
-    }
-    return stalled;
-}
-
 static void check_time(cr_endpoint *endpoint, cr_op *op, uint64_t now) {
     if (op->message.transfer.phase < CR_DONE && out_of_time(op, progress_of(endpoint, op), now))
         break_for(op, CR_FAULT_TIMEOUT, cr_message_partner(op), 0);
@@ -165,7 +147,7 @@ bool cr_check_waiters(cr_queue *queue, cr_op *const *ops, size_t count, uint64_t
     show_wait(op, cr_message_partner(op), now);
     if (blocking || !(op->message.flags & CR_PROBE))
         check_time(endpoint, op, now);
-    if (blocking && count == 1 && op->run.idle >= OVERFLOW_PATIENCE && behind_the_bound(endpoint, op))
+    if (blocking && count == 1 && op->run.idle >= OVERFLOW_PATIENCE && cr_message_behind_bound(endpoint, op))
         break_for(op, CR_FAULT_OVERFLOW, cr_message_partner(op), endpoint->unexpected_limit);
     return settle(queue, op);
 }
@@ -233,4 +215,25 @@ bool cr_queue_check(cr_queue *queue, uint64_t now) {
         return check_messages(queue, now);
     check_collective(queue, queue->first, now);
     return cr_group_broken(queue->group) && cr_queue_purge(queue);
+}
+
+uint64_t cr_queue_timeout(const cr_queue *queue) {
+    if (queue->group)
+        return queue->group->timeout;
+    uint64_t timeout = CR_NEVER;
+    for (cr_link *list = queue->engine->groups_with_messages, *link = list; link;
+         link = cr_list_next(list, link))
+        timeout = cr_min(timeout, CR_CONTAINER(link, cr_queue, messages.link)->group->timeout);
+    return timeout;
+}
+
+void cr_fail_op(cr_op *op, cr_fault_kind kind) {
+    cr_queue *queue = op->run.queue;
+    cr_queue_lock(queue);
+    if (!cr_op_ended(op)) {
+        break_for(op, kind, queue->group ? cr_channel_straggler(&op->group->channel) : cr_message_partner(op),
+                  0);
+        cr_queue_purge(queue);
+    }
+    cr_queue_unlock(queue);
 }

@@ -17,11 +17,11 @@ enum { AWAKE = 0, ON_WAKEUP = 1, ON_DOORBELL = 2, BRIEFLY = 4 };
 
 typedef struct {
     bool moved, blocked;
-    uint64_t interest;
+    uint64_t interest, timeout;
 } survey;
 
 static survey visit_queues(cr_engine *engine, uint64_t check_at) {
-    survey found = {0};
+    survey found = {.timeout = CR_NEVER};
     while (atomic_load_explicit(&engine->list_editors, memory_order_relaxed))
         sched_yield();
     pthread_mutex_lock(&engine->list_lock);
@@ -41,6 +41,7 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
         found.moved |= moved;
         if (queue->first) {
             found.blocked = true;
+            found.timeout = cr_min(found.timeout, cr_queue_timeout(queue));
             found.interest |= queue->interest | 1;
         }
         cr_queue_unlock(queue);
@@ -49,7 +50,7 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
     return found;
 }
 
-static bool sleep_unless_moved(cr_engine *engine, survey before, bool briefly) {
+static bool sleep_unless_moved(cr_engine *engine, survey before, const cr_backoff *backoff, bool briefly) {
     cr_job *job = &engine->job;
     uint32_t ticket =
         before.blocked ? cr_doorbell_arm(job, before.interest) : atomic_load(&engine->progress.wakeup);
@@ -60,7 +61,8 @@ static bool sleep_unless_moved(cr_engine *engine, survey before, bool briefly) {
     bool same = !now.moved && now.blocked == before.blocked && !(now.interest & ~before.interest);
     if (same && !atomic_load(&engine->progress.stop)) {
         if (before.blocked)
-            cr_doorbell_sleep(job, ticket, briefly ? TIMED_SLEEP : CR_TICK);
+            cr_doorbell_sleep(job, ticket,
+                              briefly ? TIMED_SLEEP : cr_sleep_time(backoff, cr_now(), now.timeout));
         else
             cr_futex_wait(&engine->progress.wakeup, ticket, briefly ? TIMED_SLEEP : CR_NEVER);
     }
@@ -74,7 +76,7 @@ static void *run(void *argument) {
     cr_engine *engine = argument;
     cr_backoff backoff = {0};
     int timed_sleeps = 0;
-    uint64_t checked_at = 0;
+    uint64_t checked_at = 0, active_at = 0;
     while (!atomic_load(&engine->progress.stop)) {
         survey found = visit_queues(engine, 0);
         if (found.moved) {
@@ -83,9 +85,12 @@ static void *run(void *argument) {
             if (now - checked_at >= CR_TICK / 2) /* it may be too busy ever to sleep */
                 visit_queues(engine, checked_at = now);
         } else if (!found.blocked || !cr_back_off(engine, &backoff, true)) {
-            if (atomic_exchange(&engine->progress.handed_over, false))
+            if (atomic_exchange(&engine->progress.handed_over, false)) {
                 timed_sleeps = TIMED_SLEEPS;
-            if (sleep_unless_moved(engine, found, timed_sleeps > 0))
+                active_at = cr_now();
+            }
+            if (sleep_unless_moved(engine, found, &(cr_backoff){.since = cr_max(active_at, backoff.since)},
+                                   timed_sleeps > 0))
                 sched_yield();
             timed_sleeps -= timed_sleeps > 0;
         }
@@ -133,4 +138,21 @@ void cr_progress_stop(cr_engine *engine) {
     atomic_store(&engine->progress.stop, true);
     cr_progress_poke(engine, true);
     pthread_join(engine->progress.thread, NULL);
+}
+
+bool cr_engine_survey(cr_engine *engine, uint64_t *moves, size_t *pending) {
+    bool moved = false;
+    *moves = *pending = 0;
+    pthread_mutex_lock(&engine->list_lock);
+    for (cr_queue *queue = &engine->messages; queue; queue = queue->next) {
+        cr_queue_lock(queue);
+        moved |= cr_queue_advance(queue) || cr_queue_check(queue, cr_now());
+        *moves += queue->moves;
+        *pending += (size_t)queue->pending;
+        cr_queue_unlock(queue);
+    }
+    pthread_mutex_unlock(&engine->list_lock);
+    if (moved)
+        cr_progress_poke(engine, false);
+    return !moved;
 }

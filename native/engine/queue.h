@@ -6,7 +6,7 @@
 
 #include "engine/engine.h"
 
-#define CR_TICK (50 * CR_MILLISECOND) /* the longest sleep with work pending: bounds Ctrl-C and time-outs */
+#define CR_TICK (50 * CR_MILLISECOND)      /* the first sleep of a wait */
 #define CR_LIGHT_BYTES ((size_t)128 << 10) /* takes microseconds, and may run under the caller's locks */
 
 static inline void cr_queue_lock(cr_queue *queue) {
@@ -56,6 +56,20 @@ bool cr_check_partner(cr_queue *queue, cr_op *op);
 /* Stops their clock. Takes the lock itself. */
 void cr_stop_waiting(cr_queue *queue, cr_op *const *ops, size_t count);
 
+/* The longest sleep under that time-out. Peers' progress and deaths wake a sleeper, so it wakes by itself
+ * only to count its time, to look for deadlocks, and for a signal that came just before the sleep. */
+static inline uint64_t cr_longest_sleep(uint64_t timeout) {
+    return cr_max(CR_TICK, cr_min(timeout / 16, 8000 * CR_MILLISECOND));
+}
+
+/* Each sleep is as long as the wait so far. */
+static inline uint64_t cr_sleep_time(const cr_backoff *backoff, uint64_t now, uint64_t timeout) {
+    bool growing = backoff->since && !backoff->short_sleeps;
+    return cr_max(CR_TICK, growing ? cr_min(now - backoff->since, cr_longest_sleep(timeout)) : 0);
+}
+
+/* The shortest time-out of the queue's calls. */
+uint64_t cr_queue_timeout(const cr_queue *queue);
 /* When a driver that keeps making progress returns to its caller. */
 uint64_t cr_pause_time(uint64_t deadline);
 /* Spins or yields once; false when it is time to sleep instead. */

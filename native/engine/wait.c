@@ -74,7 +74,7 @@ static bool check(cr_queue *queue, cr_op *op, uint64_t now, uint64_t deadline) {
 }
 
 /* Called with the lock, on a blocked queue. Returns whether the last look found something to do. */
-static bool sleep_on(cr_queue *queue, cr_op *op, uint64_t deadline) {
+static bool sleep_on(cr_queue *queue, cr_op *op, const cr_backoff *backoff, uint64_t deadline) {
     cr_job *job = &queue->engine->job;
     uint64_t interest = queue->interest, moves = queue->moves, now = cr_now();
     /* Every change of a peer's state rings for all events, so one bit is enough to hear of those. */
@@ -82,9 +82,10 @@ static bool sleep_on(cr_queue *queue, cr_op *op, uint64_t deadline) {
     bool changed = cr_queue_advance(queue) || queue->interest != interest || queue->moves != moves ||
                    check(queue, op, now, deadline);
     if (!changed && now < deadline) {
+        uint64_t time = cr_min(cr_sleep_time(backoff, now, cr_queue_timeout(queue)), deadline - now);
         queue->sleepers++;
         cr_queue_unlock(queue);
-        cr_doorbell_sleep(job, ticket, cr_min(CR_TICK, deadline - now));
+        cr_doorbell_sleep(job, ticket, time);
         cr_queue_lock(queue);
         queue->sleepers--;
     }
@@ -114,14 +115,15 @@ static bool spin_briefly(cr_backoff *backoff) {
 
 typedef enum { MOVED, BLOCKED, BLOCKED_ELSEWHERE, SLEPT } turn_result;
 
-static turn_result take_turn(cr_queue *queue, cr_op *op, bool may_sleep, uint64_t deadline) {
+static turn_result take_turn(cr_queue *queue, cr_op *op, const cr_backoff *backoff, bool may_sleep,
+                             uint64_t deadline) {
     cr_queue_lock_fairly(queue);
     turn_result result = BLOCKED;
     uint64_t moves = queue->moves;
     if (cr_op_ended(op) || cr_queue_advance(queue) || queue->moves != moves)
         result = MOVED;
     else if (may_sleep)
-        result = sleep_on(queue, op, deadline) ? MOVED : SLEPT;
+        result = sleep_on(queue, op, backoff, deadline) ? MOVED : SLEPT;
     else if (last_on_its_cpu(queue))
         result = BLOCKED_ELSEWHERE;
     cr_queue_unlock(queue);
@@ -132,7 +134,7 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
     uint64_t pause_at = 0;
     bool may_sleep = false;
     for (unsigned moves = 0;;) {
-        turn_result result = take_turn(queue, op, may_sleep, deadline);
+        turn_result result = take_turn(queue, op, backoff, may_sleep, deadline);
         if (cr_op_ended(op))
             return CR_WAIT_OVER;
         if (result == SLEPT)

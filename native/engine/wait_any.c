@@ -68,17 +68,20 @@ static void count_sleeper(queue_set set, int change) {
     }
 }
 
-/* The first message stands for all of them in time-outs and in collrt-status. */
-static void check_all(queue_set set, cr_op *const *ops, size_t count, uint64_t deadline) {
-    uint64_t now = cr_now();
+/* The first message stands for all of them in time-outs and in collrt-status. Returns the shortest time-out.
+ */
+static uint64_t check_all(queue_set set, cr_op *const *ops, size_t count, uint64_t deadline) {
+    uint64_t now = cr_now(), timeout = CR_NEVER;
     for (size_t index = 0; index < set.count; index++) {
         cr_queue *queue = set.ops[index]->run.queue;
         cr_queue_lock(queue);
         cr_queue_check(queue, now);
         if (!queue->group)
             cr_check_waiters(queue, ops, count, now, deadline == CR_NEVER && set.count == 1);
+        timeout = cr_min(timeout, cr_queue_timeout(queue));
         cr_queue_unlock(queue);
     }
+    return timeout;
 }
 
 static void drive_all(queue_set set, cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
@@ -99,10 +102,10 @@ static void drive_all(queue_set set, cr_op *const *ops, size_t count, size_t *in
         uint64_t armed = interest;
         uint32_t ticket = cr_doorbell_arm(&engine->job, armed);
         count_sleeper(set, 1);
-        check_all(set, ops, count, deadline);
-        uint64_t now = cr_now();
+        uint64_t timeout = check_all(set, ops, count, deadline), now = cr_now();
         if (advance_all(set, &interest) == seen && interest == armed && now < deadline)
-            cr_doorbell_sleep(&engine->job, ticket, cr_min(CR_TICK, deadline - now));
+            cr_doorbell_sleep(&engine->job, ticket,
+                              cr_min(cr_sleep_time(backoff, now, timeout), deadline - now));
         count_sleeper(set, -1);
         cr_doorbell_disarm(&engine->job);
         return;

@@ -301,8 +301,14 @@ static bool await_any(const completion *call, int *found) {
         else if (self)
             ops[count++] = pending_op(self);
     }
-    for (cr_backoff backoff = {0}; count && *found == NONE_ENDED; *found = first_ended(call, false))
-        cr_wait_any(ops, count, &which, &backoff, generalized ? cr_now() + GENERALIZED_POLL : CR_NEVER);
+    cr_watch watch = {0};
+    for (; count && *found == NONE_ENDED; *found = first_ended(call, false)) {
+        uint64_t deadline = generalized ? cr_now() + GENERALIZED_POLL : CR_NEVER;
+        if (cr_wait_any(ops, count, &which, &watch.backoff, deadline) != CR_WAIT_OVER && !generalized)
+            cr_watch_step(&watch, *ops);
+    }
+    if (watch.episode)
+        cr_watch_end(&watch, ops[0]->run.queue->engine);
     free(ops);
     if (count)
         return true;

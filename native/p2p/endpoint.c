@@ -215,7 +215,8 @@ static bool release_blocked_sender(cr_endpoint *endpoint, cr_peer *peer) {
     return (newest->flags & CR_RTS_BLOCKING) && cr_buffer_rendezvous(endpoint, peer, newest);
 }
 
-bool cr_endpoint_stalls(const cr_endpoint *endpoint, int rank) {
+/* Whether the rank can send nothing more until some unexpected messages have been received. */
+static bool stalls(const cr_endpoint *endpoint, int rank) {
     const cr_peer *peer = &endpoint->peers[rank];
     const cr_unexpected *newest = peer->deferred ? deferred_message(peer->deferred->previous) : NULL;
     return peer->stalled ||
@@ -369,4 +370,22 @@ bool cr_message_partner_lost(const cr_op *op, cr_fault *fault) {
     if (member == CR_ANY_RANK)
         return every_sender_lost(channel, fault);
     return cr_channel_member_lost(channel, member, op->call.kind == CR_RECV ? CR_MEMBER_SENT_ALL : 0, fault);
+}
+
+bool cr_message_behind_bound(const cr_endpoint *endpoint, const cr_op *op) {
+    const cr_channel *channel = &op->group->channel;
+    int partner = cr_message_partner(op), stalled = 0;
+    if (endpoint->several_threads)
+        return false;
+    if (partner != CR_ANY_RANK)
+        return stalls(endpoint, partner) && endpoint->peers[partner].wanted;
+    for (int member = 0; member < channel->size; member++) {
+        cr_fault fault;
+        if (stalls(endpoint, channel->world_ranks[member]))
+            stalled++;
+        else if (member != channel->rank &&
+                 !cr_channel_member_lost(channel, member, CR_MEMBER_SENT_ALL, &fault))
+            return false;
+    }
+    return stalled;
 }

@@ -137,8 +137,8 @@ bool cr_endpoint_catch_up(cr_endpoint *endpoint, int rank);
 /* For a rank that is about to sleep. Buffers the messages whose senders may be holding it up, and tells the
  * receivers that hold it up to do the same. Returns whether anything moved. */
 bool cr_endpoint_unblock(cr_endpoint *endpoint);
-/* Whether the rank can send nothing more until some unexpected messages have been received. */
-bool cr_endpoint_stalls(const cr_endpoint *endpoint, int rank);
+/* Whether the op can only go on once this rank has received some of its unexpected messages. */
+bool cr_message_behind_bound(const cr_endpoint *endpoint, const cr_op *op);
 /* Ends a pending op in that phase, CR_DONE or CR_BROKEN, wherever it stands. */
 void cr_endpoint_end(cr_endpoint *endpoint, cr_op *op, cr_phase phase);
 void cr_endpoint_forget_group(cr_endpoint *endpoint, uint64_t group_id);

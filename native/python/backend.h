@@ -54,6 +54,9 @@ void engine_group_close(EngineGroup *group);
 PyObject *engine_group_shrink(EngineGroup *group, PyObject *unused);
 PyObject *abort_job(PyObject *module, PyObject *status);
 
+/* waiting_place.c: for cr_watch. It takes the GIL. */
+const char *assess_wait(char place[CR_PLACE_BYTES]);
+
 /* backend_python.c: what a back end that is written in Python does with a plan. */
 extern PyMethodDef plan_functions[];
 

@@ -66,23 +66,27 @@ static void mark_awaited(cr_op *const *ops, size_t count, bool awaited) {
 
 /* Until one of them has ended. */
 static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t deadline) {
-    cr_backoff backoff = {0};
+    cr_watch watch = {.assess = assess_wait};
     bool undisturbed, marked = false;
     while ((undisturbed = refuse_forked_child(job))) {
         size_t index;
         job->users++;
         PyThreadState *thread = PyEval_SaveThread();
-        cr_wait_result result = count == 1 ? cr_wait(*ops, &backoff, deadline)
-                                           : cr_wait_any(ops, count, &index, &backoff, deadline);
+        cr_wait_result result = count == 1 ? cr_wait(*ops, &watch.backoff, deadline)
+                                           : cr_wait_any(ops, count, &index, &watch.backoff, deadline);
+        if (result != CR_WAIT_OVER && deadline == CR_NEVER)
+            cr_watch_step(&watch, *ops);
         PyEval_RestoreThread(thread);
         job->users--;
-        if (result == CR_WAIT_OVER || !(undisturbed = !PyErr_CheckSignals()))
+        if (result == CR_WAIT_OVER || cr_op_ended(*ops) || !(undisturbed = !PyErr_CheckSignals()))
             break;
         if (deadline != CR_NEVER && cr_now() >= deadline)
             break;
         if (deadline == CR_NEVER && !marked)
             mark_awaited(ops, count, marked = true);
     }
+    if (watch.episode && job_is_open(job))
+        cr_watch_end(&watch, job->engine);
     if (marked)
         mark_awaited(ops, count, false);
     return undisturbed;

@@ -109,6 +109,7 @@ typedef struct CallTracker {
     Work *collected, *last_collected; /* taken from it, and not retired yet */
     PyObject *ready;                  /* the watchers of calls that have ended */
     sem_t wake_up;
+    _Atomic int idle_threads; /* asleep on it */
     bool closed;
     unsigned process;
     struct CallTracker *next;
@@ -123,6 +124,8 @@ void tracker_collect(CallTracker *tracker);
 /* The back end's wait, for a caller that collects afterwards. */
 bool tracker_wait(Work *work, uint64_t deadline);
 bool tracker_wait_any(Work *const *works, size_t count, uint64_t deadline);
+/* How many threads are waiting to settle futures. */
+int tracker_idle_threads(void);
 /* Lets go of a call whose end the program has seen. */
 void tracker_observe(Work *work);
 

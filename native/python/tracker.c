@@ -85,6 +85,13 @@ static void on_end(cr_op *op) {
         atomic_store(&collection_requested, false);
 }
 
+int tracker_idle_threads(void) {
+    int count = 0;
+    for (const CallTracker *tracker = trackers; tracker; tracker = tracker->next)
+        count += tracker->process == this_process ? tracker->idle_threads : 0;
+    return count;
+}
+
 bool tracker_has_room(CallTracker *self) {
     return self->pending < MAX_PENDING ||
            PyErr_Format(PyExc_RuntimeError,
@@ -211,8 +218,10 @@ static PyObject *unwatch(CallTracker *Py_UNUSED(self), PyObject *args) {
 /* The watchers of the calls that have ended, in that order; none once the tracker is closed. */
 static PyObject *await_ended(CallTracker *self, PyObject *Py_UNUSED(unused)) {
     for (tracker_collect(self); !PyList_GET_SIZE(self->ready) && !self->closed; tracker_collect(self)) {
+        self->idle_threads++;
         PyThreadState *thread = PyEval_SaveThread();
         sem_wait(&self->wake_up);
+        self->idle_threads--;
         while (sem_trywait(&self->wake_up) == 0) {
         }
         PyEval_RestoreThread(thread);

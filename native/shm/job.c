@@ -11,8 +11,8 @@
 #define LOCK_CHECK_INTERVAL (100 * CR_MILLISECOND)
 
 _Static_assert(sizeof(cr_job_header) + CR_MAX_RANKS * sizeof(cr_rank_record) <=
-                   CR_MESSAGES_OFFSET - CR_JOB_OFFSET,
-               "the rank records must end before the inboxes");
+                   CR_WAIT_RECORDS_OFFSET - CR_JOB_OFFSET,
+               "the rank records must end before the wait records");
 
 bool cr_job_open(cr_job *job, int fd, int rank, int size, cr_heap *heap) {
     *job = (cr_job){.fd = fd, .rank = rank, .size = size, .heap = heap};

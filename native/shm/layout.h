@@ -18,7 +18,9 @@
 #define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
 #define CR_JOB_OFFSET CR_HUGE_PAGE
-#define CR_MESSAGES_OFFSET (3 * CR_HUGE_PAGE)
+#define CR_WAIT_RECORDS_OFFSET (3 * CR_HUGE_PAGE) /* see api/deadlock.c */
+#define CR_WAIT_RECORD_BYTES 1024
+#define CR_MESSAGES_OFFSET (CR_WAIT_RECORDS_OFFSET + CR_MAX_RANKS * CR_WAIT_RECORD_BYTES)
 
 #define CR_SLOTS 64
 #define CR_INLINE_BYTES 224

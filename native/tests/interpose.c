@@ -117,7 +117,7 @@ ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long lo
 }
 
 void __wrap_cr_futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t nanoseconds) {
-    if (ticks || nanoseconds != CR_TICK) {
+    if (ticks || nanoseconds < CR_TICK || nanoseconds == CR_NEVER) {
         __real_cr_futex_wait(word, seen, nanoseconds);
         return;
     }

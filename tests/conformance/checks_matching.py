@@ -201,3 +201,21 @@ def messages_refuse_bad_arguments(t):
             call()
     assert c.probe(group=t.group, tag=None, timeout=0) is None
     t.assert_usable()
+
+
+@check(ranks=2)
+def mismatches_of_objects_and_arrays_raise_in_the_receiver(t):
+    first, last = t.ranks[0], t.ranks[-1]
+    x = np.ones(4, "f4")
+    for send, receive, words in [
+        (c.send_object, lambda group: c.recv(x.copy(), first, group), "sends an object.*expects 4 x float32"),
+        (c.send, lambda group: c.recv_object(first, group, None), "sends 4 x float32.*expects an object"),
+        (c.send, lambda group: c.sendrecv(x, first, np.ones(5, "f4"), first, group), "sendrecv.*expects 5"),
+    ]:
+        with t.subgroup() as part:
+            if t.rank == 0:
+                send(x, last, part.group)
+            if t.rank == t.size - 1:
+                with raises(c.MismatchError, words):
+                    receive(part.group)
+            t.assert_usable()
