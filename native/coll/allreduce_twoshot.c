@@ -26,9 +26,10 @@ static void reduce_slice(const cr_op *op, cr_range slice) {
 /* The buffers that bring this tile's results take the next tile's operands back. */
 static void collect(cr_op *op, cr_range tile, cr_range next) {
     const cr_channel *channel = &op->group->channel;
+    bool has_result = cr_wants_result(op) && !cr_scan_leaves_output(op);
     for (int index = 0; index < channel->size - 1; index++) {
         int peer = cr_nth_peer(channel, index);
-        cr_range got = cr_wants_result(op) ? cr_slice(tile, channel->size, peer) : CR_NO_RANGE;
+        cr_range got = has_result ? cr_slice(tile, channel->size, peer) : CR_NO_RANGE;
         cr_stream_relay(op, cr_channel_inbox(channel, peer), op->recv, got, op->send,
                         cr_slice(next, channel->size, peer), NULL);
     }

@@ -21,6 +21,10 @@ static inline void cr_scan_identity(const cr_op *op, char *target, size_t bytes)
             cr_fill_identity(type, op->call.reduction, target, bytes);
 }
 
+static inline bool cr_scan_leaves_output(const cr_op *op) {
+    return op->call.kind == CR_EXSCAN && !op->group->channel.rank && !op->recv->form;
+}
+
 /* The middle of the two-shot algorithm: replaces each member's operands for this slice by its results. */
 void cr_scan_slice(const cr_op *op, cr_range slice);
 

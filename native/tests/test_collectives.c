@@ -1,4 +1,6 @@
 /* Every collective through every route: rings, pair buffers, shared heaps, single copy, and their denial. */
+#include <string.h>
+
 #include "tests/calls.h"
 #include "tests/interpose.h"
 
@@ -114,6 +116,25 @@ static void many_ranks(test_rank *self) {
             perform(self->world, (call_plan){kind, items, .root = self->size - 1, .seed = items});
 }
 
+/* As MPI needs it: without a dtype there is no identity, and the first member's output is not written. */
+static void exclusive_scan_without_identity(test_rank *self) {
+    for (size_t items = 5; items < 5000; items *= 30) {
+        test_call *call = prepare(self->world, (call_plan){CR_EXSCAN, items, .out_of_place = true});
+        cr_op *op = op_of(call);
+        if (self->rank) {
+            finish(submit(call));
+            continue;
+        }
+        op->recv->form = 0;
+        memset(op->recv->data, 1, op->recv->bytes);
+        for (submit(call); !cr_op_ended(op);)
+            cr_wait(op, &(cr_backoff){0}, CR_NEVER);
+        for (size_t at = 0; at < op->recv->bytes; at++)
+            REQUIRE(op->recv->data[at] == 1);
+        discard(call);
+    }
+}
+
 /* The algorithms of large groups, forced on small ones with topologies that do not divide them evenly. */
 static void run_forced_algorithms(void) {
     static const job_setup setups[] = {
@@ -173,6 +194,7 @@ int main(void) {
     run_job("after running ahead", (job_setup){2, .pace = SLEEPY}, after_running_ahead);
     run_job("many ranks", (job_setup){67, .pace = SLEEPY, .topology = "2x3"}, many_ranks);
     run_job("many ranks", (job_setup){67, .pace = SLEEPY, .forced = CR_FORCE_TWOSHOT}, many_ranks);
+    run_job("an exclusive scan", (job_setup){.ranks = 4}, exclusive_scan_without_identity);
     run_forced_algorithms();
     return 0;
 }
