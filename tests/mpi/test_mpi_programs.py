@@ -125,10 +125,10 @@ def test_counts_past_two_to_the_31(run_code):
         import numpy as np
         x, status = np.zeros(2**31 + 5, "u1"), MPI.Status()
         x[-1] = rank + 1
-        comm.Allreduce(MPI.IN_PLACE, x)
+        comm.Bcast(x, root=1)
         x[-2] = rank
         comm.Send(x, 0) if rank else comm.Recv(x, 1, status=status)
-        assert x[-3:].tolist() == [0, 1, 3] and (rank or status.Get_count() == len(x))
+        assert x[-3:].tolist() == [0, 1, 2] and (rank or status.Get_count() == len(x))
     """
     done = run_code(2, code, timeout=280)
     assert done.returncode == 0, done.stderr

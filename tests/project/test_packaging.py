@@ -71,7 +71,7 @@ def test_installs_and_runs_the_demo(source, dist, tmp_path):
 @pytest.mark.timeout(900)
 def test_the_wheel_holds_the_package_and_its_types(dist):
     names = zipfile.ZipFile(next(dist.glob("*.whl"))).namelist()
-    assert {"collrt/py.typed", "collrt/_native.pyi"} <= set(names)
+    assert {"collrt/py.typed", "collrt/_native.pyi", "collrt/lib/libmpi.so.12"} <= set(names)
     assert {name.split("/")[0].split("-")[0] for name in names} == {"collrt"}
 
 
