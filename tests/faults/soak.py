@@ -39,7 +39,8 @@ ALLOWED_GROWTH = {
 
 def measure():
     gc.collect()
-    sys._clear_type_cache()  # it fills slowly with attribute names, up to a bound
+    # The type cache fills slowly with attribute names, up to a bound.
+    sys._clear_internal_caches() if sys.version_info >= (3, 13) else sys._clear_type_cache()
     collrt.barrier()  # nobody is still making or closing a group
     status = Path("/proc/self/status").read_text()
     paths = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]

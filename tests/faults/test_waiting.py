@@ -16,7 +16,6 @@ from faults.waits import WAITS, small
 import collrt
 
 CALLS = 200
-SAMPLES = 40
 
 
 def sample(pid):
@@ -26,7 +25,7 @@ def sample(pid):
     return set(re.findall(r"(?m)^State:\s+(\w)", text)) == {"S"}, sleeps
 
 
-def test_ranks_that_wait_long_are_asleep_and_wake_less_often_than_their_observer(fork_job):
+def test_ranks_that_wait_long_sleep_without_waking(fork_job):
     waits = ["barrier", "all_reduce large", "recv", "recv from any", "wait", "sleeping on a future", "await"]
     last = len(waits)
 
@@ -37,23 +36,17 @@ def test_ranks_that_wait_long_are_asleep_and_wake_less_often_than_their_observer
         job.mark()
         WAITS[waits[job.rank]](group, last)
 
-    def settled():
-        """A wait begins with a few short sleeps, so this may take a second round."""
-        samples = []
-        for _ in range(SAMPLES):
-            time.sleep(0.005)
-            samples.append({wait: sample(pid) for wait, pid in pids.items()})
-        return all(
-            sum(each[wait][0] for each in samples) > SAMPLES / 2
-            and samples[-1][wait][1] - samples[0][wait][1] < SAMPLES / 2
-            for wait in pids
-        )
+    def slept_through(pid):
+        before = sample(pid)
+        time.sleep(0.025)
+        return before[0] and sample(pid) == before
 
     job, joining = fork_job(program, last + 1), fork_job(None, ranks=[0])
     job.await_sleep(range(last))
     joining.await_joined(0)
     pids = dict(zip([*waits, "init"], [*list(job.pids.values())[:last], joining.pids[0]], strict=True))
-    eventually(settled, "the sleep of all waiting ranks")
+    for wait, pid in pids.items():  # a wait begins with a few short sleeps
+        eventually(lambda pid=pid: slept_through(pid), f"an unbroken sleep in {wait}")
     assert job.all_running() and joining.all_running()
 
 

@@ -27,7 +27,14 @@ def test_the_programs_pass(launch, ranks, variables):
 
 
 def test_an_uncaught_exception_ends_the_job_and_is_named(run_code):
-    done = run_code(3, "1 / (rank - 1); comm.recv(source=1) if rank else comm.Barrier()")
+    code = """
+        import signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a slow rank still gets to report
+        comm.Barrier()
+        1 / (rank - 1)
+        comm.recv(source=1) if rank else comm.Barrier()
+    """
+    done = run_code(3, code, flags=("--mpi", "--grace-period", "40"))
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr
     assert re.search(r"MPI_Barrier: .*rank 1", done.stderr)
