@@ -67,6 +67,20 @@ def test_a_killed_peer_is_an_error_in_every_kind_of_wait(run_code):
     assert [line.split(":")[0] for line in lines] == [f"True {name}" for name in names]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "call"),
+    [
+        ("comm.Send(bytes(1 << 25), 1 - rank)", "MPI_Send"),
+        ("MPI.Request.Waitany([comm.irecv(source=0)]) if rank else comm.Barrier()", "MPI_Barrier"),
+    ],
+)
+def test_a_deadlock_is_an_error(run_code, code, call):
+    done = run_code(2, code)
+    assert done.returncode == 1
+    assert "deadlock" in done.stderr and f"rank 0 waits for rank 1 in {call}" in done.stderr
+
+
 def test_abort_sets_the_status_of_the_job(run_code):
     done = run_code(3, "import signal; comm.Abort(42) if rank == 2 else signal.pause()")
     assert done.returncode == 42
