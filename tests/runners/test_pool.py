@@ -114,9 +114,16 @@ def test_an_interrupt_ends_the_call_but_not_the_ranks(pool, handler):
         if collrt.get_rank():
             collrt.barrier()
         os.kill(caller, number)
-        time.sleep(600)
+        while True:
+            time.sleep(0.01)
+            os.kill(caller, signal.SIGUSR1 if number == signal.SIGUSR1 else 0)
 
-    before = signal.signal(signal.SIGUSR1, lambda *_: os.close(-1))
+    def ring(_, frame):
+        """Only while the pool waits: in the middle of a message, an exception costs that rank."""
+        if frame.f_code is pool_module._Run.wait.__code__ and not frame.f_locals["self"].interrupts:
+            raise OSError("the alarm")
+
+    before = signal.signal(signal.SIGUSR1, ring)
     try:
         with pytest.raises(kind):
             pool.run(program)
