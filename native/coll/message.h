@@ -21,6 +21,9 @@ enum {
     /* For both. The binding's own message, which only matches a receive that has this flag too. It is eager.
      */
     CR_SIDE_MESSAGE = 1 << 9,
+    /* For a receive from any source. Another thread of this rank may be the sender, once all others have
+       left. */
+    CR_SELF_MAY_SEND = 1 << 10,
 };
 
 #define CR_OBJECT_DTYPE UINT32_MAX /* of a message that holds a pickle */

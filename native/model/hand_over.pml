@@ -2,11 +2,11 @@
  *
  * The program issues calls, and either hands each over or waits for it, perhaps giving up. At any point it
  * may only watch, so the progress thread must finish what is left; in the end that thread must stop when
- * told. Only a doze times out. The count of pending calls passes through a store buffer. The doorbell is taken
+ * told. Only a timed sleep times out. The count of pending calls passes through a store buffer. The doorbell is taken
  * to work as sleep.pml shows. */
 #define CALLS 3
 #define AWAKE 0
-#define NUDGE 1
+#define WAKEUP 1
 #define BELL 2
 
 byte issued, ready, ended; /* `ready` calls have had their peer's post */
@@ -111,11 +111,11 @@ inline visit(blocked) {
 }
 
 inline take_ticket() {
-    ticket = (blocked_before -> BELL : NUDGE)
+    ticket = (blocked_before -> BELL : WAKEUP)
 }
 
 active proctype progress() {
-    bool moved, blocked_before, blocked_now, doze;
+    bool moved, blocked_before, blocked_now, timed;
     do
     :: stop -> break
     :: else ->
@@ -123,12 +123,12 @@ active proctype progress() {
         if
         :: moved
         :: else ->
-            d_step { doze = handed_over; handed_over = false }
+            d_step { timed = handed_over; handed_over = false }
 #ifndef MUTANT_TICKET_AFTER_LAST_LOOK
             take_ticket();
 #endif
             armed = armed || blocked_before;
-            d_step { state = (blocked_before -> BELL : NUDGE); briefly = doze }
+            d_step { state = (blocked_before -> BELL : WAKEUP); briefly = timed }
 #ifdef MUTANT_NO_LAST_LOOK
             blocked_now = blocked_before;
 #else
@@ -140,10 +140,10 @@ active proctype progress() {
                 take_ticket();
 #endif
                 asleep_on = ticket;
-                atomic { asleep_on == AWAKE || doze -> asleep_on = AWAKE }
+                atomic { asleep_on == AWAKE || timed -> asleep_on = AWAKE }
             :: else
             fi;
-            d_step { state = AWAKE; briefly = false; ticket = 0; doze = false; blocked_now = false }
+            d_step { state = AWAKE; briefly = false; ticket = 0; timed = false; blocked_now = false }
         fi
     od
 }

@@ -8,7 +8,6 @@
 struct process process;
 
 static _Atomic enum { NOT_STARTED, RUNNING, FINALIZED, FORKED } phase;
-static pthread_t main_thread;
 
 bool check_initialized(void) {
     return phase == RUNNING ||
@@ -42,7 +41,7 @@ static bool initialize(int level) {
     if (!open_predefined_comms())
         return false;
     pthread_atfork(NULL, NULL, after_fork);
-    main_thread = pthread_self();
+    process.main_thread = pthread_self();
     process.thread_level = level < MPI_THREAD_SINGLE     ? MPI_THREAD_SINGLE
                            : level > MPI_THREAD_MULTIPLE ? MPI_THREAD_MULTIPLE
                                                          : level;
@@ -92,7 +91,7 @@ API int MPI_Abort(UNUSED MPI_Comm comm, int status) {
 ANSWER(MPI_Initialized, phase != NOT_STARTED)
 ANSWER(MPI_Finalized, phase == FINALIZED)
 ANSWER(MPI_Query_thread, process.thread_level)
-ANSWER(MPI_Is_thread_main, pthread_equal(main_thread, pthread_self()) != 0)
+ANSWER(MPI_Is_thread_main, pthread_equal(process.main_thread, pthread_self()) != 0)
 
 API int MPI_Get_version(int *version, int *subversion) {
     *version = 3;

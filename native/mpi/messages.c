@@ -56,6 +56,9 @@ static inline bool plan_message(transfer *self, const message *what, int extra) 
     self->op.message.flags = receives ? RECEIVE_FLAGS | (what->tag == MPI_ANY_TAG ? CR_ANY_TAG : 0)
                              : what->mode == SYNCHRONOUS ? CR_SYNCHRONOUS
                                                          : 0;
+    /* A listener thread is usually stopped by a message from its own rank. */
+    if (what->peer == MPI_ANY_SOURCE && !pthread_equal(process.main_thread, pthread_self()))
+        self->op.message.flags |= CR_SELF_MAY_SEND;
     sign_bytes(self, what->data.bytes);
     return place(self, self->op.send, &what->data, (receives ? WRITE : READ) | extra) && seal(self, 1);
 }

@@ -107,6 +107,7 @@ bool give_empty_info(MPI_Info *handle);
 extern struct process {
     cr_session *session;
     int rank, size, thread_level;
+    pthread_t main_thread;
     const cr_kernels *kernels;
 } process;
 

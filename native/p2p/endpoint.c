@@ -349,7 +349,7 @@ bool cr_endpoint_unblock(cr_endpoint *endpoint) {
 }
 
 /* Any one sender will do, so a clean exit counts only when nobody is left; a death or a fault always does. */
-static bool every_sender_lost(const cr_channel *channel, cr_fault *fault) {
+static bool every_sender_lost(const cr_channel *channel, bool self_may_send, cr_fault *fault) {
     int lost = 0;
     for (int member = 0; member < channel->size; member++) {
         if (member == channel->rank || !cr_channel_member_lost(channel, member, CR_MEMBER_SENT_ALL, fault))
@@ -358,7 +358,7 @@ static bool every_sender_lost(const cr_channel *channel, cr_fault *fault) {
             return true;
         lost++;
     }
-    return lost && lost == channel->size - 1;
+    return lost && lost == channel->size - 1 && !self_may_send;
 }
 
 bool cr_message_partner_lost(const cr_op *op, cr_fault *fault) {
@@ -368,7 +368,7 @@ bool cr_message_partner_lost(const cr_op *op, cr_fault *fault) {
     *fault = cr_fault_in(op, CR_FAULT_NONE);
     int member = cr_message_matched(op) ? op->message.envelope.member : op->root;
     if (member == CR_ANY_RANK)
-        return every_sender_lost(channel, fault);
+        return every_sender_lost(channel, op->message.flags & CR_SELF_MAY_SEND, fault);
     return cr_channel_member_lost(channel, member, op->call.kind == CR_RECV ? CR_MEMBER_SENT_ALL : 0, fault);
 }
 

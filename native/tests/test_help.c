@@ -56,7 +56,7 @@ static void busy_sender(test_rank *self) {
     finish(call);
 }
 
-/* The receiver copies that part too, and goes on taking offers. */
+/* The receiver copies that part too, and goes on making single copies. */
 static void denied_write(test_rank *self) {
     writes_denied = true;
     test_call *call = ask_for_help(self, self->world);
@@ -116,7 +116,7 @@ static void receiver_gives_up_midway(test_rank *self) {
     discard(call);
 }
 
-/* The request outlives its offer, and must not be served from the next one. */
+/* The request outlives its message, and must not be served from the next one. */
 static void sender_gives_up(test_rank *self) {
     test_group *doomed = open_group(self, 1, (int[]){0, 1}, 2);
     test_call *call = ask_for_help(self, doomed);

@@ -276,6 +276,24 @@ static void time_outs(test_rank *self) {
     free(idle);
 }
 
+static void own_thread_may_send(test_rank *self) {
+    if (self->rank) {
+        close_group(self->world);
+        self->world = NULL;
+    }
+    meet();
+    if (self->rank)
+        return;
+    message *receive = post(self, CR_RECV, CR_ANY_RANK, 1, 8, CR_SELF_MAY_SEND);
+    cr_poll(&receive->op);
+    run(self, CR_SEND, 0, 1, 8, 0);
+    REQUIRE(complete(receive).sender == 0);
+    receive = post(self, CR_RECV, CR_ANY_RANK, 1, 8, 0);
+    cr_poll(&receive->op);
+    REQUIRE(cr_op_state(&receive->op) & CR_OP_FAILED);
+    free(receive);
+}
+
 static size_t wait_any(cr_op **ops, size_t count) {
     size_t index;
     for (cr_backoff backoff = {0}; cr_wait_any(ops, count, &index, &backoff, CR_NEVER) != CR_WAIT_OVER;) {
@@ -331,6 +349,7 @@ int main(void) {
     for (int variant = 0; variant < (int)COUNT(sizes); variant++)
         run_job("a synchronous send", (job_setup){2, .variant = variant}, synchronous_send);
     run_job("senders keep their data", (job_setup){2, .buffers_only = true}, senders_keep_their_data);
+    run_job("its own thread may send", (job_setup){.ranks = 2}, own_thread_may_send);
     run_job("a death in the inbox", (job_setup){3, .ticking = true}, death_in_the_inbox);
     for (int variant = 0; variant < 2; variant++) {
         run_job("a flood", (job_setup){2, .ticking = true, .variant = variant}, flood);

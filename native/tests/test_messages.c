@@ -1,4 +1,4 @@
-/* send and recv: in a slot, in chunks, by offer, out of order, from any rank, and beside collectives. */
+/* send and recv: in a slot, in chunks, by rendezvous, out of order, from any rank, and beside collectives. */
 #include "tests/calls.h"
 #include "tests/interpose.h"
 
@@ -18,7 +18,7 @@ static call_plan directed(call_plan plan, cr_kind kind, int partner) {
     return plan;
 }
 
-/* Receives come in another order than the sends, so messages are set aside, some while they arrive. The
+/* Receives come in another order than the sends, so messages are unexpected, some while they arrive. The
  * distance 0 is a rank's message to itself. */
 static void shifts(test_rank *self) {
     test_group *world = self->world;
@@ -85,8 +85,9 @@ static void same_tag_in_two_groups(test_rank *self) {
     close_group(reversed);
 }
 
-/* The receiver closes a group whose message is on its way: into a receive, or set aside as a letter. The rest
- * of it goes nowhere, and the ring carries on. Only polls move anything, so the message is caught midway. */
+/* The receiver closes a group whose message is on its way: into a receive, or as an unexpected message. The
+ * rest of it goes nowhere, and the ring carries on. Only polls move anything, so the message is caught
+ * midway. */
 static void closed_midway(test_rank *self) {
     bool received = self->setup->variant;
     test_group *doomed = open_group(self, 1, (int[]){0, 1}, 2);

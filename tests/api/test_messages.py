@@ -105,6 +105,7 @@ def test_wait_any_takes_calls_of_any_kind():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 @pytest.mark.collrt(2)
 @pytest.mark.parametrize("nbytes", [100, 100_000, 40 << 20])
 def test_a_flood_that_nobody_receives_ends_in_an_error(nbytes):
