@@ -94,6 +94,11 @@ static void find_awaited(cr_engine *engine, cr_op *op, size_t pending, wait_reco
     cr_queue *queue = op->run.queue;
     const cr_channel *channel = &op->group->channel;
     pthread_mutex_lock(&queue->lock);
+    if (cr_op_ended(op)) { /* another thread may have closed its group */
+        record->episode = 0;
+        pthread_mutex_unlock(&queue->lock);
+        return;
+    }
     record->awaited = record->peer = queue->group ? cr_channel_straggler(channel) : cr_message_partner(op);
     for (int member = 0; queue->group && member < channel->size; member++)
         if (channel->world_ranks[member] == record->peer &&
@@ -291,8 +296,6 @@ void cr_watch_step(cr_watch *watch, cr_op *op) {
     const char *doubt = watch->assess ? watch->assess(record.place) : NULL;
     doubt = doubt ? doubt : doubt_from_the_system(engine, !watch->assess);
     record.doubtful = doubt != NULL;
-    if (cr_op_ended(op))
-        return;
     find_awaited(engine, op, pending, &record);
     cr_describe(&op->call, record.call);
     write_part(job, job->rank, 0, &record, offsetof(wait_record, verdict));

@@ -63,6 +63,13 @@ def test_messages_end_at_once():
     assert array.tolist() == [0, 2] and collrt.outstanding() == 0
 
 
+def test_objects_and_probes_end_at_once():
+    collrt.send_object("text", 0)
+    work = collrt.irecv_object(tag=None)
+    assert collrt.wait_any([work]).result() == [None] and work.tag() == 0 and not work.cancel()
+    assert collrt.probe(timeout=60) is None and collrt.probe(7, tag=3) == (7, 3, np.uint8, 0)
+
+
 def test_share_needs_a_local_array():
     shared = collrt.share(np.arange(3), 0)
     assert shared.tolist() == [0, 1, 2] and not shared.flags.writeable

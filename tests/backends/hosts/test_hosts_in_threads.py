@@ -91,6 +91,46 @@ def test_every_call_on_two_hosts():
     )
 
 
+def test_objects_wildcards_and_probes_on_two_hosts():
+    on_hosts([0, 1], lambda: run_checks(["hold_objects", "oldest_receive", "for_any_dtype"], hosts=True))
+
+
+def test_a_time_out_lists_the_messages_that_wait():
+    def program():
+        group = collrt.new_group([0, 1], timeout=0.1)
+        if group.rank:
+            for _ in range(2):
+                collrt.send_object("text", 0, group, 7)
+        else:
+            collrt.probe(1, group, 7)
+            with pytest.raises(
+                collrt.CollectiveTimeoutError, match="unreceived: from rank 1 with tag=7, an object"
+            ):
+                collrt.recv_object(1, group)
+        collrt.barrier()
+
+    on_hosts([0, 1], program)
+
+
+@pytest.mark.slow
+def test_senders_without_credit_wait_or_get_an_error(monkeypatch):
+    def program():
+        sender, tags = collrt.get_rank(), range(300)
+        works = [collrt.isend(b"x" * (tag % 2), 0, tag=tag) for tag in tags if sender]
+        for tag in () if sender else reversed(tags):
+            collrt.recv(bytearray(tag % 2), 1, tag=tag)
+        assert all(work.wait() for work in works)
+        sent = 0
+        with pytest.raises(collrt.CollectiveError, match="unreceived ones"):
+            while sender:
+                collrt.send_object(sent := sent + 1, 0, tag=1)
+            collrt.recv_object(1, tag=2)
+        assert not sender or 10 < sent <= 50
+
+    monkeypatch.setattr(endpoint, "UNEXPECTED_BYTES", 100_000)
+    on_hosts([0, 1], program)
+
+
 def test_failures_of_calls_that_discover_sizes():
     on_hosts([0, 1, 1], lambda: run_checks(["in_discovering_sizes"], hosts=True))
 
