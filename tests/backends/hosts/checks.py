@@ -50,7 +50,7 @@ def a_group_within_a_host_speaks_of_world_ranks(host_of):
     rank = collrt.get_rank()
     ranks = [other for other, host in enumerate(host_of) if host == host_of[rank]]
     group, array = collrt.new_group(ranks), np.array([rank])
-    assert not hasattr(group._communicator, "_team"), "it should not need the link"
+    assert not hasattr(group._communicator, "_hierarchy"), "it should not need the link"
     collrt.broadcast(array, ranks[-1], group)
     assert array[0] == ranks[-1]
     if len(ranks) > 1:
@@ -76,7 +76,7 @@ def a_mismatch_between_hosts_leaves_the_arrays_alone(host_of):
 
 def a_late_rank_finds_a_mismatch_in_its_handle(host_of):
     rank, group = collrt.get_rank(), collrt.new_group(range(len(host_of)))
-    while host_of[rank] != host_of[0] and not group._communicator._mailbox.broken:
+    while host_of[rank] != host_of[0] and not group._communicator._channel.broken:
         time.sleep(0.001)
     work = collrt.all_reduce(np.zeros(1 + (rank == 0)), "sum", group, True)
     with raises(collrt.MismatchError, "call 1"):
