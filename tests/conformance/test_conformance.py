@@ -61,7 +61,8 @@ def test_the_whole_suite(runner, size, ring_bytes, single_copy, monkeypatch):
 @pytest.mark.parametrize(
     ("size", "algorithm", "topology", "ring_bytes"),
     [
-        (5, "chain", "2x2", TINY),
+        (3, "chain", "2x2", TINY),
+        pytest.param(5, "chain", "2x2", TINY, marks=slow),
         pytest.param(3, "tree", "1x2", TINY, marks=slow),
         pytest.param(3, "chain", "2x1", USUAL, marks=slow),
         pytest.param(3, "oneshot", "", 16384, marks=slow),
