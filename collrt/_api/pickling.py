@@ -18,7 +18,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(sink, protocol=5, buffer_callback=sink.stays_in_band)
 
     @staticmethod
-    def reducer_override(obj: Any) -> Any:  # type: ignore[override]
+    def reducer_override(obj: Any) -> Any:
         if type(obj) is not np.ndarray or (dtype := obj.dtype).hasobject:
             return NotImplemented
         if obj.nbytes == 0:
@@ -26,7 +26,7 @@ class _Pickler(pickle.Pickler):
         order: Literal["C", "F"] = "F" if obj.flags.fnc else "C"
         flat = obj.ravel(order)
         if dtype.isbuiltin == 1 and dtype.kind in "biufc":  # its code is far quicker to pickle than the dtype
-            return _rebuild_array, (pickle.PickleBuffer(flat), dtype.char, obj.shape, order)
+            return _rebuild_array, (pickle.PickleBuffer(flat.data), dtype.char, obj.shape, order)
         return _rebuild_array, (pickle.PickleBuffer(flat.view(np.uint8).data), dtype, obj.shape, order)
 
 

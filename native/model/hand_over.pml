@@ -7,7 +7,7 @@
 #define CALLS 3
 #define AWAKE 0
 #define WAKEUP 1
-#define BELL 2
+#define DOORBELL 2
 
 byte issued, ready, ended; /* `ready` calls have had their peer's post */
 byte pending;              /* issued - ended, as far as that has left the store buffer */
@@ -111,7 +111,7 @@ inline visit(blocked) {
 }
 
 inline take_ticket() {
-    ticket = (blocked_before -> BELL : WAKEUP)
+    ticket = (blocked_before -> DOORBELL : WAKEUP)
 }
 
 active proctype progress() {
@@ -128,7 +128,7 @@ active proctype progress() {
             take_ticket();
 #endif
             armed = armed || blocked_before;
-            d_step { state = (blocked_before -> BELL : WAKEUP); briefly = timed }
+            d_step { state = (blocked_before -> DOORBELL : WAKEUP); briefly = timed }
 #ifdef MUTANT_NO_LAST_LOOK
             blocked_now = blocked_before;
 #else
@@ -153,7 +153,7 @@ active proctype peer() {
     :: ready == CALLS -> break
     :: else ->
         ready++;
-        if :: atomic { armed -> armed = false } ring(BELL) :: else fi
+        if :: atomic { armed -> armed = false } ring(DOORBELL) :: else fi
     od
 }
 

@@ -1,4 +1,4 @@
-"""An array that a failed call had offered to its peers outlives the call, since one may still be using it."""
+"""An array that a failed call had exposed to its peers outlives the call, since one may still be using it."""
 
 import weakref
 
@@ -26,6 +26,6 @@ def outlives_its_failed_call(make_array):
     return alive() is not None
 
 
-@pytest.mark.parametrize(("make_array", "offered"), [(collrt.zeros, True), (np.zeros, False)])
-def test_a_mismatched_message_frees_only_arrays_that_were_not_offered(make_array, offered):
-    assert collrt.spawn(outlives_its_failed_call, 2, (make_array,))[0] is offered
+@pytest.mark.parametrize(("make_array", "exposed"), [(collrt.zeros, True), (np.zeros, False)])
+def test_a_mismatched_message_frees_only_arrays_that_were_not_exposed(make_array, exposed):
+    assert collrt.spawn(outlives_its_failed_call, 2, (make_array,))[0] is exposed

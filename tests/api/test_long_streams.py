@@ -1,4 +1,4 @@
-"""Calls of many rounds, in which buffers are emptied and refilled in one pass, through and past the cache."""
+"""Calls of many rounds, in which buffers are emptied and refilled in one pass, with both kinds of stores."""
 
 import functools
 
@@ -8,7 +8,7 @@ import pytest
 import collrt
 from collrt import _native
 
-RING = 32 << 10  # outputs go past the cache from at most 12 times this
+RING = 32 << 10  # outputs get non-temporal stores from at most 12 times this
 
 
 def values(rank, count):
@@ -78,7 +78,7 @@ def test_any_length_and_alignment(size, kernels, monkeypatch):
 
 
 def test_one_long_piece_among_many_ranks(monkeypatch):
-    """Rounds would move little, so the piece is offered where the system allows that."""
+    """Rounds would move little, so the piece goes by rendezvous where the system allows that."""
     monkeypatch.setenv("COLLRT_RING_BYTES", str(RING))
 
     def program():

@@ -110,7 +110,7 @@ def test_an_interrupted_call_ends_the_group_on_every_rank(fork_job):
     assert [job.error(rank, collrt.PeerLostError) for rank in (1, 2)] == [message] * 2
 
 
-OFFERS = {
+RENDEZVOUS_CALLS = {
     "all_reduce": lambda array, rank: collrt.all_reduce(array),
     "broadcast": lambda array, rank: collrt.broadcast(array, 0),
     "all_to_all_single": lambda array, rank: collrt.all_to_all_single(array, array.copy() if rank else array),
@@ -119,7 +119,7 @@ OFFERS = {
 
 
 @pytest.mark.parametrize("make", [np.empty, collrt.empty], ids=["ordinary", "shared"])
-@pytest.mark.parametrize("call", OFFERS)
+@pytest.mark.parametrize("call", RENDEZVOUS_CALLS)
 def test_a_peer_never_uses_the_array_of_an_interrupted_call(fork_job, call, make):
     """The owner drops the array, and fills new ones that would take its place. Only then the peer comes."""
 
@@ -128,10 +128,10 @@ def test_a_peer_never_uses_the_array_of_an_interrupted_call(fork_job, call, make
         array[:] = 1
         if job.rank:
             job.await_marks([0], 2)
-            return OFFERS[call](array, 1)
+            return RENDEZVOUS_CALLS[call](array, 1)
         try:
             job.mark()
-            OFFERS[call](array, 0)
+            RENDEZVOUS_CALLS[call](array, 0)
         except KeyboardInterrupt:
             del array
         gc.collect()
@@ -159,7 +159,7 @@ def test_a_peer_that_was_paused_inside_a_shared_array_harms_nothing(fork_job, ca
         try:
             while True:
                 array[:] = 0 if job.rank else 1
-                OFFERS[call](array, job.rank)
+                RENDEZVOUS_CALLS[call](array, job.rank)
                 assert array[0] == array[-1] == array[2 * LARGE] == 1
                 job.mark()
         except KeyboardInterrupt:

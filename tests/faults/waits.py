@@ -9,7 +9,7 @@ import numpy as np
 import collrt
 from collrt import functional
 
-LARGE = 1 << 20  # float32 elements: past the ring and the lanes, and enough for an offer
+LARGE = 1 << 20  # float32 elements: more than a ring holds, and enough for a rendezvous
 
 
 def small(count=6):
@@ -96,14 +96,14 @@ BLOCKING = {
     "all_to_all": lambda group, absent: collrt.all_to_all(pieces(group), pieces(group), group),
     "all_to_all_single": lambda group, absent: collrt.all_to_all_single(small(), small(), group=group),
     "broadcast": lambda group, absent: collrt.broadcast(small(), absent, group),
-    "broadcast offered": lambda group, absent: collrt.broadcast(large(), group.ranks[0], group),
+    "broadcast by rendezvous": lambda group, absent: collrt.broadcast(large(), group.ranks[0], group),
     "root running ahead": root_running_ahead,
     "gather": gather,
     "scatter": lambda group, absent: collrt.scatter(small(), None, absent, group),
     "objects": lambda group, absent: collrt.all_gather_object("text", group),
     "share": lambda group, absent: collrt.share(None, absent, group),
     "send": lambda group, absent: collrt.send(large(), absent, group),
-    "send offered": lambda group, absent: collrt.send(shared(), absent, group),
+    "send by rendezvous": lambda group, absent: collrt.send(shared(), absent, group),
     "sender running ahead": sender_running_ahead,
     "recv": lambda group, absent: collrt.recv(small(), absent, group),
     "recv from any": recv_from_any,

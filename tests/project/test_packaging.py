@@ -1,4 +1,4 @@
-"""The package as a stranger gets it: built, installed cleanly, and used outside the checkout."""
+"""The package as a new user gets it: built, installed cleanly, and used outside the checkout."""
 
 import inspect
 import os

@@ -68,22 +68,22 @@ class Library:
                 f"--nproc-per-node={ranks}",
                 *program,
             ], environment
-        flags, settings = self._mpi_settings(crowded=ranks > len(os.sched_getaffinity(0)))
+        flags, settings = self._mpi_settings(oversubscribed=ranks > len(os.sched_getaffinity(0)))
         settings["PATH"] = _search_path(self.python)
         mpiexec = shutil.which("mpiexec", path=settings["PATH"]) or "mpiexec"
         return [mpiexec, *flags, "-n", str(ranks), python, *program], environment | settings
 
-    def _mpi_settings(self, crowded: bool) -> tuple[list[str], dict[str, str]]:
+    def _mpi_settings(self, oversubscribed: bool) -> tuple[list[str], dict[str, str]]:
         """Each MPI spins unless told that ranks outnumber cores."""
         if self.name == "openmpi":
             # "vader" names the shared-memory transport in both Open MPI 4 and 5.
             flags = ["--allow-run-as-root", "--mca", "btl", "self,vader", "--mca", "pml", "ob1"]
-            return flags + ["--oversubscribe"] * crowded, {}
+            return flags + ["--oversubscribe"] * oversubscribed, {}
         if self.name == "intelmpi":
-            yielding = {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"} if crowded else {}
+            yielding = {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"} if oversubscribed else {}
             folders = [str(self.python.parents[1] / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
             return [], {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)), **yielding}
-        if self.name == "mpich" and crowded:
+        if self.name == "mpich" and oversubscribed:
             throttle = (
                 "POLLS_BEFORE_YIELD",
                 "CH4_PROGRESS_THROTTLE",

@@ -179,9 +179,9 @@ def test_a_clean_job_leaves_no_descendant_even_one_that_ignores_sigterm(launcher
 def test_children_from_before_an_exec_are_not_ours_to_kill(launcher):
     shell = ["sh", "-c", 'sleep 60 >/dev/null 2>&1 & echo $!; exec "$@"', "sh"]
     result = launcher.run("-n 1 --no-python sh -c", None, "kill -9 $PPID", prefix=shell)
-    stranger = int(result.stdout)
-    alive = launcher.state(stranger)
-    os.kill(stranger, signal.SIGKILL)
+    outsider = int(result.stdout)
+    alive = launcher.state(outsider)
+    os.kill(outsider, signal.SIGKILL)
     assert alive and result.returncode == 137
 
 
