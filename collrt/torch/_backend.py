@@ -87,7 +87,7 @@ class Backend(_Methods, C10dBackend):  # type: ignore[misc]
     supports_splitting = True
 
     def __init__(self, group: OpenGroup) -> None:
-        C10dBackend.__init__(self, group.core.rank, group.core.size)  # type: ignore[call-arg, arg-type]
+        C10dBackend.__init__(self, group.core.rank, group.core.size)  # type: ignore[arg-type]
         self._serve(group)
         self._options = C10dBackend.Options("collrt")
 
@@ -95,7 +95,7 @@ class Backend(_Methods, C10dBackend):  # type: ignore[misc]
     def options(self) -> Any:
         return self._options
 
-    def split(self, store: dist.Store, ranks: Sequence[int], options: Any) -> Backend | None:
+    def split(self, store: object, ranks: Sequence[int], options: Any) -> Backend | None:
         if self._open.core.rank not in ranks:
             return None
         return Backend(self._open.split(ranks, options._timeout))

@@ -49,8 +49,9 @@ class CallFuture(TorchFuture[list[Tensor]]):
         failed = isinstance(outcome, BaseException)
         if self._settling.acquire(blocking=False):
             if failed:
+                outcome = _Failure(outcome)
                 self._set_unwrap_func(_Failure.throw)
-            self.set_result(_Failure(outcome) if failed else outcome)
+            self.set_result(outcome)
         return not failed
 
     def wait(self) -> list[Tensor]:

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import AllgatherOptions, AllreduceOptions, BroadcastOptions
 
 from .. import _native
-from ._calls import Calls, Tensors, mark_changed, read_options, scale_in_place, with_shortcut
+from ._calls import Calls, Tensors, read_options, scale_in_place, with_shortcut
 from ._issuer import overwrite
 from ._options import listed, nested
 from ._tensors import Form, pointer_maker
@@ -120,9 +120,8 @@ class GlooCalls(Calls):
         lists, count = nested(output_tensors), len(inputs)
         pieces = [self._targets(outputs[index::count]) for outputs in lists for index in range(count)]
         outputs = [tensor for outputs in lists for tensor in outputs]
-        mark_changed(outputs)
         arguments = (pieces, self._sources(inputs) * len(lists))
-        return self._issue(_native.all_gather_coalesced, arguments, outputs, opts)
+        return self._change(_native.all_gather_coalesced, arguments, outputs, opts)
 
     def all_to_all_single(
         self,

@@ -75,7 +75,7 @@ def find_open(group: dist.ProcessGroup | None) -> OpenGroup | None:
 
 
 def _refuse_thread_ranks() -> None:
-    ranks = _native.get_world() if thread_rank.get() else None
+    ranks: Any = _native.get_world() if thread_rank.get() else None
     if ranks and ranks.size > 1 and type(c10d._world) is c10d._World:
         raise RuntimeError(
             "the PyTorch backend cannot run under collrt.simulate: its ranks are threads, and "

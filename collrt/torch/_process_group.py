@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import DebugLevel, PrefixStore, Store, get_debug_level
 from torch.distributed import distributed_c10d as c10d
 from torch.utils import _python_dispatch
 
@@ -52,10 +53,12 @@ class GroupBase(dist.ProcessGroup):
             self._set_method(
                 name, _native.Router(getattr(calls, name), dispatch, _OBSERVERS, self._is_foreign)
             )
-        self.monitored_barrier, self.set_timeout = calls.monitored_barrier, calls.set_timeout
-        self._start_coalescing = self.start_coalescing = calls.start_coalescing
-        self._end_coalescing = self.end_coalescing = calls.end_coalescing
-        self.shutdown, self.abort = backend.shutdown, backend.abort
+        for name in "monitored_barrier", "set_timeout", "start_coalescing", "end_coalescing":
+            self._set_method(name, getattr(calls, name))
+        self._set_method("_start_coalescing", calls.start_coalescing)
+        self._set_method("_end_coalescing", calls.end_coalescing)
+        self._set_method("shutdown", backend.shutdown)
+        self._set_method("abort", backend.abort)
 
     def _set_method(self, name: str, method: Callable[..., Any]) -> None:
         for spelling in (name, *(alias for alias, target in ALIASES.items() if target == name)):
@@ -77,12 +80,12 @@ class GroupBase(dist.ProcessGroup):
         if device.type not in self._open.gloo_devices:
             return False
         if torch.device(device.type) not in self._plain._device_types:
-            store = dist.PrefixStore(f"{device.type}/", self._options.store)
+            store = PrefixStore(f"{device.type}/", self._options.store)
             gloo = dist.ProcessGroupGloo(store, self.rank(), self.size(), self._options.timeout)
             self._plain._register_backend(device, _GLOO, gloo)
         return True
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._options.store  # type: ignore[no-any-return]
 
     def getBackendName(self) -> str:
@@ -101,7 +104,7 @@ class Group(GroupBase):
     def __init__(self, group: OpenGroup, options: Any) -> None:
         super().__init__(group, options, Backend(group))
         backend: Any = self._backend
-        if dist.get_debug_level() == dist.DebugLevel.DETAIL:
+        if get_debug_level() == DebugLevel.DETAIL:
             place = (options.store, options.group_rank, options.group_size)
             backend = c10d._create_process_group_wrapper(backend, options.group_id, *place, options.timeout)
             self._always_dispatch()
