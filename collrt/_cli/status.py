@@ -115,7 +115,7 @@ def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
         rank = Rank(number, pid, state, record.call)
         if state == "waiting":
             awaited = behind[record.number] if number in in_world else frozenset()
-            if record.waiting_for not in awaited:
+            if not awaited:  # with ranks behind, the one that it last looked at may since have come
                 awaited |= {record.waiting_for}
             rank = rank._replace(waited=max(now - record.waiting_since, 0) / 1e9, awaited=awaited)
         ranks.append(rank)

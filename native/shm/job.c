@@ -58,6 +58,7 @@ void cr_job_leave(cr_job *job) {
 void cr_job_announce_abort(cr_job *job, int status) {
     uint32_t none = 0;
     atomic_compare_exchange_strong(&job->header->aborted, &none, CR_ABORTED | (uint8_t)status);
+    cr_futex_wake(&job->header->aborted); /* the news of a death may go to a monitor that is itself ending */
 }
 
 void cr_job_obey_abort(const cr_job *job) {

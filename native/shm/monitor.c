@@ -73,11 +73,13 @@ static int choose_ranks(cr_job *job, waiter *waiters, bool *must_poll) {
     return count;
 }
 
-static void sleep_on(cr_monitor *monitor, waiter *waiters, int count, bool must_poll) {
+static void sleep_on(cr_job *job, waiter *waiters, int count, bool must_poll) {
+    cr_monitor *monitor = &job->monitor;
     uint64_t deadline = cr_now() + POLL_INTERVAL, second = 1000 * CR_MILLISECOND;
     struct timespec limit = {(time_t)(deadline / second), (long)(deadline % second)};
     waiters[count] = waiter_on(&monitor->stop, false);
-    if (syscall(FUTEX_WAITV_NUMBER, waiters, count + 1, 0, must_poll ? &limit : NULL, CLOCK_MONOTONIC) >= 0 ||
+    waiters[count + 1] = waiter_on(&job->header->aborted, 0);
+    if (syscall(FUTEX_WAITV_NUMBER, waiters, count + 2, 0, must_poll ? &limit : NULL, CLOCK_MONOTONIC) >= 0 ||
         errno == EAGAIN || errno == ETIMEDOUT || errno == EINTR)
         return;
     /* An older kernel can watch one word. The others are polled. */
@@ -91,11 +93,11 @@ static void *run(void *argument) {
     cr_job *job = argument;
     register_life(job);
     while (!atomic_load(&job->monitor.stop)) {
-        waiter waiters[WATCHED_RANKS + 1];
+        waiter waiters[WATCHED_RANKS + 2];
         bool must_poll = false;
         int count = choose_ranks(job, waiters, &must_poll);
         cr_job_obey_abort(job);
-        sleep_on(&job->monitor, waiters, count, must_poll);
+        sleep_on(job, waiters, count, must_poll);
         if (must_poll) /* a rank can die before it has registered */
             cr_job_check_peers(job, cr_now());
     }
