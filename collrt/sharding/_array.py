@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._api.init import get_rank
-from .._native import all_reduce, get_world
+from .._native import all_reduce, extreme, get_world
 from . import _comm, _creation, _storage
 from ._arguments import Array, Shape, as_array
 from ._comm import group_of
@@ -45,7 +45,9 @@ def _reduction(function: Any, ufunc: np.ufunc, op: str) -> Callable[..., Any]:
         except (AttributeError, KeyError):
             run = None
         if run is not None:
-            own = reduce(local, None, None, None, True)
+            own = None if op == "sum" else extreme(local, op == "max")
+            if own is None:
+                own = reduce(local, None, None, None, True)
             run(all_reduce, own, op, group)
             return own[first]
         result = self._call(function, (self,), {})

@@ -108,7 +108,7 @@ bool cr_engine_probe(cr_engine *engine, uint64_t *moves);
  * The caller packs a message's stages. Only a message can fail to be issued. */
 bool cr_submit(cr_queue *group_queue, cr_op *op, bool attended);
 /* Leaves the op's queue to the progress thread, which must have been started. Unless it is urgent, that
- * thread is left to notice by itself within a millisecond, which saves a system call. */
+ * thread is left to notice by itself within a few milliseconds, which saves a system call. */
 void cr_hand_over(const cr_op *op, bool urgent);
 /* The same for whatever the queues hold. */
 void cr_progress_poke(cr_engine *engine, bool urgent);

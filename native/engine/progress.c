@@ -50,6 +50,11 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
     return found;
 }
 
+/* Ranks that share a CPU would wake it in turns, and each wake-up costs one of them a context switch. */
+static uint64_t timed_sleep(const cr_engine *engine) {
+    return TIMED_SLEEP * cr_min(cr_max((size_t)(engine->machine.ranks / engine->machine.cpus), 1), 8);
+}
+
 static bool sleep_unless_moved(cr_engine *engine, survey before, const cr_backoff *backoff, bool briefly) {
     cr_job *job = &engine->job;
     uint32_t ticket =
@@ -62,9 +67,9 @@ static bool sleep_unless_moved(cr_engine *engine, survey before, const cr_backof
     if (same && !atomic_load(&engine->progress.stop)) {
         if (before.blocked)
             cr_doorbell_sleep(job, ticket,
-                              briefly ? TIMED_SLEEP : cr_sleep_time(backoff, cr_now(), now.timeout));
+                              briefly ? timed_sleep(engine) : cr_sleep_time(backoff, cr_now(), now.timeout));
         else
-            cr_futex_wait(&engine->progress.wakeup, ticket, briefly ? TIMED_SLEEP : CR_NEVER);
+            cr_futex_wait(&engine->progress.wakeup, ticket, briefly ? timed_sleep(engine) : CR_NEVER);
     }
     atomic_store(&engine->progress.state, AWAKE);
     if (before.blocked)
