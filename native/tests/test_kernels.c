@@ -263,7 +263,7 @@ static bool is_supported(kind kind, cr_reduction reduction) {
     return kind != COMPLEX || reduction == CR_SUM || reduction == CR_PROD;
 }
 
-static void check_reduction(cr_type type, cr_reduction reduction) {
+static void check_all_sizes(cr_type type, cr_reduction reduction) {
     bool supported = is_supported(types[type].kind, reduction);
     snprintf(context, sizeof context, "%s %s", types[type].name, reductions[reduction]);
     for (int i = 0; i < table_count; i++)
@@ -348,7 +348,7 @@ int main(void) {
     map_areas();
     for (cr_type type = 0; type < CR_TYPE_COUNT; type++)
         for (cr_reduction reduction = 0; reduction < CR_REDUCTION_COUNT; reduction++)
-            check_reduction(type, reduction);
+            check_all_sizes(type, reduction);
     for (int i = 0; i < table_count; i++) {
         check_wide_accumulation(tables[i]);
         for (size_t bytes = 0; bytes <= MAX_BYTES; bytes += bytes < 3500 ? 1 : bytes / 8) {
