@@ -237,10 +237,13 @@ def test_a_thousand_groups_leak_nothing():
         collrt.barrier()
         return held
 
-    before, after = cycle(30), cycle(1500)
+    before, between, after = cycle(30), cycle(1500), cycle(1500)
     allowed = {"mappings": 8, "private KiB": 1024, "shared KiB": 2048, "objects": 100}
     assert before["shared KiB"] > 0
-    assert all(after[what] - before[what] <= allowed.get(what, 0) for what in before), (before, after)
+    growth = {what: after[what] - before[what] for what in before}
+    # A leak shows in both cycles; a new arena of the allocator, in one.
+    growth["private KiB"] = min(b["private KiB"] - a["private KiB"] for a, b in [(before, between), (between, after)])
+    assert all(growth[what] <= allowed.get(what, 0) for what in growth), growth
 
 
 @pytest.mark.collrt(2)

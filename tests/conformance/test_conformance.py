@@ -52,6 +52,7 @@ def simulate(size, filters):
         pytest.param(simulate, 8, TINY, 0, marks=slow),
     ],
 )
+@pytest.mark.timeout(180)
 def test_the_whole_suite(runner, size, ring_bytes, single_copy, monkeypatch):
     monkeypatch.setenv("COLLRT_RING_BYTES", str(ring_bytes))
     monkeypatch.setenv("COLLRT_SINGLE_COPY", str(single_copy))
