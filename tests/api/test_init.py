@@ -242,7 +242,9 @@ def test_a_thousand_groups_leak_nothing():
     assert before["shared KiB"] > 0
     growth = {what: after[what] - before[what] for what in before}
     # A leak shows in both cycles; a new arena of the allocator, in one.
-    growth["private KiB"] = min(b["private KiB"] - a["private KiB"] for a, b in [(before, between), (between, after)])
+    growth["private KiB"] = min(
+        b["private KiB"] - a["private KiB"] for a, b in [(before, between), (between, after)]
+    )
     assert all(growth[what] <= allowed.get(what, 0) for what in growth), growth
 
 

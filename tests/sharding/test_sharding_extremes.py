@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import collrt
 from collrt.sharding import Mesh, Shard, ShardedArray, Sharding
 
 
