@@ -1,6 +1,7 @@
 """Ranks that are forked from the caller: real processes that need no launcher and start in milliseconds."""
 
 import contextlib
+import gc
 import mmap
 import os
 import pickle
@@ -87,6 +88,7 @@ class ForkedJob:
 
     def _be_rank(self, rank, report):
         self.rank = rank
+        gc.freeze()  # a finalizer of the parent's garbage would swallow a Ctrl-C
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for variable in [name for name in os.environ if name.startswith("COLLRT_")]:
             del os.environ[variable]

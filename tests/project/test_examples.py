@@ -69,7 +69,7 @@ def test_generate_gpt2(ranks):
         ("async_calls.py --mib 1 --rounds 1", 2, 4),
         ("messages.py -n 2 --rounds 1 --seconds 0.001 --pending 100", None, 8),
         ("large_arrays.py --mib 1 4", 2, 4),
-        ("start_up.py -n 3 --rounds 1", None, 1),
+        ("start_up.py -n 3 --torch-ranks 2 --rounds 1", None, 4),
         ("whole_programs.py -n 2 --rounds 1 --epochs 1 --keys 1000", None, 2),
     ],
 )
