@@ -17,17 +17,18 @@ demo: $(VENV)/built
 
 # The tests spend much of their time asleep, so there are more workers than a small machine has cores.
 test: $(VENV)/built
-	pytest -n 3 --dist loadfile $(TESTS)
+	pytest $(PYTEST_FLAGS) -n 3 --dist loadfile $(TESTS)
 
 # Needs spin, gcc-aarch64-linux-gnu, qemu-user and iproute2, and root for the namespaces.
 test-all: test test-slow test-torch check-tsan check-asan check-arm check-model
 
 test-slow: $(VENV)/extras
-	pytest -m slow
+	pytest $(PYTEST_FLAGS) -m slow
 
 # The PyTorch tests again, on a release with Python backends, and the frameworks. Only what they import is compiled.
 test-torch: $(VENV)/newer-torch/installed
-	PYTHONPATH=$(abspath $(<D)) PYTHONDONTWRITEBYTECODE= pytest -m slow tests/pytorch --ignore tests/pytorch/test_torch_upstream.py
+	PYTHONPATH=$(abspath $(<D)) PYTHONDONTWRITEBYTECODE= pytest $(PYTEST_FLAGS) -m slow tests/pytorch \
+		--ignore tests/pytorch/test_torch_upstream.py
 
 lint: $(VENV)/extras
 	ruff check .
