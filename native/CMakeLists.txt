@@ -25,6 +25,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # A fused multiply-add would round differently on CPUs that have one.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-plt $<$<BOOL:${COLLRT_WERROR}>:-Werror>)
+# Older compilers take an undeclared function to return int, which cuts a pointer in half.
+add_compile_options(-Werror=implicit-function-declaration -Werror=int-conversion)
 # gcc clears a call's record with x86's string instruction, whose start alone is a tenth of a small call.
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-mstringop-strategy=libcall HAS_STRINGOP_STRATEGY)

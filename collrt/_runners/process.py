@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import gc
 import multiprocessing
 import os
 import signal
@@ -51,6 +52,7 @@ def start(start_method: str, name: str, target: Callable[..., None], *args: Any)
 
 
 def _run(target: Callable[..., None], args: tuple[Any, ...]) -> None:
+    gc.freeze()  # the caller's garbage is not ours to finalize, and a finalizer would swallow a Ctrl-C
     os.environ.pop("COLLRT_TRACE", None)  # that of a job around this one
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them

@@ -2,6 +2,8 @@
  */
 #include "python/backend.h"
 
+#include <frameobject.h> /* Python.h lacks it in 3.10 */
+
 /* The innermost line outside this package, with the end of its path if that is long. */
 static void find_place(char place[CR_PLACE_BYTES]) {
     PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "collrt");

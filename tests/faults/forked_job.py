@@ -147,8 +147,16 @@ class ForkedJob:
         os.kill(self.pids[rank], number)
 
     def stop(self, rank):
+        """Until all of its threads have stopped."""
+
+        def stopped():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a thread has just ended
+                return all(
+                    process_state(task) in "TZ" for task in os.listdir(f"/proc/{self.pids[rank]}/task")
+                )
+
         self.signal(rank, signal.SIGSTOP)
-        eventually(lambda: process_state(self.pids[rank]) in "TZ", "the stop")
+        eventually(stopped, "the stop")
 
     def _has_ended(self, rank):
         return bool(select.select([self._reports[rank]], [], [], 0)[0])
