@@ -78,7 +78,8 @@ bool cr_read_settings(cr_settings *settings, const cr_placement *placement, cr_e
     *machine = (cr_machine){.ranks = placement->size,
                             .cpus = 1,
                             .cache_bytes = cr_last_level_cache_bytes(),
-                            .quick_copy = cr_kernel_copy_is_quick()};
+                            .quick_copy = cr_kernel_copy_is_quick(),
+                            .slow_streaming = cr_streaming_is_slow()};
     int single_copy = 1, kernels = 0, forced = CR_AUTO;
     if (!read_ring_bytes(&machine->ring_bytes, error) ||
         !choose("COLLRT_SINGLE_COPY", (const char *[]){"0", "1", NULL}, &single_copy, error) ||

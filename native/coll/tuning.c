@@ -45,7 +45,10 @@ cr_tuning cr_tune(const cr_machine *machine, int group_size) {
     tuning.piece_bytes = machine->single_copy ? ring / 2 : never;
     bool pair = machine->single_copy && !cr_oversubscribed(machine) && size == 2;
     tuning.broadcast_bytes = !pair ? never : machine->quick_copy ? ring / 4 : 6 * ring;
-    tuning.streaming_bytes = cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
+    bool few_cores = cr_min(ranks, (size_t)machine->cpus) <= 4; /* too few to saturate memory */
+    tuning.streaming_bytes = machine->slow_streaming && few_cores
+                                 ? never
+                                 : cr_min(machine->cache_bytes / cr_min(ranks, 8), 12 * ring);
     tuning.step_bytes = 2 * ring;
     return tuning;
 }

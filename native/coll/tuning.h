@@ -18,12 +18,13 @@ extern const char *const cr_forced_names[CR_FORCED_COUNT + 1]; /* ends with NULL
 
 /* All ranks of a job must pass the same values. */
 typedef struct {
-    int ranks;          /* in the job */
-    int cpus;           /* that they may use between them */
-    size_t ring_bytes;  /* a power of two, from 1 KiB */
-    size_t cache_bytes; /* of the last level */
-    bool single_copy;   /* whether to try process_vm_readv */
-    bool quick_copy;    /* whether that copies as fast as we do */
+    int ranks;           /* in the job */
+    int cpus;            /* that they may use between them */
+    size_t ring_bytes;   /* a power of two, from 1 KiB */
+    size_t cache_bytes;  /* of the last level */
+    bool single_copy;    /* whether to try process_vm_readv */
+    bool quick_copy;     /* whether that copies as fast as we do */
+    bool slow_streaming; /* whether non-temporal stores pay only once memory is saturated */
     cr_forced forced;
     cr_topology topology;
 } cr_machine;

@@ -11,6 +11,13 @@ static bool has_all(unsigned bits, unsigned wanted) {
     return (bits & wanted) == wanted;
 }
 
+/* The Xeons from Skylake to Cooper Lake, which have AVX-512 without VBMI2. */
+static bool is_early_avx512(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ebx, bit_AVX512F) &&
+           !has_all(ecx, bit_AVX512VBMI2);
+}
+
 static int list_vector_tables(const cr_kernels **tables) {
     unsigned eax, ebx, ecx, edx, saved_state;
     if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_F16C))
@@ -19,12 +26,13 @@ static int list_vector_tables(const cr_kernels **tables) {
     if (!has_all(saved_state, YMM_STATE) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
         !has_all(ebx, bit_AVX2))
         return 0;
-    int count = 0;
-    if (has_all(saved_state, ZMM_STATE) &&
-        has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
-        tables[count++] = &cr_kernels_avx512;
-    tables[count++] = &cr_kernels_avx2;
-    return count;
+    tables[0] = tables[1] = &cr_kernels_avx2;
+    if (!has_all(saved_state, ZMM_STATE) ||
+        !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+        return 1;
+    /* There, wide vectors lower the clock for the rest of the program too. */
+    tables[is_early_avx512() ? 1 : 0] = &cr_kernels_avx512;
+    return 2;
 }
 #endif
 
@@ -34,6 +42,14 @@ bool cr_kernel_copy_is_quick(void) {
     unsigned eax, ebx, ecx, edx, erms = 1 << 9;
     return __get_cpuid(0, &eax, &ebx, &ecx, &edx) && ebx == signature_INTEL_ebx &&
            __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && has_all(ebx, erms);
+#else
+    return false;
+#endif
+}
+
+bool cr_streaming_is_slow(void) {
+#ifdef CR_HAS_X86_TABLES
+    return is_early_avx512();
 #else
     return false;
 #endif

@@ -62,5 +62,7 @@ typedef struct {
 const cr_kernels *cr_kernels_supported(int index);
 /* Whether the instruction that Linux copies with keeps up with these loops. */
 bool cr_kernel_copy_is_quick(void);
+/* Whether a core writes more slowly past the cache than through it. */
+bool cr_streaming_is_slow(void);
 
 #endif

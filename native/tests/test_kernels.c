@@ -341,7 +341,8 @@ int main(void) {
     CHECK(table_count > 0 && strcmp(tables[table_count - 1]->name, "portable") == 0);
     CHECK(!cr_kernels_supported(table_count) && !cr_kernels_supported(-1));
 #if defined(__x86_64__)
-    CHECK(!__builtin_cpu_supports("avx512vl") || strcmp(tables[0]->name, "avx512") == 0);
+    CHECK(!__builtin_cpu_supports("avx512vl") ||
+          strcmp(tables[__builtin_cpu_supports("avx512vbmi2") ? 0 : 1]->name, "avx512") == 0);
 #elif defined(__AARCH64EL__)
     CHECK(strcmp(tables[0]->name, "neon") == 0);
 #endif
