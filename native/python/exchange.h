@@ -57,6 +57,10 @@ PyObject *unpickle_stream(cr_segment stream, PyObject *buffers);
 /* Takes the blocks of the buffers that are not eager, and sets their `data` to NULL. */
 PyObject *unpickle(cr_payload *payload);
 
+/* plain_objects.c: a stream that starts with an ASCII character; NULL without an error for other objects. */
+PyObject *marshal_if_plain(PyObject *object);
+PyObject *unmarshal(cr_segment stream);
+
 extern PyTypeObject PendingArrayType, MoveType, PickleSinkType;
 PyObject *pending_array_new(PyTypeObject *type, Work *work, Py_ssize_t index, PyArray_Descr *dtype, int axes,
                             PyObject *array);

@@ -1,8 +1,8 @@
 /* Point-to-point messages that hold a Python object.
  *
- * Such a message is the pickle, which starts with the PROTO opcode. If the object has large buffers, it is
- * instead a table (a zero, the number of parts, their sizes) and then the pickle and the buffers, each on a
- * cache line. The receiver's arrays use that memory where it is. */
+ * Such a message is the pickle or marshal stream, which never starts with a zero. If the object has large
+ * buffers, it is instead a table (a zero, the number of parts, their sizes) and then the pickle and the
+ * buffers, each on a cache line. The receiver's arrays use that memory where it is. */
 #include "python/exchange.h"
 #include "python/messages.h"
 

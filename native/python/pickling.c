@@ -5,6 +5,7 @@
 /* Below this size, a copy through the pickle is cheaper than a transfer of its own. */
 #define OUT_OF_BAND_BYTES (16 << 10)
 #define LARGEST_REUSED_BYTES 4096 /* a larger pickle leaves a memo that is slow to clear */
+#define PROTO_OPCODE '\x80'       /* starts every pickle */
 
 /* The pickler's file and its buffer callback. */
 typedef struct {
@@ -97,6 +98,9 @@ static bool call_method(PyObject *method, PyObject *argument) {
 }
 
 PyObject *pickle_parts(PyObject *object) {
+    PyObject *plain = marshal_if_plain(object);
+    if (plain || PyErr_Occurred())
+        return plain ? Py_BuildValue("[N]", plain) : NULL;
     pickler self;
     PyObject *parts = pickler_open(&self) ? PyList_New(1) : NULL, *stream = NULL;
     if (parts) {
@@ -145,6 +149,8 @@ static PyObject *take_buffers(cr_payload *payload) {
 
 PyObject *unpickle_stream(cr_segment stream, PyObject *buffers) {
     static PyObject *keywords;
+    if (stream.data[0] != PROTO_OPCODE)
+        return unmarshal(stream);
     Py_ssize_t bytes = (Py_ssize_t)stream.bytes;
     PyObject *args[] = {bytes <= LARGEST_REUSED_BYTES
                             ? PyBytes_FromStringAndSize(stream.data, bytes)

@@ -3,10 +3,13 @@
 import pickle
 import threading
 import tracemalloc
+from collections import OrderedDict
 
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import collrt
 
@@ -222,3 +225,49 @@ def test_the_fake_back_end_answers_with_the_local_object():
             collrt.all_gather_object(threading.Lock())
     finally:
         collrt.shutdown()
+
+
+class Count(int):
+    pass
+
+
+PLAIN = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.binary()
+    | st.text(st.characters(min_codepoint=0)),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text(), inner),
+)
+# marshal, which carries small plain objects, would turn these into others or refuse them.
+LOOKALIKES = st.sampled_from(
+    [np.float64(1), np.arange(2), bytearray(b"a"), Count(3), OrderedDict(a=1), "\ud800"]
+)
+
+
+def through_both_paths(value):
+    collrt.isend_object(value, 0)
+    return collrt.recv_object(0), collrt.all_gather_object(value)[0]
+
+
+def test_small_objects_keep_their_types_and_values():
+    @settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(PLAIN | st.tuples(PLAIN, LOOKALIKES))
+    def check(value):
+        for copy in through_both_paths(value):
+            assert repr(copy) == repr(value)
+            assert not isinstance(value, tuple) or [*map(type, copy)] == [*map(type, value)]
+
+    collrt.simulate(check, 1)
+
+
+@pytest.mark.collrt(1)
+def test_small_objects_keep_what_they_share():
+    cycle = []
+    cycle.append(cycle)
+    for copy in through_both_paths(cycle):
+        assert copy[0] is copy is not cycle
+    for shared in [1], {"a": 1}:
+        for first, (second,) in through_both_paths((shared, [shared])):
+            assert first is second == shared
