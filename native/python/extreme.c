@@ -1,10 +1,11 @@
-/* The least or greatest element of an array, by the core's kernels. NumPy's own reduction takes longer to
- * start than a small collective takes in all. */
+/* The least or greatest element of a small array, by the core's kernels. NumPy's own reduction takes longer
+ * to start than a small collective takes in all. */
 #include "kernels/float_mode.h"
 #include "python/results.h"
 
 #define TILE_BYTES 2048
-#define STRANDS 4 /* parts of the array that are read side by side, so that their cache misses overlap */
+#define TILES_AT_ONCE 4
+#define MOST_BYTES (128 << 10) /* beyond this, NumPy's loop has made up for its start */
 
 /* Leaves the result at the start of `best`. Tiles may overlap, since seeing an element twice changes nothing.
  */
@@ -14,25 +15,24 @@ static void reduce_elements(cr_reduce_fn *kernel, char *best, const char *data, 
     while (tile > bytes)
         tile /= 2;
     memcpy(best, data, tile);
-    size_t strand = cr_round_up((bytes + STRANDS - 1) / STRANDS, tile);
-    for (size_t at = 0; at < strand; at += tile) {
-        const char *sources[STRANDS + 1] = {best};
-        for (size_t index = 0; index < STRANDS; index++)
-            sources[index + 1] = data + cr_min(index * strand + at, bytes - tile);
-        cr_reduce_in_default_mode(kernel, &best, 1, sources, STRANDS + 1, tile);
+    for (size_t at = tile; at < bytes; at += TILES_AT_ONCE * tile) {
+        const char *sources[TILES_AT_ONCE + 1] = {best};
+        for (size_t index = 0; index < TILES_AT_ONCE; index++)
+            sources[index + 1] = data + cr_min(at + index * tile, bytes - tile);
+        cr_reduce_in_default_mode(kernel, &best, 1, sources, TILES_AT_ONCE + 1, tile);
     }
     while ((tile /= 2) >= item_bytes)
         cr_reduce_in_default_mode(kernel, &best, 1, (const char *[]){best, best + tile}, 2, tile);
 }
 
 /* Takes an ndarray, and whether to find the maximum. Returns it with every axis at length 1, or None unless
- * the array is contiguous, not empty, and of a real type in native byte order. */
+ * the array is small, contiguous, not empty, and of a real type in native byte order. */
 static PyObject *extreme(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     if (!has_arguments(count, 2))
         return NULL;
     PyArrayObject *array = (PyArrayObject *)args[0];
     if (!PyArray_CheckExact(args[0]) || !PyArray_ISONESEGMENT(array) || !PyArray_ISNOTSWAPPED(array) ||
-        !PyArray_SIZE(array) || !PyArray_ISNUMBER(array))
+        !PyArray_SIZE(array) || PyArray_NBYTES(array) > MOST_BYTES || !PyArray_ISNUMBER(array))
         Py_RETURN_NONE;
     size_t swap_bytes, bytes = (size_t)PyArray_NBYTES(array);
     const element *type = element_of(PyArray_DESCR(array), &swap_bytes);
@@ -43,10 +43,7 @@ static PyObject *extreme(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     if (!kernel)
         Py_RETURN_NONE;
     _Alignas(64) char best[TILE_BYTES];
-    PyThreadState *thread = bytes > 64 * TILE_BYTES ? PyEval_SaveThread() : NULL;
     reduce_elements(kernel, best, PyArray_BYTES(array), bytes, type->bytes);
-    if (thread)
-        PyEval_RestoreThread(thread);
     npy_intp ones[CR_MAX_AXES];
     for (int axis = 0; axis < PyArray_NDIM(array); axis++)
         ones[axis] = 1;
