@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Backend as C10dBackend
+from torch.distributed import distributed_c10d as c10d
 
+from .._platform.settings import timeout_seconds
 from ._calls import ALIASES, COLLECTIVES, MESSAGES
 from ._memory import BufferPool
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from ._groups import OpenGroup
 
 HAS_PYTHON_BACKENDS = C10dBackend.__init__.__doc__ is not None and "rank" in C10dBackend.__init__.__doc__
+_create_shrunk_group: Any = getattr(c10d, "_create_shrunk_process_group", None)
 _this_thread = threading.local()
 
 
@@ -85,6 +88,7 @@ class _Methods:
 
 class Backend(_Methods, C10dBackend):  # type: ignore[misc]
     supports_splitting = True
+    supports_shrinking = _create_shrunk_group is not None
 
     def __init__(self, group: OpenGroup) -> None:
         C10dBackend.__init__(self, group.core.rank, group.core.size)  # type: ignore[arg-type]
@@ -98,7 +102,24 @@ class Backend(_Methods, C10dBackend):  # type: ignore[misc]
     def split(self, store: object, ranks: Sequence[int], options: Any) -> Backend | None:
         if self._open.core.rank not in ranks:
             return None
-        return Backend(self._open.split(ranks, options._timeout))
+        return Backend(self._open.split(ranks, timeout_seconds(options._timeout)))
+
+    def shrink(self, ranks_to_exclude: Sequence[int], shrink_flags: int = 0, options: Any = None) -> Backend:
+        timeout = timeout_seconds(options._timeout) if options else self._open.core._timeout
+        survivors = self._open.shrink(ranks_to_exclude, timeout)
+        if shrink_flags == c10d.SHRINK_ABORT:
+            self.abort()
+        c10d._create_shrunk_process_group = _create_shrunk_group_of_any_type
+        return Backend(survivors)
+
+
+def _create_shrunk_group_of_any_type(new_backend: Any, *arguments: Any, **named: Any) -> Any:
+    """PyTorch files any shrunken CPU backend as Gloo's, and DDP would then crash by taking it for one."""
+    group = _create_shrunk_group(new_backend, *arguments, **named)
+    if isinstance(new_backend, Backend):
+        group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.CUSTOM, new_backend)
+        group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+    return group
 
 
 class BackendStandIn(_Methods):

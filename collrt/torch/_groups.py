@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import datetime
+import contextlib
 import os
 import sys
 import warnings
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _native
@@ -24,7 +25,7 @@ from ._backend import HAS_PYTHON_BACKENDS, Backend
 from ._callbacks import CallbackQueue
 from ._calls import Calls
 from ._gloo_calls import GlooCalls
-from ._process_group import Group, GroupWithoutBackend
+from ._process_group import CPU, Group, GroupWithoutBackend
 
 # Until a group closes, peers cannot learn that it makes no more calls, and a callback may be waiting for one
 # of theirs that waits for this rank in turn.
@@ -35,16 +36,33 @@ class OpenGroup:
     """A group of the core that serves PyTorch. `gloo_devices` is not None if it stands in for Gloo's."""
 
     def __init__(self, world: World, core: ProcessGroup, gloo_devices: frozenset[str] | None) -> None:
-        self.world, self.core, self.gloo_devices = world, core, gloo_devices or frozenset()
+        self.world, self.core, self.gloo_devices = world, core, gloo_devices
         self.name = "collrt" if gloo_devices is None else "gloo"
         self.calls = Calls(core) if gloo_devices is None else GlooCalls(core)
         self.process_group: dist.ProcessGroup | None = None
+        self._store: Store | None = None  # only of a world's own group
         _open.append(self)
 
-    def split(self, members: Sequence[int], timeout: datetime.timedelta) -> OpenGroup:
+    @classmethod
+    def join(
+        cls, store: Store, rank: int, size: int, timeout: float, gloo_devices: frozenset[str] | None
+    ) -> OpenGroup:
+        world = World(join_through_store(store, rank, size, timeout), timeout)
+        group = cls(world, world.group, gloo_devices)
+        group._store = store
+        return group
+
+    def split(self, members: Sequence[int], timeout: float) -> OpenGroup:
         ranks = tuple(self.core.ranks[member] for member in members)
-        core = self.world.new_group(ranks, timeout_seconds(timeout))
-        return OpenGroup(self.world, core, self.gloo_devices if self.name == "gloo" else None)
+        return OpenGroup(self.world, self.world.new_group(ranks, timeout), self.gloo_devices)
+
+    def shrink(self, excluded: Sequence[int], timeout: float) -> OpenGroup:
+        """PyTorch destroys the old group next. If that ends its world, the survivors need a new one."""
+        members = sorted(set(range(self.core.size)).difference(excluded))
+        if self._store is None:
+            return self.split(members, timeout)
+        store, rank = PrefixStore("shrunk/", self._store), members.index(self.core.rank)  # type: ignore[arg-type]
+        return self.join(store, rank, len(members), timeout, self.gloo_devices)
 
     def close(self, finish_work: bool) -> None:
         """A world's own group takes the others with it."""
@@ -71,7 +89,12 @@ _open: list[OpenGroup] = []
 
 
 def find_open(group: dist.ProcessGroup | None) -> OpenGroup | None:
-    return next((each for each in _open if group is not None and each.process_group is group), None)
+    if group is None:
+        return None
+    served = None
+    with contextlib.suppress(AttributeError, RuntimeError):  # another library's backend, or none for the CPU
+        served = group._get_backend(CPU)._open  # type: ignore[attr-defined]
+    return next((each for each in _open if each is served or each.process_group is group), None)
 
 
 def _refuse_thread_ranks() -> None:
@@ -90,9 +113,7 @@ def create_group(options: Any, gloo_devices: frozenset[str] | None) -> dist.Proc
     if ranks and (default := find_open(dist.group.WORLD)):
         group = OpenGroup(default.world, default.world.new_group(ranks, timeout), gloo_devices)
     else:
-        backend = join_through_store(options.store, options.group_rank, options.group_size, timeout)
-        world = World(backend, timeout)
-        group = OpenGroup(world, world.group, gloo_devices)
+        group = OpenGroup.join(options.store, options.group_rank, options.group_size, timeout, gloo_devices)
     if not HAS_PYTHON_BACKENDS:
         group.process_group = GroupWithoutBackend(group, options)
     elif options.process_group.name() == "custom":

@@ -77,7 +77,7 @@ class GroupBase(dist.ProcessGroup):
         device = next(
             (tensor.device for tensor in tensors if not (tensor.is_cpu or _has_no_data(tensor))), CPU
         )
-        if device.type not in self._open.gloo_devices:
+        if device.type not in (self._open.gloo_devices or ()):
             return False
         if torch.device(device.type) not in self._plain._device_types:
             store = PrefixStore(f"{device.type}/", self._options.store)
@@ -120,10 +120,7 @@ class Group(GroupBase):
 
     # PyTorch's own would crash for want of a store in this object.
     def split_group(self, *arguments: Any, **named: Any) -> Any:
-        part = self._plain.split_group(*arguments, **named)
-        if part is not None and isinstance(backend := part._get_backend(CPU), Backend):
-            backend._open.process_group = part
-        return part
+        return self._plain.split_group(*arguments, **named)
 
     def merge_remote_group(self, *arguments: Any, **named: Any) -> Any:
         return self._plain.merge_remote_group(*arguments, **named)

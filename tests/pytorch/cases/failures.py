@@ -1,6 +1,7 @@
 """Refusals, errors, and the ways in which a program starts and ends."""
 
 import datetime
+import gc
 import os
 import signal
 import sys
@@ -17,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import collrt
 
-from .harness import HAS_BACKEND, announce, join, ranks, wait_for
+from .harness import HAS_BACKEND, announce, assert_same, fold, is_collrt, join, ranks, values, wait_for
 
 BRIEFLY = datetime.timedelta(seconds=0.3)
 
@@ -107,6 +108,42 @@ def a_death_reaches_ddp(rank, size):
         loss.backward()
     with pytest.raises(collrt.PeerLostError):
         dist.barrier()
+
+
+@ranks(4, statuses={1: -signal.SIGKILL})
+def survivors_shrink_their_groups(rank, size):
+    shrink_group, abort = dist.distributed_c10d.shrink_group, dist.distributed_c10d.SHRINK_ABORT
+    dist.distributed_c10d.logger.setLevel("ERROR")  # it warns that the other groups end too
+    group = dist.new_group()
+    dist.barrier()
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(collrt.PeerLostError):
+        dist.barrier()
+    if not HAS_BACKEND:
+        with pytest.raises(TypeError, match="does not support shrinking"):
+            shrink_group([1])
+        return
+
+    def check(group, old_ranks):
+        gc.collect()
+        assert is_collrt(group)
+        assert (dist.get_rank(group), dist.get_world_size(group)) == (old_ranks.index(rank), len(old_ranks))
+        dist.all_reduce(total := values(rank, (5,)), group=group)
+        assert_same(total, fold([values(each, (5,)) for each in old_ranks]))
+
+    check(shrink_group([1], group), [0, 2, 3])
+    shrink_group([1], shrink_flags=abort)
+    check(None, [0, 2, 3])
+    dist.broadcast(last := torch.tensor(rank), 2)  # the default group's ranks are numbered anew
+    assert last == 3
+    check(dist.new_group(), [0, 2, 3])
+    model = DistributedDataParallel(torch.nn.Linear(1, 1))
+    model(torch.tensor([3.0 * rank])).backward()
+    torch.testing.assert_close(model.module.weight.grad, torch.tensor([[5.0]]))
+    if rank != 2:  # a live rank may be left out too
+        shrink_group([1])
+        check(None, [0, 3])
 
 
 @ranks(2)
