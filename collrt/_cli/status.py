@@ -45,6 +45,8 @@ class Rank(NamedTuple):
     call: str
     waited: float = 0
     awaited: frozenset[int] = frozenset()
+    stuck_on: int | None = None  # after a second: the only rank that could end its wait, or _ANY
+    place: str = ""  # its source line, by then
 
 
 class Job(NamedTuple):
@@ -82,11 +84,14 @@ def _pids_by_rank(holders: list[Holder]) -> dict[int, int]:
     return pids
 
 
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _command_of(pid: int) -> str:
     with open(f"/proc/{pid}/cmdline", "rb") as file:
         program, *arguments = file.read().decode(errors="replace").removesuffix("\0").split("\0")
-    text = shlex.join([os.path.basename(program), *arguments])
-    text = "".join(character if character.isprintable() else " " for character in text)
+    text = _printable(shlex.join([os.path.basename(program), *arguments]))
     return text if len(text) <= _COMMAND_WIDTH else f"{text[:_COMMAND_WIDTH]}..."
 
 
@@ -118,6 +123,8 @@ def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
             if not awaited:  # with ranks behind, the one that it last looked at may since have come
                 awaited |= {record.waiting_for}
             rank = rank._replace(waited=max(now - record.waiting_since, 0) / 1e9, awaited=awaited)
+            if stuck := _system.inspect_stuck(fd, number):
+                rank = rank._replace(stuck_on=stuck[0], place=stuck[1])
         ranks.append(rank)
     return ranks
 
@@ -200,6 +207,31 @@ def _group_alike(ranks: list[Rank]) -> list[list[Rank]]:
     return sorted(alike.values(), key=lambda group: (urgency.index(group[0].state), len(group)))
 
 
+def _deadlocked(ranks: list[Rank]) -> list[Rank]:
+    """All live ranks if all are stuck. Otherwise, those whose waits form cycles."""
+    live = [rank for rank in ranks if rank.state not in ("dead", "left")]
+    if all(rank.stuck_on is not None for rank in live):
+        return live
+    awaited, in_cycles = {rank.number: rank.stuck_on for rank in live}, []
+    for start in live:
+        path: list[int | None] = [start.number]
+        while path[-1] in awaited:
+            path.append(awaited.pop(path[-1]))
+        in_cycles += path[path.index(path[-1]) : -1]
+    return [ranks[number] for number in in_cycles if number is not None]
+
+
+def _describe_deadlock(ranks: list[Rank]) -> Iterator[str]:
+    if deadlocked := _deadlocked(ranks):
+        yield "  deadlock, unless a thread, timer or signal handler acts:"
+    for rank in deadlocked[:_SHOWN_ROWS]:
+        peer = "any rank" if _ANY in rank.awaited else name_ranks(rank.awaited)
+        place = f" at {_printable(rank.place)}" if rank.place else ""
+        yield f"    rank {rank.number} waits for {peer} in {rank.call}{place}"
+    if len(deadlocked) > _SHOWN_ROWS:
+        yield f"    ... and {len(deadlocked) - _SHOWN_ROWS} more"
+
+
 def describe(job: Job, all_ranks: bool = False) -> str:
     if not job.ranks:
         return f"job of another version of collrt, in process {job.pid}: {job.command}"
@@ -214,7 +246,7 @@ def describe(job: Job, all_ranks: bool = False) -> str:
     lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if omitted:
         lines.append(f"  ... and {omitted} more; --all-ranks shows each")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_describe_deadlock(job.ranks)])
 
 
 def describe_stacks(job: Job) -> str:

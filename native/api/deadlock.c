@@ -52,6 +52,13 @@ static wait_record read_record(const cr_job *job, int rank) {
     return record;
 }
 
+bool cr_inspect_stuck(int arena_fd, int rank, int *awaited, char place[CR_PLACE_BYTES]) {
+    wait_record record = read_record(&(cr_job){.fd = arena_fd, .size = CR_MAX_RANKS}, rank);
+    *awaited = record.awaited;
+    snprintf(place, CR_PLACE_BYTES, "%.*s", CR_PLACE_BYTES - 1, record.place);
+    return record.episode;
+}
+
 /* If there is no memory for it, the wait ends by its time-out. */
 static bool write_part(const cr_job *job, int rank, size_t start, const void *part, size_t bytes) {
     return pwrite(job->fd, part, bytes, offset_of(rank) + (off_t)start) == (ssize_t)bytes;

@@ -3,6 +3,7 @@
 #define COLLRT_LAUNCHER_H
 
 #include "api/board.h"
+#include "api/deadlock.h"
 #include "api/fault_text.h"
 #include "api/host.h"
 #include "api/rendezvous.h"

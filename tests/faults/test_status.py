@@ -1,4 +1,5 @@
 import ctypes
+import inspect
 import os
 import re
 import signal
@@ -62,6 +63,25 @@ def test_every_state_of_a_rank(fork_job):
         ["3", pid[3], "stopped", "-", "-", "call 1, barrier"],
         ["4", pid[4], "dead", "-", "-", "call 1, barrier"],
         ["5", pid[5], "left", "-", "-", "call 1, barrier"],
+    ]
+
+
+def test_a_cycle_is_shown_with_its_source_lines(fork_job):
+    line = inspect.currentframe().f_lineno + 6
+
+    def program(job):
+        signal.signal(signal.SIGUSR1, print)  # so the ranks keep waiting
+        if job.rank == 3:
+            return job.await_test()
+        collrt.recv(small(), [1, 2, 1][job.rank], tag=job.rank)
+
+    job = fork_job(program, 4)
+    eventually(lambda: sum(rank.stuck_on is not None for rank in find(job.pids.values()).ranks) == 3)
+    heading, *cycle = _status.describe(find(job.pids.values())).splitlines()[6:]
+    assert heading.startswith("  deadlock")
+    assert [re.sub(r" at .*/", " at ", each.strip()) for each in cycle] == [
+        f"rank 1 waits for rank 2 in recv float32 (6,) src=2 tag=1 at test_status.py:{line}",
+        f"rank 2 waits for rank 1 in recv float32 (6,) src=1 tag=2 at test_status.py:{line}",
     ]
 
 

@@ -190,6 +190,15 @@ FUNCTION(inspect_job) {
     return ranks;
 }
 
+FUNCTION(inspect_stuck) {
+    int fd, rank, awaited;
+    char place[CR_PLACE_BYTES];
+    if (!PyArg_ParseTuple(args, "ii", &fd, &rank))
+        return NULL;
+    return cr_inspect_stuck(fd, rank, &awaited, place) ? Py_BuildValue("iN", awaited, decode_text(place))
+                                                       : Py_NewRef(Py_None);
+}
+
 FUNCTION(inspect_rendezvous) {
     int fd;
     bool arrived[CR_MAX_RANKS];
@@ -222,6 +231,7 @@ static PyMethodDef functions[] = {
     LISTED(adopt_orphans),
     LISTED(set_process_name),
     LISTED(inspect_job),
+    LISTED(inspect_stuck),
     LISTED(inspect_rendezvous),
     {"watch_exit_status", watch_exit_status, METH_NOARGS, NULL},
     {"exit_is_failure", exit_is_failure, METH_NOARGS, NULL},
