@@ -38,6 +38,7 @@ def test_exit_handlers_may_make_calls_whenever_they_were_registered(launch):
     ("ending", "status"),
     [
         ("sys.exit(3)", 3),
+        ("raise type('Refusal', (SystemExit,), {})(6)", 6),
         pytest.param("raise SystemExit('no data')", 1, marks=pytest.mark.slow),
         pytest.param("try: raise KeyError\nfinally: collrt.shutdown()", 1, marks=pytest.mark.slow),
         pytest.param("try: sys.exit(4)\nfinally: collrt.init().close()", 4, marks=pytest.mark.slow),

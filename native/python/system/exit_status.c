@@ -5,16 +5,24 @@
 #include "python/system/exit_status.h"
 
 static bool failing;
-static getattrofunc usual_getattr;
+static PyObject *usual_code; /* the descriptor that `watched_code` replaces, for subclasses too */
 
-static PyObject *watchful_getattr(PyObject *request, PyObject *name) {
-    PyObject *value = usual_getattr(request, name);
-    if (value && !PyEval_GetFrame() && !PyUnicode_CompareWithASCIIString(name, "code"))
+static PyObject *get_code(PyObject *request, void *Py_UNUSED(closure)) {
+    PyObject *value = Py_TYPE(usual_code)->tp_descr_get(usual_code, request, NULL);
+    if (value && !PyEval_GetFrame())
         failing = value != Py_None && (!PyLong_Check(value) || PyObject_IsTrue(value));
     return value;
 }
 
+static int set_code(PyObject *request, PyObject *value, void *Py_UNUSED(closure)) {
+    return Py_TYPE(usual_code)->tp_descr_set(usual_code, request, value);
+}
+
+static PyGetSetDef watched_code = {"code", get_code, set_code, "exception code", NULL};
+
 #if PY_VERSION_HEX < 0x030C0000
+#define PyType_GetDict(type) Py_NewRef((type)->tp_dict)
+
 /* Before 3.12, sys.exit leaves its exception uninstantiated, and nothing reads `code`. The function object is
  * changed in place, since `sys.exit(main())` has looked it up already. */
 static PyMethodDef exit_definition;
@@ -44,13 +52,17 @@ static void instantiate_exits(void) {}
 #endif
 
 PyObject *watch_exit_status(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    if (usual_code)
+        Py_RETURN_NONE;
     PyTypeObject *type = (PyTypeObject *)PyExc_SystemExit;
-    if (!usual_getattr) {
-        usual_getattr = type->tp_getattro;
-        type->tp_getattro = watchful_getattr;
-        instantiate_exits();
-    }
-    Py_RETURN_NONE;
+    PyObject *members = PyType_GetDict(type), *watched = PyDescr_NewGetSet(type, &watched_code);
+    bool replaced = watched && (usual_code = PyMapping_GetItemString(members, "code")) &&
+                    !PyDict_SetItemString(members, "code", watched);
+    Py_XDECREF(watched);
+    Py_DECREF(members);
+    PyType_ClearCache();
+    instantiate_exits();
+    return replaced ? Py_NewRef(Py_None) : NULL;
 }
 
 PyObject *exit_is_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
