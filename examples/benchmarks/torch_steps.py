@@ -18,7 +18,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 import collrt.torch
 
-ROUNDS = 7
 LAYERS = 8
 # Width, and rows for each rank: much to send for little arithmetic, and the reverse.
 MODELS = {"communication": (512, 1), "computation": (256, 2048)}
@@ -34,7 +33,7 @@ def slowest_rank_seconds(call, repeats):
     return elapsed.item() / repeats
 
 
-def median_seconds(calls, seconds, turns=ROUNDS):
+def median_seconds(calls, seconds, turns):
     """The calls take turns, so that a change in the machine's load falls on all of them."""
     repeats = []
     for call in calls:
@@ -71,12 +70,12 @@ def make_step(wrap, group, width, rows):
     return step
 
 
-def steps(seconds):
+def steps(seconds, rounds):
     groups = [dist.group.WORLD, dist.new_group(backend="gloo")]
     yield f"{'steps/s':8}{'bound by':16}{'collrt':>9}{'gloo':>9}{'ratio':>8}"
     for name, wrap in (("DDP", with_ddp), ("FSDP2", with_fsdp2)):
         for bound, sizes in MODELS.items():
-            ours, gloo = median_seconds([make_step(wrap, group, *sizes) for group in groups], seconds)
+            ours, gloo = median_seconds([make_step(wrap, group, *sizes) for group in groups], seconds, rounds)
             yield f"{name:8}{bound:16}{1 / ours:9.1f}{1 / gloo:9.1f}{gloo / ours:8.2f}"
 
 
@@ -94,10 +93,10 @@ class Idle(dist.ProcessGroup):
         return self.done
 
 
-def overhead(seconds):
+def overhead(seconds, rounds):
     groups = [dist.group.WORLD, Idle(dist.get_rank(), dist.get_world_size())]
     calls = [partial(dist.all_reduce, torch.zeros(16), group=group) for group in groups]
-    ours, idle = (1e6 * each for each in median_seconds(calls, seconds / 50, 50 * ROUNDS))
+    ours, idle = (1e6 * each for each in median_seconds(calls, seconds / 50, 50 * rounds))
     yield f"{'microseconds':18}{'collrt':>9}{'nothing':>9}{'more':>8}"
     yield f"{'all_reduce, 64 B':18}{ours:9.2f}{idle:9.2f}{ours - idle:8.2f}"
 
@@ -106,9 +105,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["steps", "overhead"])
     parser.add_argument("--seconds", type=float, default=0.5, help="length of one timed round")
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     dist.init_process_group("collrt")
-    for line in {"steps": steps, "overhead": overhead}[arguments.what](arguments.seconds):
+    for line in {"steps": steps, "overhead": overhead}[arguments.what](arguments.seconds, arguments.rounds):
         if dist.get_rank() == 0:
             print(line, flush=True)
     dist.destroy_process_group()

@@ -13,6 +13,8 @@ import pytest
 import collrt
 
 ROOT = Path(__file__).parents[2]
+# For the installs from source. The wheel is the optimized build.
+QUICK_BUILD = {"CMAKE_ARGS": "-DCOLLRT_LTO=OFF -DCMAKE_C_FLAGS_RELEASE=-O0"}
 slow = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
@@ -56,7 +58,7 @@ def test_installs_and_runs_the_demo(source, dist, tmp_path):
     requirement = f"git+file://{ROOT}" if source == "git" else next(dist.glob(patterns[source]))
     run(sys.executable, "-m", "venv", tmp_path / "env")
     tools = tmp_path / "env/bin"
-    run(tools / "pip", "install", "-q", requirement)
+    run(tools / "pip", "install", "-q", requirement, env=os.environ | QUICK_BUILD)
     shutil.copy(ROOT / "examples/demo.py", tmp_path)
     where = run(
         tools / "python", "-c", "import collrt._native as native; print(native.__file__)", cwd=tmp_path
@@ -80,7 +82,7 @@ def test_wheels_are_configured_for_both_architectures():
     builds = run(
         sys.executable, "-m", "cibuildwheel", "--platform=linux", "--print-build-identifiers", cwd=ROOT
     )
-    expected = {f"cp3{minor}-manylinux_{cpu}" for minor in range(10, 14) for cpu in ("x86_64", "aarch64")}
+    expected = {f"cp3{minor}-manylinux_{cpu}" for minor in range(10, 16) for cpu in ("x86_64", "aarch64")}
     assert set(builds.split()) == expected
 
 

@@ -112,5 +112,7 @@ collrt._plugins.torch.register()
 
 @pytest.mark.parametrize(("what", "rows"), [("steps", 4), ("overhead", 1)])
 def test_the_benchmark_runs(what, rows):
-    lines = run(LAUNCHER, "-n", "2", BENCHMARK, what, "--seconds", "0.01").stdout.splitlines()
+    lines = run(
+        LAUNCHER, "-n", "2", BENCHMARK, what, "--seconds", "0.01", "--rounds", "1"
+    ).stdout.splitlines()
     assert len(lines) == 1 + rows
