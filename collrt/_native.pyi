@@ -187,20 +187,23 @@ class Router:
     ) -> Router: ...
     def __call__(self, *arguments: Any, **named: Any) -> Any: ...
 
-class AllReduceShortcut:
+class Shortcut:
     def __new__(
         cls,
         general: Callable[..., object],
-        all_reduce: Callable[..., object],
+        collective: Callable[..., object],
         options_type: type,
-        reductions: dict[int, str],
+        reductions: dict[int, str] | None,
+        tensors: int,
+        splits: int,
+        marks: bool,
         to_pointer: Callable[[Any], Pointer | None],
         profiler: object,
         finished: object,
         reword: Callable[[BaseException], BaseException | None],
         mark_changed: Callable[[Any], None],
         /,
-    ) -> AllReduceShortcut: ...
+    ) -> Shortcut: ...
     def __call__(self, *arguments: Any, **named: Any) -> Any: ...
 
 def element_type(name: str, nbytes: int, /) -> int: ...

@@ -52,11 +52,20 @@ def scale_in_place(options: Any, tensors: Tensors) -> str:
     return reduction
 
 
-def with_shortcut(general: Callable[..., dist.Work], form: Form) -> Any:
-    """The commonest call, a blocking all_reduce of a plain tensor, stays in C."""
-    to_pointer = pointer_maker(form | Form.WRITTEN | Form.QUICK)
-    parts = (AllreduceOptions, REDUCTIONS, to_pointer, profiler, FINISHED, reworded, mark_changed)
-    return _native.AllReduceShortcut(general, _native.all_reduce, *parts)
+# For each call: its options, its reductions, its numbers of tensors and of splits, and whether it raises the
+# output's version.
+_SHORTCUTS: dict[Callable[..., Any], tuple[type, dict[int, str] | None, int, int, bool]] = {
+    _native.all_reduce: (AllreduceOptions, REDUCTIONS, 1, 0, False),
+    _native.all_gather: (AllgatherOptions, None, 2, 0, True),
+    _native.reduce_scatter: (ReduceScatterOptions, REDUCTIONS, 2, 0, True),
+    _native.all_to_all_single: (AllToAllOptions, None, 2, 2, False),
+}
+
+
+def with_shortcut(general: Callable[..., dist.Work], call: Callable[..., Any], form: Form = Form.READ) -> Any:
+    """The commonest calls stay in C while they block and their tensors are plain."""
+    parts = (pointer_maker(form | Form.QUICK), profiler, FINISHED, reworded, mark_changed)
+    return _native.Shortcut(general, call, *_SHORTCUTS[call], *parts)
 
 
 def _is_integer(tensor: Tensor) -> bool:
@@ -118,7 +127,7 @@ class Calls(Issuer):
             return self._average(_native.all_reduce, (memory,), tensors, tensors, opts)
         return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)
 
-    allreduce = with_shortcut(_allreduce, Form.READ)
+    allreduce = with_shortcut(_allreduce, _native.all_reduce)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or AllreduceCoalescedOptions()
@@ -162,11 +171,11 @@ class Calls(Issuer):
         arguments = (self._targets(outputs), self._source(only(listed(input_tensors))))
         return self._change(_native.all_gather, arguments, outputs, opts)
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
-        arguments, outputs = (self._target(output), self._source(input)), (output,)
-        work = self._issue(_native.all_gather, arguments, outputs, opts or AllgatherOptions())
-        mark_changed(outputs)
-        return work
+    def _all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
+        arguments = (self._target(output), self._source(input))
+        return self._change(_native.all_gather, arguments, (output,), opts or AllgatherOptions())
+
+    all_gather_single = with_shortcut(_all_gather_single, _native.all_gather)
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> dist.Work:
         arguments = (self._targets(outputs), self._sources(inputs))
@@ -194,9 +203,7 @@ class Calls(Issuer):
     ) -> dist.Work:
         if reduction == "avg":
             return self._average(call, (output, input), outputs, outputs, opts)
-        work = self._issue(call, (output, input, reduction), outputs, opts)
-        mark_changed(outputs)
-        return work
+        return self._change(call, (output, input, reduction), outputs, opts)
 
     def reduce_scatter(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any
@@ -206,12 +213,14 @@ class Calls(Issuer):
         memory = (self._target(only(outputs)), self._sources(inputs))
         return self._reduce_scatter(_native.reduce_scatter, *memory, reduction, outputs, opts)
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
+    def _reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts = opts or ReduceScatterOptions()
         reduction, (input,) = reduction_of(opts, (input,))
         return self._reduce_scatter(
             _native.reduce_scatter, self._target(output), self._source(input), reduction, (output,), opts
         )
+
+    reduce_scatter_single = with_shortcut(_reduce_scatter_single, _native.reduce_scatter)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
@@ -249,7 +258,7 @@ class Calls(Issuer):
         arguments = (self._target(only(outputs)), self._sources(inputs), self._world_rank(opts.rootRank))
         return self._issue(_native.scatter, arguments, outputs, opts)
 
-    def all_to_all_single(
+    def _all_to_all_single(
         self,
         output: Tensor,
         input: Tensor,
@@ -262,6 +271,8 @@ class Calls(Issuer):
         arguments = (self._target(output), self._source(input), [*output_split_sizes], [*input_split_sizes])
         opts = read_options(AllToAllOptions, opts, (), named)
         return self._issue(_native.all_to_all_single, arguments, (output,), opts)
+
+    all_to_all_single = with_shortcut(_all_to_all_single, _native.all_to_all_single)
 
     def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> dist.Work:
         arguments = (self._targets(output_tensors), self._sources(input_tensors))

@@ -87,7 +87,9 @@ class GlooCalls(Calls):
         total = functools.reduce(_COMBINE[reduction], [tensor.detach() for tensor in tensors])
         return self._fill(_native.all_reduce, (_flat_target(total), reduction), total, tensors, opts)
 
-    allreduce = with_shortcut(_allreduce, Form.FLAT)
+    allreduce = with_shortcut(_allreduce, _native.all_reduce, Form.FLAT)
+    all_gather_single = with_shortcut(Calls._all_gather_single, _native.all_gather, Form.FLAT)
+    reduce_scatter_single = with_shortcut(Calls._reduce_scatter_single, _native.reduce_scatter, Form.FLAT)
 
     def broadcast(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
         tensors, opts = listed(tensors), read_options(BroadcastOptions, opts, more, named)
@@ -136,7 +138,7 @@ class GlooCalls(Calls):
             if not splits and tensor.ndim and len(tensor) % len(self._ranks):
                 raise ValueError(f"{len(tensor)} rows do not split evenly over {len(self._ranks)} ranks")
         received, sent = _in_elements(output_split_sizes, output), _in_elements(input_split_sizes, input)
-        return super().all_to_all_single(output, input, received, sent, opts, **named)
+        return self._all_to_all_single(output, input, received, sent, opts, **named)
 
     def _receive(self, tensor: Tensor, sender: int | None, tag: int) -> Any:
         if (memory := _byte_target(tensor)) is tensor:

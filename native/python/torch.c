@@ -91,13 +91,17 @@ static PyObject *tensor_pointer(PyObject *Py_UNUSED(module), PyObject *const *ar
     return Py_NewRef(flags & TENSOR_QUICK ? Py_None : tensor);
 }
 
-/* A method that makes a blocking dist.all_reduce of a plain tensor, and leaves all else to `general`. */
+/* A method that makes a blocking collective on plain tensors, and leaves all else to `general`. */
 typedef struct {
     PyObject_HEAD vectorcallfunc call;
     PyObject *parts; /* owns the rest */
-    PyObject *general, *all_reduce, *options_type, *reductions, *to_pointer, *profiler, *finished, *reword,
-        *mark_changed;
-} AllReduceShortcut;
+    PyObject *general, *collective, *options_type, *to_pointer, *profiler, *finished, *reword, *mark_changed;
+    PyObject *reductions; /* None unless the options hold one */
+    int tensors, splits;  /* how many arguments there are of each; a lone tensor comes in a list */
+    int marks;            /* whether the call raises its output's version even without an average */
+} Shortcut;
+
+enum { MOST_TENSORS = 2, MOST_SPLITS = 2 };
 
 static bool has_no_callbacks(PyObject *calls) {
     PyObject *callbacks = PyObject_GetAttr(calls, names[CALLBACKS]);
@@ -107,7 +111,7 @@ static bool has_no_callbacks(PyObject *calls) {
 }
 
 /* Borrowed; NULL if the core has no such reduction. */
-static PyObject *reduction_of(const AllReduceShortcut *self, PyObject *options) {
+static PyObject *reduction_of(const Shortcut *self, PyObject *options) {
     PyObject *op = PyObject_GetAttr(options, names[REDUCE_OP]);
     Py_hash_t kind = op ? PyObject_Hash(op) : -1;
     Py_XDECREF(op);
@@ -117,7 +121,7 @@ static PyObject *reduction_of(const AllReduceShortcut *self, PyObject *options) 
     return name;
 }
 
-static PyObject *raise_reworded(const AllReduceShortcut *self) {
+static PyObject *raise_reworded(const Shortcut *self) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
@@ -130,64 +134,95 @@ static PyObject *raise_reworded(const AllReduceShortcut *self) {
     return NULL;
 }
 
-static PyObject *reduce_now(const AllReduceShortcut *self, PyObject *group, PyObject *memory,
-                            PyObject *reduction) {
-    PyObject *arguments[] = {memory, reduction, PyObject_GetAttr(group, names[GROUP])};
-    if (!arguments[2])
+/* `arguments` has room for the group after its `count` entries. */
+static PyObject *run_now(const Shortcut *self, PyObject *group, PyObject **arguments, size_t count) {
+    if (!(arguments[count] = PyObject_GetAttr(group, names[GROUP])))
         return NULL;
-    PyObject *result = PyObject_Vectorcall(self->all_reduce, arguments, 3, NULL);
-    Py_DECREF(arguments[2]);
+    PyObject *result = PyObject_Vectorcall(self->collective, arguments, count + 1, NULL);
+    Py_DECREF(arguments[count]);
     if (!result)
         return PyErr_ExceptionMatches(PyExc_TimeoutError) ? raise_reworded(self) : NULL;
     Py_DECREF(result);
     return Py_NewRef(self->finished);
 }
 
-/* Takes the group, the list of tensors and the options. dist.all_reduce has no time-out to look for. */
-static PyObject *shortcut_call(PyObject *callable, PyObject *const *args, size_t flags, PyObject *keywords) {
-    const AllReduceShortcut *self = (AllReduceShortcut *)callable;
-    bool usual = PyVectorcall_NARGS(flags) == 3 && !keywords &&
-                 (PyObject *)Py_TYPE(args[2]) == self->options_type &&
-                 is_false(PyObject_GetAttr(args[2], names[ASYNC_OP])) && has_no_callbacks(args[0]) &&
-                 is_false(PyObject_GetAttr(self->profiler, names[PROFILING]));
-    PyObject *reduction = usual ? reduction_of(self, args[2]) : NULL;
-    if (reduction && PyList_CheckExact(args[1]) && PyList_GET_SIZE(args[1]) == 1) {
-        PyObject *tensor = Py_NewRef(PyList_GET_ITEM(args[1], 0));
-        PyObject *memory = PyObject_CallOneArg(self->to_pointer, tensor);
-        int type = memory && memory != Py_None ? ((Pointer *)memory)->element->type : -1;
-        /* An average of integers takes two steps, and any average raises the tensor's version. */
-        bool averages = !PyUnicode_CompareWithASCIIString(reduction, "avg");
-        bool is_float = type == CR_FLOAT16 || type == CR_BFLOAT16 || type == CR_FLOAT32 || type == CR_FLOAT64;
-        PyObject *result =
-            type >= 0 && (is_float || !averages) ? reduce_now(self, args[0], memory, reduction) : NULL;
-        if (result && averages) {
-            PyObject *marked = PyObject_CallOneArg(self->mark_changed, args[1]);
-            if (!marked)
-                Py_CLEAR(result);
-            Py_XDECREF(marked);
-        }
-        Py_XDECREF(memory);
-        Py_DECREF(tensor);
-        if (result)
-            return result;
+static bool is_float(PyObject *memory) {
+    int type = ((Pointer *)memory)->element->type;
+    return type == CR_FLOAT16 || type == CR_BFLOAT16 || type == CR_FLOAT32 || type == CR_FLOAT64;
+}
+
+static bool mark_output(const Shortcut *self, PyObject *output) {
+    PyObject *outputs = PyTuple_Pack(1, output);
+    PyObject *result = outputs ? PyObject_CallOneArg(self->mark_changed, outputs) : NULL;
+    Py_XDECREF(outputs);
+    Py_XDECREF(result);
+    return result;
+}
+
+/* NULL without an error if the call needs the general method. The first tensor is the output. */
+static PyObject *try_shortcut(const Shortcut *self, PyObject *group, PyObject *const *tensors,
+                              PyObject *const *splits, PyObject *options) {
+    PyObject *arguments[MOST_TENSORS + MOST_SPLITS + 2] = {0}, *reduction = NULL, *result = NULL;
+    if (self->reductions != Py_None && !(reduction = reduction_of(self, options)))
+        return NULL;
+    bool usual = true;
+    for (int index = 0; usual && index < self->tensors; index++) {
+        PyObject *memory = arguments[index] = PyObject_CallOneArg(self->to_pointer, tensors[index]);
+        usual = memory && memory != Py_None;
     }
-    return PyErr_Occurred() ? NULL : PyObject_Vectorcall(self->general, args, flags, keywords);
+    size_t count = (size_t)self->tensors;
+    for (int index = 0; usual && index < self->splits; index++)
+        usual = PyList_CheckExact(arguments[count++] = splits[index]);
+    if (reduction)
+        arguments[count++] = reduction;
+    /* An average of integers takes two steps. */
+    bool averages = reduction && !PyUnicode_CompareWithASCIIString(reduction, "avg");
+    if (usual && (!averages || is_float(arguments[0])))
+        result = run_now(self, group, arguments, count);
+    if (result && (self->marks || averages) && !mark_output(self, tensors[0]))
+        Py_CLEAR(result);
+    for (int index = 0; index < self->tensors; index++)
+        Py_XDECREF(arguments[index]);
+    return result;
+}
+
+/* Takes the group, the tensors, the splits and the options. These calls have no time-out to look for. */
+static PyObject *shortcut_call(PyObject *callable, PyObject *const *args, size_t flags, PyObject *keywords) {
+    const Shortcut *self = (Shortcut *)callable;
+    Py_ssize_t last = 1 + self->tensors + self->splits;
+    bool usual = PyVectorcall_NARGS(flags) == last + 1 && !keywords &&
+                 (PyObject *)Py_TYPE(args[last]) == self->options_type &&
+                 is_false(PyObject_GetAttr(args[last], names[ASYNC_OP])) && has_no_callbacks(args[0]) &&
+                 is_false(PyObject_GetAttr(self->profiler, names[PROFILING]));
+    PyObject *result = NULL;
+    if (usual && self->tensors > 1) {
+        result = try_shortcut(self, args[0], args + 1, args + 1 + self->tensors, args[last]);
+    } else if (usual && PyList_CheckExact(args[1]) && PyList_GET_SIZE(args[1]) == 1) {
+        PyObject *tensor = Py_NewRef(PyList_GET_ITEM(args[1], 0));
+        result = try_shortcut(self, args[0], &tensor, args + 2, args[last]);
+        Py_DECREF(tensor);
+    }
+    return result || PyErr_Occurred() ? result : PyObject_Vectorcall(self->general, args, flags, keywords);
 }
 
 static PyObject *shortcut_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    AllReduceShortcut *self = (AllReduceShortcut *)type->tp_alloc(type, 0);
+    Shortcut *self = (Shortcut *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->call = shortcut_call;
     self->parts = Py_NewRef(args);
-    if (!PyArg_ParseTuple(args, "OOOO!OOOOO", &self->general, &self->all_reduce, &self->options_type,
-                          &PyDict_Type, &self->reductions, &self->to_pointer, &self->profiler,
-                          &self->finished, &self->reword, &self->mark_changed))
+    bool parsed =
+        PyArg_ParseTuple(args, "OOOOiipOOOOO", &self->general, &self->collective, &self->options_type,
+                         &self->reductions, &self->tensors, &self->splits, &self->marks, &self->to_pointer,
+                         &self->profiler, &self->finished, &self->reword, &self->mark_changed);
+    if (parsed && (self->tensors < 1 || self->tensors > MOST_TENSORS || (unsigned)self->splits > MOST_SPLITS))
+        parsed = PyErr_Format(PyExc_ValueError, "a shortcut takes one or two tensors, and up to two splits");
+    if (!parsed)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-static void shortcut_dealloc(AllReduceShortcut *self) {
+static void shortcut_dealloc(Shortcut *self) {
     Py_DECREF(self->parts);
     Py_TYPE(self)->tp_free(self);
 }
@@ -196,11 +231,11 @@ static PyObject *shortcut_bind(PyObject *self, PyObject *group, PyObject *Py_UNU
     return group ? PyMethod_New(self, group) : Py_NewRef(self);
 }
 
-static PyTypeObject AllReduceShortcutType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.AllReduceShortcut",
-    .tp_basicsize = sizeof(AllReduceShortcut),
+static PyTypeObject ShortcutType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.Shortcut",
+    .tp_basicsize = sizeof(Shortcut),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-    .tp_vectorcall_offset = offsetof(AllReduceShortcut, call),
+    .tp_vectorcall_offset = offsetof(Shortcut, call),
     .tp_call = PyVectorcall_Call,
     .tp_descr_get = shortcut_bind,
     .tp_new = shortcut_new,
@@ -284,6 +319,6 @@ bool add_torch_support(PyObject *module) {
         {"plain_tensor", plain_tensor, METH_VARARGS, NULL},
         {0},
     };
-    return intern_names() && !PyModule_AddType(module, &AllReduceShortcutType) &&
+    return intern_names() && !PyModule_AddType(module, &ShortcutType) &&
            !PyModule_AddType(module, &RouterType) && !PyModule_AddFunctions(module, functions);
 }
