@@ -18,6 +18,7 @@ from ._arguments import Array, Shape
 
 T = TypeVar("T")
 Ranks = tuple[int, ...]
+TRADED_BYTES = 1 << 20  # in one round of `trade_in_place`, so that they stay in the cache
 
 
 def calling_rank() -> int:
@@ -76,6 +77,37 @@ def exchange_rows(rows: Array, sent: Array, received: Array, members: Ranks) -> 
     result = new_array((int(received.sum()), *rows.shape[1:]), rows.dtype)
     _native.all_to_all_single(result, rows, received, sent, group=group_of(members))
     return result
+
+
+def trade_in_place(values: Array, splits: Array, members: Ranks) -> None:
+    """Replace the values that go to other members by as many that come from them, in no particular order.
+
+    Entry [i, j] of `splits` is where member i's values for member j start. They move in parts, so that
+    no second array has to be allocated and filled.
+    """
+    me = members.index(get_rank())
+    counts = np.diff(splits)
+    np.fill_diagonal(counts, 0)
+    round_bytes = TRADED_BYTES * (1 + len(members) // 16)  # pieces must not shrink with the ranks
+    rounds = -(-int(counts.sum(axis=1).max()) * values.itemsize // round_bytes)
+    holes: list[Array] = []
+    arrived = values[:0]
+    for index in range(rounds):
+        done = np.array([[index], [index + 1]])
+        starts, stops = splits[me, :-1] + counts[me] * done // rounds
+        sent = [values[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        # Rounding may have left a few values without a hole.
+        left, (sizes,) = arrived, np.diff(counts[:, me] * done // rounds, axis=0)
+        arrived = new_array((len(left) + int(sizes.sum()),), values.dtype)
+        arrived[: len(left)] = left
+        all_to_all(np.split(arrived[len(left) :], sizes.cumsum()[:-1]), sent, members)
+        holes += sent
+        while holes and len(arrived):
+            hole = holes.pop()
+            filled = min(len(hole), len(arrived))
+            hole[:filled], arrived = arrived[:filled], arrived[filled:]
+            if filled < len(hole):
+                holes.append(hole[filled:])
 
 
 def exchange_counts(sent: Array, members: Ranks) -> Array:

@@ -99,6 +99,7 @@ def test_no_rank_holds_the_whole_array():
 def test_a_sort_by_partitioning_is_exact_for_any_keys(monkeypatch, misleading):
     monkeypatch.setattr(splitters, "PARTITIONED", 1)
     monkeypatch.setattr(splitters, "_SAMPLES", 1000)
+    monkeypatch.setattr(_comm, "TRADED_BYTES", 1000)
     monkeypatch.setattr(splitters, "_MARGIN", 1 if misleading else 40)
     x = np.random.default_rng(0).random(10_001)
     cases = [x, np.sort(x), np.sort(x)[::-1], (x * 3).astype("i1"), x * 0, np.where(x > 0.5, np.nan, x)]
@@ -107,6 +108,18 @@ def test_a_sort_by_partitioning_is_exact_for_any_keys(monkeypatch, misleading):
     def _(rank):
         for keys in cases:
             check(np.sort(ShardedArray.distribute(keys, ROWS, src=None)), np.sort(keys))
+
+
+@quick(20)
+@given(st.lists(st.integers(0, 30), max_size=60), st.integers(2, 5), st.sampled_from([1, 20, 1000]))
+def test_a_sort_keeps_every_key_however_few_move_in_a_round(keys, ranks, traded_bytes):
+    keys, line = np.array(keys, int), Sharding(Mesh(ranks), [Shard(0)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_comm, "TRADED_BYTES", traded_bytes)
+
+        @on_ranks(ranks)
+        def _(rank):
+            check(np.sort(ShardedArray.distribute(keys, line, src=None)), np.sort(keys))
 
 
 def test_variance_survives_a_large_offset():

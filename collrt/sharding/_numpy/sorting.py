@@ -41,11 +41,11 @@ def _sort_lane(a: ShardedArray, stable: bool) -> ShardedArray:
     keys = a._shard_under(geometry, copy=True)
     if stable:
         keys.sort(kind="stable")
-    result = _exchange(
-        keys, _splits(splits_of_sorted if stable else splits_by_partition, keys, geometry), geometry
-    )
-    result.sort(kind="stable" if stable else None)
-    return wrap(result, geometry)
+        keys = _exchange(keys, _splits(splits_of_sorted, keys, geometry), geometry)
+    else:
+        _comm.trade_in_place(keys, _splits(splits_by_partition, keys, geometry), geometry.ordered_peers(0))
+    keys.sort(kind="stable" if stable else None)
+    return wrap(keys, geometry)
 
 
 def _argsort_lane(a: ShardedArray) -> ShardedArray:
