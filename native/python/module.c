@@ -39,11 +39,10 @@ static PyTypeObject *const types[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    exchange_calls, functional_calls,     jagged_calls,       memory_functions,
-    message_calls,  object_message_calls, probe_calls,        wait_any_calls,
-    object_calls,   operation_functions,  pickling_functions, piece_calls,
-    plan_functions, result_functions,     extreme_functions,  whole_array_calls,
-    NULL,
+    exchange_calls,       functional_calls,  jagged_calls,   memory_functions, message_calls,
+    object_message_calls, probe_calls,       wait_any_calls, object_calls,     operation_functions,
+    pickling_functions,   piece_calls,       plan_functions, result_functions, extreme_functions,
+    partition_functions,  whole_array_calls, NULL,
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "collrt._native", .m_size = -1,

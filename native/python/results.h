@@ -17,6 +17,6 @@ PyObject *byte_array_new(size_t bytes);
 PyObject *raise_lacking(size_t bytes);
 
 bool results_init(void);
-extern PyMethodDef result_functions[], extreme_functions[];
+extern PyMethodDef result_functions[], extreme_functions[], partition_functions[];
 
 #endif

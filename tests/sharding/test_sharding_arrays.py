@@ -96,18 +96,22 @@ def test_no_rank_holds_the_whole_array():
 
 
 @pytest.mark.parametrize("misleading", [False, True])
-def test_a_sort_by_partitioning_is_exact_for_any_keys(monkeypatch, misleading):
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+def test_a_sort_by_partitioning_is_exact_for_any_keys(monkeypatch, misleading, ranks):
     monkeypatch.setattr(splitters, "PARTITIONED", 1)
     monkeypatch.setattr(splitters, "_SAMPLES", 1000)
     monkeypatch.setattr(_comm, "TRADED_BYTES", 1000)
     monkeypatch.setattr(splitters, "_MARGIN", 1 if misleading else 40)
-    x = np.random.default_rng(0).random(10_001)
+    x, line = np.random.default_rng(0).random(10_001), Sharding(Mesh(ranks), [Shard(0)])
     cases = [x, np.sort(x), np.sort(x)[::-1], (x * 3).astype("i1"), x * 0, np.where(x > 0.5, np.nan, x)]
+    cases += [np.where(x > 0.95, np.nan, x), np.select([x < 0.1, x > 0.9], [-np.inf, np.inf], x)]
+    cases += [(x * 250).astype(int).astype(code) for code in [*"bBhHiIlLqQefg", ">f8", ">i4"]]
+    cases += [(x * 2.0**64).astype("u8"), (x * 2.0**64).astype("u8").view("i8")]
 
-    @on_ranks(3)
+    @on_ranks(ranks)
     def _(rank):
         for keys in cases:
-            check(np.sort(ShardedArray.distribute(keys, ROWS, src=None)), np.sort(keys))
+            check(np.sort(ShardedArray.distribute(keys, line, src=None)), np.sort(keys))
 
 
 @quick(20)

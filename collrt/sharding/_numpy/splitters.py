@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..._native import partition
 from .. import _comm
 from .._arguments import Array
 from .._comm import Ranks
 
 PARTITIONED = 1 << 18  # keys in a shard from which partitioning pays
+_PARTITIONED_TYPES = np.typecodes["AllInteger"] + "fd"
 _MOST_PARTS = 8  # with more, the windows around the splits cover too much
 _SAMPLES = 1 << 14
 _MARGIN = 200  # in samples: over three standard deviations of a sample's median
@@ -31,11 +33,13 @@ def splits_by_partition(keys: Array, edges: Array, members: Ranks, me: int) -> A
     A sample says roughly where the splits are. Only a window around each is sorted, so that the keys are
     sorted once, after the exchange, and not twice.
     """
-    if keys.dtype.kind in "iuf" and len(members) <= _MOST_PARTS and np.diff(edges).min() >= PARTITIONED:
-        windows = _comm.stacked(_sort_windows(keys, edges, members), members)
-        splits = _select(keys, windows[:, 0], windows[:, 1], edges[1:-1], members, me)
-        if _are_exact(keys, splits, edges, members, me):
-            return _with_ends(splits, edges)
+    suitable = keys.dtype.char in _PARTITIONED_TYPES and keys.dtype.isnative
+    if suitable and 1 < len(members) <= _MOST_PARTS and np.diff(edges).min() >= PARTITIONED:
+        limits, targets = _window_limits(keys, edges, members), edges[1:-1]
+        if (limits[1:, 0] > limits[:-1, 1]).all():
+            low, high = _comm.stacked(np.array(_sort_windows(keys, limits)), members).transpose(2, 0, 1)
+            if ((low.sum(axis=0) <= targets) & (targets <= high.sum(axis=0))).all():  # or the sample misled
+                return _with_ends(_select(keys, low, high, targets, members, me), edges)
     keys.sort()
     return splits_of_sorted(keys, edges, members, me)
 
@@ -63,45 +67,25 @@ def _select(keys: Array, low: Array, high: Array, targets: Array, members: Ranks
     return low
 
 
-def _sort_windows(keys: Array, edges: Array, members: Ranks) -> Array:
-    """The windows' starts and stops. Each, with one more key on either side, ends up as in a full sort."""
-    count = len(keys)
-    sample = np.sort(keys[np.random.default_rng(count).integers(count, size=_SAMPLES)])
+def _window_limits(keys: Array, edges: Array, members: Ranks) -> Array:
+    """For each split, the least and greatest key of a window that very probably holds it."""
+    sample = keys[np.random.default_rng(len(keys)).integers(len(keys), size=_SAMPLES)]
     pooled = np.sort(_comm.stacked(sample, members), axis=None)
     middles, margin = edges[1:-1] * len(pooled) // edges[-1], _MARGIN * len(members)
-    low = sample.searchsorted(pooled.take(middles - margin, mode="clip"), "left") - _MARGIN
-    high = sample.searchsorted(pooled.take(middles + margin, mode="clip"), "right") + _MARGIN
-    windows: Array = np.clip(np.array([low, high]) * count // _SAMPLES, 0, count)
-    bounds = np.clip(windows.T + np.array([-1, 1]), 0, count)
-    if (np.diff(bounds.ravel()) <= 0).any() or np.diff(bounds).sum() > count // 2:
-        keys.sort()
-    else:
-        _partition(keys, bounds, 0, count)
-    return windows
+    limits: Array = pooled.take(middles[:, None] + np.array([-margin, margin]), mode="clip")
+    return limits
 
 
-def _partition(keys: Array, bounds: Array, start: int, stop: int) -> None:
-    """One position at a time, since only then does NumPy use its vectorized selection."""
-    if len(bounds):
-        middle = len(bounds) // 2
-        low, high = bounds[middle]
-        if low > start:
-            keys[start:stop].partition(low - start)
-        if high < stop:
-            keys[low:stop].partition(high - low)
-        keys[low:high].sort()
-        _partition(keys, bounds[:middle], start, low)
-        _partition(keys, bounds[middle + 1 :], high, stop)
-
-
-def _are_exact(keys: Array, splits: Array, edges: Array, members: Ranks, me: int) -> bool:
-    """False if the sample misled: the counts are off, or a key before a split exceeds one after it."""
-    around = _comm.stacked(keys.take([splits[me] - 1, splits[me]], mode="clip"), members)
-    if (splits.sum(axis=0) != edges[1:-1]).any():
-        return False
-    for column, split in enumerate(splits.T):
-        last = np.sort(around[split > 0, 0, column])[-1]
-        first = np.sort(around[split < np.diff(edges), 1, column])[0]
-        if not (last <= first or np.isnan(first)):
-            return False
-    return True
+def _sort_windows(keys: Array, limits: Array, offset: int = 0) -> list[tuple[int, int]]:
+    """Put the keys of each window where a full sort would. Returns the windows' starts and stops."""
+    if not len(limits):
+        return []
+    middle = len(limits) // 2
+    low = partition(keys, limits[middle, :1], False)
+    high = low + partition(keys[low:], limits[middle, 1:], True)
+    keys[low:high].sort()
+    return [
+        *_sort_windows(keys[:low], limits[:middle], offset),
+        (offset + low, offset + high),
+        *_sort_windows(keys[high:], limits[middle + 1 :], offset + high),
+    ]
