@@ -30,13 +30,15 @@ static void work_dealloc(Work *work) {
         view_release(array);
     if (work->exchange && !leak)
         exchange_free(work);
-    block_free(work->snapshot);
-    block_free(leak ? NULL : work->op.message.allocated);
+    if (work->snapshot || work->op.message.allocated || work->lengths || work->op.stages) { /* seldom */
+        block_free(work->snapshot);
+        block_free(leak ? NULL : work->op.message.allocated);
+        PyMem_Free(work->lengths);
+        PyMem_Free(work->op.stages);
+    }
     Py_XDECREF(work->value);
     Py_XDECREF(work->error);
     Py_XDECREF(work->then);
-    PyMem_Free(work->lengths);
-    PyMem_Free(work->op.stages);
     Py_DECREF(work->group);
     if (Py_SIZE(work) <= LARGEST_SPARE) {
         if (spare)
