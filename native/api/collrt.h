@@ -43,11 +43,11 @@ typedef struct {
 } cr_error;
 
 /* Fills in the error and returns false. `number` is taken from errno. */
-__attribute__((format(printf, 3, 4))) bool cr_fail(cr_error *error, cr_error_kind kind, const char *format,
-                                                   ...);
+CR_COLD __attribute__((format(printf, 3, 4))) bool cr_fail(cr_error *error, cr_error_kind kind,
+                                                           const char *format, ...);
 
 /* The same after the system has refused shared memory for `purpose`. */
-bool cr_fail_for_memory(cr_error *error, const char *purpose, size_t bytes);
+CR_COLD bool cr_fail_for_memory(cr_error *error, const char *purpose, size_t bytes);
 
 /* Joining and leaving */
 

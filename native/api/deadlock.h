@@ -27,8 +27,8 @@ typedef struct {
 
 /* Call it whenever cr_wait or cr_wait_any has paused, with one of the ops, which it may fail. If the rank may
  * be deadlocked but that cannot be known, it prints a warning, once. */
-void cr_watch_step(cr_watch *watch, cr_op *op);
-void cr_watch_end(cr_watch *watch, cr_engine *engine);
+CR_COLD void cr_watch_step(cr_watch *watch, cr_op *op);
+CR_COLD void cr_watch_end(cr_watch *watch, cr_engine *engine);
 
 /* Appends the ranks of the deadlock that this rank was in, and returns false if none is recorded. */
 bool cr_append_deadlock(cr_text *text, const cr_job *job, int rank);

@@ -41,7 +41,7 @@ bool cr_group_open(cr_group *group, cr_job *job, const cr_machine *machine, cons
                    uint64_t id, uint64_t offset, const int *world_ranks, int size);
 void cr_group_close(cr_group *group);
 /* Breaks the group and tells its members. The first fault stands. */
-void cr_group_break(cr_group *group, const cr_fault *fault);
+CR_COLD void cr_group_break(cr_group *group, const cr_fault *fault);
 
 static inline bool cr_group_broken(const cr_group *group) {
     return atomic_load_explicit(&group->health, memory_order_acquire) == CR_GROUP_BROKEN;

@@ -152,7 +152,7 @@ bool cr_check_waiters(cr_queue *queue, cr_op *const *ops, size_t count, uint64_t
     return settle(queue, op);
 }
 
-void cr_stop_waiting(cr_queue *queue, cr_op *const *ops, size_t count) {
+CR_NOINLINE void cr_stop_waiting(cr_queue *queue, cr_op *const *ops, size_t count) {
     cr_queue_lock(queue);
     cr_op *op = first_pending(queue, ops, count);
     if (op && op->run.waiting_since) {

@@ -39,7 +39,7 @@ bool cr_messages_collect(cr_queue *queue) {
     return any;
 }
 
-bool cr_messages_advance(cr_queue *queue) {
+CR_NOINLINE bool cr_messages_advance(cr_queue *queue) {
     if (!queue->first)
         return false;
     cr_endpoint *endpoint = &queue->engine->endpoint;
@@ -103,7 +103,7 @@ static cr_queue *lock_for(cr_queue *group_queue, cr_op *op) {
     return op->run.queue;
 }
 
-bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended) {
+CR_NOINLINE bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended) {
     op->run.attended = attended;
     cr_queue *queue = lock_for(group_queue, op);
     bool issued = enqueue(group_queue, op);

@@ -103,7 +103,7 @@ static void *run(void *argument) {
     return NULL;
 }
 
-bool cr_progress_start(cr_engine *engine) {
+CR_NOINLINE bool cr_progress_start(cr_engine *engine) {
     if (atomic_load_explicit(&engine->progress.started, memory_order_relaxed) ||
         atomic_exchange(&engine->progress.started, true))
         return true;
@@ -121,7 +121,7 @@ bool cr_progress_start(cr_engine *engine) {
     return true;
 }
 
-void cr_progress_poke(cr_engine *engine, bool urgent) {
+CR_NOINLINE void cr_progress_poke(cr_engine *engine, bool urgent) {
     atomic_store_explicit(&engine->progress.handed_over, true, memory_order_relaxed);
     /* Orders the queue's new work before the look at the state; pairs with the store in sleep_unless_moved.
      */
@@ -132,7 +132,7 @@ void cr_progress_poke(cr_engine *engine, bool urgent) {
         cr_futex_ring(state & ON_DOORBELL ? &engine->job.self->doorbell : &engine->progress.wakeup);
 }
 
-void cr_hand_over(const cr_op *op, bool urgent) {
+CR_NOINLINE void cr_hand_over(const cr_op *op, bool urgent) {
     if (!cr_op_ended(op))
         cr_progress_poke(op->run.queue->engine, urgent);
 }

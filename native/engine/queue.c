@@ -43,7 +43,7 @@ void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
     cr_queue_wake(queue);
 }
 
-bool cr_stage_step(cr_op *op, bool unpack, size_t limit) {
+CR_NOINLINE bool cr_stage_step(cr_op *op, bool unpack, size_t limit) {
     for (; op->run.stage < op->stage_count; op->run.stage++, op->run.staged = 0) {
         const cr_stage *stage = &op->stages[op->run.stage];
         if (!(unpack ? stage->written : stage->read))

@@ -33,7 +33,7 @@ bool cr_queue_advance(cr_queue *queue);
 /* For a blocked queue: fails the calls that have lost a peer or run out of time. Returns the same. */
 bool cr_queue_check(cr_queue *queue, uint64_t now);
 /* Fails the pending calls of broken groups. Returns the same. */
-bool cr_queue_purge(cr_queue *queue);
+CR_COLD bool cr_queue_purge(cr_queue *queue);
 /* Takes the op out of the queue and tells whoever waits for it. */
 void cr_queue_end(cr_queue *queue, cr_op *op, bool failed);
 
@@ -76,7 +76,7 @@ uint64_t cr_pause_time(uint64_t deadline);
 bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background);
 void cr_progress_stop(cr_engine *engine);
 
-void cr_trace_begin(cr_queue *queue, cr_op *op);
-void cr_trace_end(const cr_queue *queue, const cr_op *op, bool failed);
+CR_COLD void cr_trace_begin(cr_queue *queue, cr_op *op);
+CR_COLD void cr_trace_end(const cr_queue *queue, const cr_op *op, bool failed);
 
 #endif

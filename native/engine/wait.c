@@ -68,13 +68,13 @@ uint64_t cr_pause_time(uint64_t deadline) {
 }
 
 /* Called with the lock. */
-static bool check(cr_queue *queue, cr_op *op, uint64_t now, uint64_t deadline) {
+static CR_COLD bool check(cr_queue *queue, cr_op *op, uint64_t now, uint64_t deadline) {
     return cr_queue_check(queue, now) |
            (!queue->group && cr_check_waiters(queue, &op, 1, now, deadline == CR_NEVER));
 }
 
 /* Called with the lock, on a blocked queue. Returns whether the last look found something to do. */
-static bool sleep_on(cr_queue *queue, cr_op *op, const cr_backoff *backoff, uint64_t deadline) {
+static CR_COLD bool sleep_on(cr_queue *queue, cr_op *op, const cr_backoff *backoff, uint64_t deadline) {
     cr_job *job = &queue->engine->job;
     uint64_t interest = queue->interest, moves = queue->moves, now = cr_now();
     /* Every change of a peer's state rings for all events, so one bit is enough to hear of those. */
@@ -166,7 +166,7 @@ static cr_wait_result drive(cr_queue *queue, cr_op *op, cr_backoff *backoff, uin
     }
 }
 
-cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
+CR_HOT cr_wait_result cr_wait(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
     cr_queue *queue = op->run.queue;
     atomic_fetch_add(&queue->callers, 1);
     cr_wait_result result = drive(queue, op, backoff, deadline);

@@ -112,8 +112,8 @@ static void drive_all(queue_set set, cr_op *const *ops, size_t count, size_t *in
     }
 }
 
-cr_wait_result cr_wait_any(cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
-                           uint64_t deadline) {
+CR_NOINLINE cr_wait_result cr_wait_any(cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
+                                       uint64_t deadline) {
     if (find_ended(ops, count, index))
         return CR_WAIT_OVER;
     cr_op *few[FEW_QUEUES], **many = count > FEW_QUEUES ? malloc(count * sizeof *many) : NULL;

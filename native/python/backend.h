@@ -60,4 +60,9 @@ const char *assess_wait(char place[CR_PLACE_BYTES]);
 /* backend_python.c: what a back end that is written in Python does with a plan. */
 extern PyMethodDef plan_functions[];
 
+/* Calls a back end's function, and shared memory's directly: a guest or hardened kernel may turn off the
+ * prediction of indirect calls. */
+#define BACKEND_CALL(backend, function, ...)                                                                 \
+    ((backend) == &shm_backend ? shm_backend.function(__VA_ARGS__) : (backend)->function(__VA_ARGS__))
+
 #endif

@@ -31,7 +31,7 @@ static void name_peer_locally(const EngineGroup *self, cr_op *op) {
         op->call.root = self->comm.group.channel.world_ranks[op->root];
 }
 
-static bool submit(Work *work, bool async) {
+static CR_HOT bool submit(Work *work, bool async) {
     Group *group = work->group;
     EngineGroup *self = engine_group(group);
     cr_engine *engine = self->job->engine;
@@ -92,7 +92,7 @@ static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t dea
     return undisturbed;
 }
 
-static bool wait_for(Work *work, uint64_t deadline) {
+static CR_HOT bool wait_for(Work *work, uint64_t deadline) {
     cr_op *op = &work->op;
     return cr_op_ended(op) || wait_for_ops(engine_group(work->group)->job, &op, 1, deadline);
 }

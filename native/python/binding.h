@@ -60,7 +60,7 @@ bool view_open(view *array, PyObject *source, int role, label name);
 void view_measure(view *array);
 void view_release(view *array);
 /* Raises `type` with "<label> <problem>", and returns false. */
-bool complain(PyObject *type, label name, const char *format, ...);
+CR_COLD bool complain(PyObject *type, label name, const char *format, ...);
 PyObject *view_shape(const view *array);
 
 /* pointer.c: memory that is not an ndarray's. */
@@ -160,7 +160,7 @@ bool group_usable(Group *group);
 /* Allocates the numbers of a tuple. */
 bool read_ranks(PyObject *tuple, int **ranks);
 /* Raises the error of a broken group and returns NULL. */
-PyObject *group_raise(Group *group);
+CR_COLD PyObject *group_raise(Group *group);
 
 /* work.c, plan.c and issue.c: every call is a Work, though only an async one is shown. */
 struct Work {

@@ -50,7 +50,7 @@ static const element *element_of_other(PyArray_Descr *descr) {
 }
 
 /* A program on bfloat16 passes the same dtype every time. */
-static const element *element_of_repeated(PyArray_Descr *descr) {
+static CR_COLD const element *element_of_repeated(PyArray_Descr *descr) {
     static PyObject *last_descr;
     static const element *last;
     if ((PyObject *)descr == last_descr)

@@ -7,11 +7,16 @@
 
 #include "api/collrt.h"
 
+/* Marks every path that raises as unlikely. */
+CR_COLD PyObject *PyErr_Format(PyObject *type, const char *format, ...);
+CR_COLD void PyErr_SetString(PyObject *type, const char *text);
+CR_COLD PyObject *PyErr_NoMemory(void);
+
 /* Text from the core may hold a user's bytes, or be cut in mid-character. */
 PyObject *decode_text(const char *text);
 /* A tuple of the exception's class and its message. */
 PyObject *error_as_tuple(const cr_error *error);
 /* Returns NULL. After CR_ERROR_INTERRUPTED, the signal handler's exception stands. */
-PyObject *raise_error(const cr_error *error);
+CR_COLD PyObject *raise_error(const cr_error *error);
 
 #endif

@@ -128,7 +128,7 @@ PyObject *exchange_take_column(Work *work, int index, int64_t rows) {
     return array;
 }
 
-void exchange_free(Work *work) {
+CR_NOINLINE void exchange_free(Work *work) {
     struct exchange *self = work->exchange;
     const cr_exchange *core = &self->core;
     work->exchange = NULL;

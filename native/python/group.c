@@ -28,11 +28,11 @@ bool group_usable(Group *group) {
     else if (group->closing)
         PyErr_SetString(PyExc_ValueError, "the group is closed");
     else
-        return group->backend->check(group);
+        return BACKEND_CALL(group->backend, check, group);
     return false;
 }
 
-Group *group_resolve(PyObject *group) {
+CR_HOT Group *group_resolve(PyObject *group) {
     if (!group || group == Py_None) {
         if (!(group = get_world(NULL, NULL)))
             return NULL;

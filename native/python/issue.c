@@ -11,7 +11,7 @@ void copy_input(char *to, const char *from, size_t bytes) {
         PyEval_RestoreThread(thread);
 }
 
-void work_snapshot_input(Work *work) {
+CR_NOINLINE void work_snapshot_input(Work *work) {
     const view *input = work->borrowed;
     if (!input)
         return;
@@ -28,7 +28,7 @@ bool work_submit(Work *work, bool async) {
     work->op.call.inner_steps = work->group->inner_steps;
     if (!backend->run_or_detach)
         work_snapshot_input(work);
-    if (!backend->submit(work, async))
+    if (!BACKEND_CALL(backend, submit, work, async))
         return false;
     if (work->borrowed && !cr_op_ended(&work->op))
         backend->run_or_detach(work);
@@ -111,7 +111,7 @@ static PyObject *issue_blocking(Work *work) {
     const backend *backend = work->group->backend;
     if (!work_submit(work, false))
         return NULL;
-    if (!cr_op_ended(&work->op) && !backend->wait(work, CR_NEVER)) {
+    if (!cr_op_ended(&work->op) && !BACKEND_CALL(backend, wait, work, CR_NEVER)) {
         if (!cr_op_ended(&work->op)) /* the caller gets its arrays back, so the call cannot go on */
             backend->abort(work->group, &work->op.call);
         return NULL;
@@ -144,7 +144,7 @@ static bool admit(Work *work, bool async) {
     return !(running_operations || group->holder) || work_is_message(work) || operation_admit(work, async);
 }
 
-PyObject *issue_planned_if(bool planned, Work *work, PyObject *async_argument) {
+CR_HOT PyObject *issue_planned_if(bool planned, Work *work, PyObject *async_argument) {
     if (!work)
         return NULL;
     int async = !planned ? -1 : async_argument ? PyObject_IsTrue(async_argument) : false;

@@ -89,7 +89,7 @@ static void sign_step(cr_call *call) {
     memcpy(call->name, current->outermost->operation->name, sizeof call->name);
 }
 
-bool operation_admit(Work *work, bool async) {
+CR_NOINLINE bool operation_admit(Work *work, bool async) {
     Group *group = work->group;
     run *self = current ? current->outermost : NULL;
     bool taken = group->holder && group->holder != self;

@@ -25,6 +25,6 @@ void announce_change(void);
 void failure_is_shared(void);
 /* With an exception set, for a call that this rank will not make after all. Unless the exception refuses the
  * call's arguments, breaks the group, since the peers may be waiting. */
-void fail_unissued(Group *group, const cr_call *call);
+CR_COLD void fail_unissued(Group *group, const cr_call *call);
 
 #endif

@@ -19,7 +19,7 @@ Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, i
     return work;
 }
 
-view *plan_add(Work *work, PyObject *source, int role, label name) {
+CR_HOT view *plan_add(Work *work, PyObject *source, int role, label name) {
     view *array = &work->views[work->view_count++];
     return view_open(array, source, role, name) ? array : NULL;
 }
@@ -67,7 +67,7 @@ static int by_address(const void *left, const void *right) {
 }
 
 /* Stages every array that is read and shares bytes with another that is written. */
-static bool stage_overlaps(Work *work) {
+static CR_NOINLINE bool stage_overlaps(Work *work) {
     view **sorted = PyMem_New(view *, (size_t)work->view_count);
     if (!sorted)
         return PyErr_NoMemory();
@@ -110,7 +110,7 @@ static bool packed_on_the_way(const Work *work, const view *array) {
 }
 
 /* The stages keep their own copy of shapes and strides, which an ndarray's owner may change at any time. */
-static bool make_stages(Work *work, size_t count, size_t axes) {
+static CR_NOINLINE bool make_stages(Work *work, size_t count, size_t axes) {
     cr_op *op = &work->op;
     if (!(op->stages = PyMem_Malloc(count * sizeof(cr_stage) + 2 * axes * sizeof(int64_t))))
         return PyErr_NoMemory();
@@ -154,7 +154,7 @@ bool view_pack(view *array) {
     return true;
 }
 
-bool plan_finish(Work *work) {
+CR_HOT bool plan_finish(Work *work) {
     cr_op *op = &work->op;
     if (work->view_count > 1 && may_overlap(work) && !stage_overlaps(work))
         return false;

@@ -58,7 +58,7 @@ static char *map(size_t bytes, size_t spare) {
     return base + HEADER_BYTES;
 }
 
-char *block_allocate(size_t bytes) {
+CR_NOINLINE char *block_allocate(size_t bytes) {
     if (bytes < SMALLEST_KEPT) {
         char *base = malloc(HEADER_BYTES + bytes);
         if (base)
@@ -75,7 +75,7 @@ char *block_allocate(size_t bytes) {
     return map(bytes, 0);
 }
 
-void block_free(char *block) {
+CR_NOINLINE void block_free(char *block) {
     if (!block)
         return;
     size_t capacity = *capacity_of(block);

@@ -14,7 +14,7 @@ PyObject *array_from_block(char *block, PyArray_Descr *descr, int axes, const np
 /* As np.empty. */
 PyObject *array_new(PyArray_Descr *descr, int axes, const npy_intp *shape);
 PyObject *byte_array_new(size_t bytes);
-PyObject *raise_lacking(size_t bytes);
+CR_COLD PyObject *raise_lacking(size_t bytes);
 
 bool results_init(void);
 extern PyMethodDef result_functions[], extreme_functions[], partition_functions[];

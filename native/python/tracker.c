@@ -37,7 +37,7 @@ static void retire(CallTracker *self, Work *work) {
     Py_DECREF(work);
 }
 
-void tracker_collect(CallTracker *self) {
+CR_NOINLINE void tracker_collect(CallTracker *self) {
     /* Into a list of the tracker's own, since freeing an array can run code that comes back here. */
     Work *reversed = NULL, *work = atomic_exchange(&self->ended, NULL), *last = work;
     for (Work *next; work; reversed = work, work = next) {
@@ -92,13 +92,13 @@ int tracker_idle_threads(void) {
     return count;
 }
 
-bool tracker_has_room(CallTracker *self) {
+CR_NOINLINE bool tracker_has_room(CallTracker *self) {
     return self->pending < MAX_PENDING ||
            PyErr_Format(PyExc_RuntimeError,
                         "%d async calls are pending, which is the limit; wait for some first", MAX_PENDING);
 }
 
-void tracker_add(CallTracker *self, Work *work) {
+CR_NOINLINE void tracker_add(CallTracker *self, Work *work) {
     work->op.on_end = on_end;
     bool ended = cr_op_ended(&work->op) || (atomic_fetch_or(&work->op.run.state, CR_OP_NOTIFY) & CR_OP_ENDED);
     if (ended && !work_failed(work)) {

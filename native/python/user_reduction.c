@@ -8,7 +8,7 @@ static PyObject *list_results(const Work *work) {
     return results;
 }
 
-PyObject *issue_user_reduction(Work *work, PyObject *function, PyObject *async) {
+CR_NOINLINE PyObject *issue_user_reduction(Work *work, PyObject *function, PyObject *async) {
     PyObject *results = plan_finish(work) ? list_results(work) : NULL;
     PyObject *module = results ? PyImport_ImportModule("collrt._api.user_reductions") : NULL;
     PyObject *outcome = module ? PyObject_CallMethod(module, "reduce_with", "OOOO", work, function, results,

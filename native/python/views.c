@@ -26,7 +26,7 @@ static PyObject *from_buffer(PyObject *source) {
 }
 
 /* An ndarray or a Pointer on the argument's own memory. */
-static PyObject *convert(PyObject *source, int role, label name) {
+static CR_NOINLINE PyObject *convert(PyObject *source, int role, label name) {
     if (PyArray_IsScalar(source, Generic)) {
         PyObject *array = PyArray_FROM_O(source);
         if (array)

@@ -21,7 +21,7 @@ static int work_traverse(Work *work, visitproc visit, void *arg) {
     return 0;
 }
 
-static void work_dealloc(Work *work) {
+static CR_HOT void work_dealloc(Work *work) {
     if (work->error)
         PyObject_GC_UnTrack(work);
     const backend *backend = work->group->backend;

@@ -160,7 +160,7 @@ int cr_channel_straggler(const cr_channel *channel) {
     return channel->world_ranks[member];
 }
 
-void cr_channel_wake(cr_channel *channel, uint64_t events) {
+CR_NOINLINE void cr_channel_wake(cr_channel *channel, uint64_t events) {
     for (int member = 0; member < channel->size; member++)
         if (member != channel->rank)
             cr_doorbell_notify(channel->job, channel->world_ranks[member], events);

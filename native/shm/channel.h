@@ -205,6 +205,6 @@ void cr_channel_set_state(cr_channel *channel, uint32_t state);
  * copies the member's own record. */
 bool cr_channel_member_lost(const cr_channel *channel, int member, uint32_t states, cr_fault *fault);
 /* The same for any member that will never finish the collective with that number. */
-bool cr_channel_call_doomed(const cr_channel *channel, uint64_t number, cr_fault *fault);
+CR_COLD bool cr_channel_call_doomed(const cr_channel *channel, uint64_t number, cr_fault *fault);
 
 #endif

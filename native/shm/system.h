@@ -12,6 +12,12 @@
 #define CR_NEVER UINT64_MAX
 #define CR_HUGE_PAGE ((uint64_t)2 << 20)
 
+/* After a context switch most branches and returns are mispredicted, so the path of a small call is made
+ * straight: a hot function takes in all that it calls, but for the cold ones. */
+#define CR_HOT __attribute__((hot, flatten))
+#define CR_COLD __attribute__((cold, noinline))
+#define CR_NOINLINE __attribute__((noinline)) /* a common path of other calls */
+
 static inline size_t cr_min(size_t a, size_t b) {
     return a < b ? a : b;
 }
