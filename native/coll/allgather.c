@@ -1,11 +1,17 @@
-/* all_gather: each member writes its piece once, into its ring, and every peer copies it out. Two members use
- * their pair buffers instead.
+/* all_gather: each member writes its piece once, into its ring, and every peer copies it out. Two members
+ * with pieces of about one size use their pair buffers instead.
  *
  * Cost per member, for pieces of N bytes: N copied in, P N copied out, and a round for each post_bytes. */
 #include "coll/move.h"
 
+/* Swapping buffers pays only while data flows both ways; one way alone is much slower than the ring. */
 static bool uses_pairs(const cr_op *op) {
-    return op->group->channel.size == 2 && op->run.longest > CR_INLINE_BYTES;
+    const cr_channel *channel = &op->group->channel;
+    if (channel->size != 2 || op->run.longest <= CR_INLINE_BYTES)
+        return false;
+    size_t sent = cr_stream_bytes(op, op->send);
+    size_t received = cr_stream_bytes(op, cr_stream(op, op->recv, !channel->rank));
+    return 4 * cr_min(sent, received) >= 3 * cr_max(sent, received);
 }
 
 /* The input is read once for the peer and for the member's own piece of the output. */

@@ -92,3 +92,19 @@ def test_one_long_piece_among_many_ranks(monkeypatch):
         assert np.array_equal(out, values(before, lengths[before]))
 
     collrt.simulate(program, 19)
+
+
+def gather_pieces_of_changing_lengths():
+    rank = collrt.get_rank()
+    for longer in 57, 1000, 40_000:
+        for shorter in longer, 0, longer * 3 // 4, longer * 3 // 4 - 1, longer - 1, 1:
+            for lengths in (longer, shorter), (shorter, longer):
+                pieces = [np.zeros(length, np.float32) for length in lengths]
+                collrt.all_gather(pieces, values(rank, lengths[rank]))
+                for member, piece in enumerate(pieces):
+                    assert piece.tobytes() == values(member, lengths[member]).tobytes()
+
+
+def test_two_ranks_switch_between_even_and_uneven_gathers(monkeypatch):
+    monkeypatch.setenv("COLLRT_RING_BYTES", str(RING))
+    collrt.spawn(gather_pieces_of_changing_lengths, 2)
