@@ -261,7 +261,9 @@ def test_dtypes_and_reductions(reduction, dtypes):
 
 @pytest.mark.slow
 @pytest.mark.timeout(240)
-@pytest.mark.parametrize(("subject", "peers"), [("collrt", "mpi,gloo"), ("torch-collrt", "collrt")])
+@pytest.mark.parametrize(
+    ("subject", "peers"), [("collrt", "mpi,gloo"), ("torch-collrt", "collrt"), ("mpi-collrt", "collrt")]
+)
 def test_real_libraries_and_the_plot(subject, peers, tmp_path):
     from matplotlib.image import imread
 

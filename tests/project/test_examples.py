@@ -108,3 +108,8 @@ def test_surviving_failures():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "2 of 5 ranks finished, and the weights match" in done.stdout
+
+
+def test_the_memory_benchmark_reports_kib_for_each_rank():
+    after_sum, more = map(int, re.findall(r"(\d+) KiB", run("benchmarks/shared_memory.py", ranks=3)))
+    assert 16 <= after_sum <= 128 and 0 < more <= 1536

@@ -18,7 +18,8 @@ PACKAGES = {
     "gloo": ["torch"],
 }
 OURS = ("collrt", "torch-collrt")
-NAMES = (*OURS, *PACKAGES, "mpi")
+NAMES = (*OURS, "mpi-collrt", *PACKAGES, "mpi")
+MODULES = {"gloo": "torch", "torch-collrt": "torch", "mpi-collrt": "mpi4py"}
 VENDORS = {"Open MPI": "openmpi", "MPICH": "mpich", "Intel MPI": "intelmpi"}
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -51,8 +52,9 @@ class Library:
     def launch(self, ranks: int, program: list[str]) -> tuple[list[str], dict[str, str]]:
         """The command and environment that run `program`: a script or `-m module`, and its arguments."""
         python, environment = str(self.python), os.environ | ENVIRONMENT
-        if self.name in OURS:
-            return [python, "-m", "collrt._cli.launch", "-n", str(ranks), *program], environment
+        if self.name in (*OURS, "mpi-collrt"):
+            flags = ["--mpi"] if self.api == "mpi" else []
+            return [python, "-m", "collrt._cli.launch", *flags, "-n", str(ranks), *program], environment
         if self.name == "gloo":
             where = [
                 "--nnodes=1",
@@ -119,8 +121,8 @@ def find(name: str, folder: Path) -> Library | None:
         return Library(name, (folder / name).absolute() / "bin" / "python")
     if name == "collrt":
         return Library(name)
-    if name in ("gloo", "torch-collrt"):
-        return Library(name) if importlib.util.find_spec("torch") else None
+    if name in MODULES:
+        return Library(name) if importlib.util.find_spec(MODULES[name]) else None
     own = _own_mpi()
     return Library(own) if own and name in (own, "mpi") else None
 
@@ -129,7 +131,7 @@ def require(name: str, folder: Path, may_install: bool = False) -> Library:
     if library := find(name, folder):
         return library
     if name not in PACKAGES:
-        needs = "mpi4py, an MPI library and mpiexec" if name == "mpi" else "PyTorch"
+        needs = {"mpi": "mpi4py, an MPI library and mpiexec", "mpi-collrt": "mpi4py"}.get(name, "PyTorch")
         raise Unavailable(f"{name} needs {needs} in this Python's environment")
     if not may_install:
         raise Unavailable(
