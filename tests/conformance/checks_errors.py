@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from conformance.trial import case, check, raises
+from conformance.trial import case, check, expect_mismatch, raises
 
 import collrt as c
 
@@ -127,22 +127,13 @@ def _disagreements(t, odd):
     ]
 
 
-def _expect_mismatch(group, words, call, *args):
-    # A rank that needed nothing from the odd one raises at its next call.
-    with raises(c.MismatchError, "".join(f"(?=.*{word})" for word in words)):
-        call(*args, group=group)
-        c.barrier(group)
-    with raises(c.CollectiveError):
-        c.barrier(group)
-
-
 @check(ranks=2)
 def mismatches_raise_on_every_rank_and_name_both_sides(t):
     for index in range(len(_disagreements(t, False))):
         words, call, *args = _disagreements(t, odd=t.rank == index % t.size)[index]
         with case(index, words), t.subgroup() as part:
             c.barrier(part.group)
-            _expect_mismatch(part.group, words, call, *args)
+            expect_mismatch(part.group, words, call, *args)
             t.assert_usable()
 
 
@@ -178,7 +169,7 @@ def mismatches_of_a_message_raise_in_the_receiver(t):
     for sent, words in [(_ones(5), ["5", "4"]), (_ones(3), ["3", "4"]), (_ones(4, dtype="i4"), ["int32"])]:
         with t.subgroup() as part:
             if t.rank == 0:
-                _expect_mismatch(part.group, words, c.send, sent, t.ranks[-1])
+                expect_mismatch(part.group, words, c.send, sent, t.ranks[-1])
             if t.rank == t.size - 1:
                 with raises(c.MismatchError, "".join(f"(?=.*{word})" for word in words)):
                     c.recv(_ones(4), t.ranks[0], part.group)

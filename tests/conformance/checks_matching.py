@@ -3,7 +3,7 @@
 import numpy as np
 from conformance.checks_messages import _neighbours
 from conformance.oracle import assert_same
-from conformance.trial import case, check, raises
+from conformance.trial import case, check, expect_mismatch, raises
 
 import collrt as c
 
@@ -214,7 +214,7 @@ def mismatches_of_objects_and_arrays_raise_in_the_receiver(t):
     ]:
         with t.subgroup() as part:
             if t.rank == 0:
-                send(x, last, part.group)
+                expect_mismatch(part.group, [words], send, x, last)
             if t.rank == t.size - 1:
                 with raises(c.MismatchError, words):
                     receive(part.group)

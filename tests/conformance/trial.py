@@ -35,6 +35,15 @@ def raises(kind, pattern=""):
         raise AssertionError(f"no {kind} that says {pattern!r}")
 
 
+def expect_mismatch(group, words, call, *args):
+    # A rank that needed nothing from the odd one may raise only at its next call.
+    with raises(collrt.MismatchError, "".join(f"(?=.*{word})" for word in words)):
+        call(*args, group=group)
+        collrt.barrier(group)
+    with raises(collrt.CollectiveError):
+        collrt.barrier(group)
+
+
 @contextlib.contextmanager
 def case(*description):
     try:
