@@ -37,8 +37,8 @@ class Sink:
             return
         redraws_bar = self.is_terminal and self._ends_in_bar and text.startswith(b"\r")
         if self.line_owner not in (None, writer) and not redraws_bar:
-            self.backlog += b"\n"
-        self.backlog += text
+            self._queue(b"\n")
+        self._queue(text)
         self.line_owner = None if text.endswith(b"\n") else writer
         self._ends_in_bar = text.rfind(b"\r") > text.rfind(b"\n")
         self._flush()
@@ -49,6 +49,13 @@ class Sink:
 
     def when_drained(self, callback: Callable[[], None]) -> None:
         self._waiting.append(callback)
+
+    def _queue(self, text: bytes) -> None:
+        if self.is_terminal:
+            from . import terminal
+
+            text = terminal.with_line_ends(self.fd, text)
+        self.backlog += text
 
     def _next_piece(self) -> bytearray:
         if self._is_file:

@@ -8,6 +8,7 @@ import os
 import termios
 
 _OUTPUT_FLAGS = 1  # in the list of tcgetattr
+_ADDS_RETURNS = termios.OPOST | termios.ONLCR
 _WINSIZE_BYTES = 8
 
 
@@ -16,6 +17,14 @@ def copy_size(source: int, target: int) -> None:
         fcntl.ioctl(
             target, termios.TIOCSWINSZ, fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(_WINSIZE_BYTES))
         )
+
+
+def with_line_ends(fd: int, text: bytes) -> bytes:
+    """Add the carriage returns that the terminal leaves out while a line editor, such as pdb's, has it."""
+    with contextlib.suppress(termios.error):  # the terminal has hung up
+        if termios.tcgetattr(fd)[_OUTPUT_FLAGS] & _ADDS_RETURNS != _ADDS_RETURNS:
+            return text.replace(b"\n", b"\r\n")
+    return text
 
 
 def open_like(real: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 import fcntl
 import os
 import pty
+import re
 import signal
 import struct
 import subprocess
@@ -143,8 +144,26 @@ def test_breakpoint_stops_the_chosen_rank_and_shows_its_prompt(launcher, termina
     process = launcher.start("-n 2 --stdin 1", body, **attached)
     assert b"rank 0 skips breakpoint(); --stdin 0" in launcher.read_until(user, b"(Pdb) ")
     os.write(user, b"p rank + 4100\n")
-    assert b"4101\r\n" in launcher.read_until(user, b"(Pdb) ")
+    # From Python 3.15, pdb changes the terminal's mode meanwhile. The next test checks the line ends.
+    assert re.search(rb"4101\r*\n", launcher.read_until(user, b"(Pdb) "))
     os.write(user, b"c\n")
+    assert process.wait(20) == 0
+
+
+@pytest.mark.parametrize("turned_off", ["0", "termios.OPOST", "termios.ONLCR"])
+def test_lines_start_at_the_left_edge_while_a_rank_edits_a_line(launcher, terminal, turned_off):
+    user, attached = terminal
+    body = f"""
+        import termios
+        if rank == 0:
+            modes = termios.tcgetattr(0)
+            modes[1] &= ~{turned_off}
+            termios.tcsetattr(0, termios.TCSANOW, modes)
+        meet()
+        os.write(1, b"one\\ntwo\\n")
+    """
+    process = launcher.start("-n 2", body, **attached)
+    assert launcher.read_until(user, b"\n", 4) == b"one\r\ntwo\r\n" * 2
     assert process.wait(20) == 0
 
 
