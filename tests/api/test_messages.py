@@ -1,12 +1,12 @@
 """What only real processes show of messages: time-outs, departures, the bound, and shared memory."""
 
-import contextlib
 import os
 import threading
 import time
 
 import numpy as np
 import pytest
+from faults.open_files import open_files
 
 import collrt
 
@@ -133,12 +133,7 @@ def test_isends_past_the_bound_arrive_in_any_order():
 
 def _shared_bytes():
     """Of this job's arena, which is the largest file that a rank has open."""
-    statuses = []
-    for name in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            if "collrt" in os.readlink(f"/proc/self/fd/{name}"):
-                statuses.append(os.stat(f"/proc/self/fd/{name}"))
-    return 512 * max(statuses, key=lambda status: status.st_size).st_blocks
+    return 512 * max(open_files("collrt").values(), key=lambda status: status.st_size).st_blocks
 
 
 def _bytes_for_a_message_to_every_peer(nbytes):

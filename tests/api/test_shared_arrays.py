@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from conformance import oracle
 from conformance.layouts import NUMPY_LAYOUTS, DLPackOnly, Placed
+from faults.open_files import open_files
 
 import collrt
 from collrt._api import shared_arrays
@@ -33,12 +34,7 @@ def is_shared(array):
 
 
 def bytes_held():
-    sizes = {}
-    for fd in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(FileNotFoundError):
-            if "collrt-heap" in os.readlink(f"/proc/self/fd/{fd}"):
-                status = os.stat(f"/proc/self/fd/{fd}")
-                sizes[status.st_ino] = status.st_blocks * 512
+    sizes = {status.st_ino: status.st_blocks * 512 for status in open_files("collrt-heap").values()}
     return sum(sizes.values())
 
 

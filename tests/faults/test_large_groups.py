@@ -1,10 +1,9 @@
 """What is particular to the algorithms of large groups: their settings, memory, and errors."""
 
-import contextlib
 import os
-from pathlib import Path
 
 import pytest
+from faults.open_files import open_files
 from faults.traffic import Traffic
 
 import collrt
@@ -13,12 +12,7 @@ TREE = {"COLLRT_ALGORITHM": "tree", "COLLRT_TOPOLOGY": "2x1"}
 
 
 def arena_bytes():
-    sizes = []
-    for path in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if "collrt" in os.readlink(path):
-                sizes.append(path.stat().st_blocks * 512)
-    return max(sizes)
+    return max(status.st_blocks * 512 for status in open_files("collrt").values())
 
 
 @pytest.mark.parametrize(

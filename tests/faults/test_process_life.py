@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from faults.open_files import open_files
 from faults.waits import LARGE, small
 
 import collrt
@@ -172,9 +173,8 @@ def test_no_optional_function_of_os_is_needed(fork_job):
 
 
 def heap_bytes():
-    paths = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
-    [heap] = [path for path in paths if os.path.exists(path) and "collrt-heap" in os.readlink(path)]
-    return os.stat(heap).st_blocks * 512
+    [heap] = open_files("collrt-heap").values()
+    return heap.st_blocks * 512
 
 
 @pytest.mark.parametrize("count", [100_000, pytest.param(40 << 20, marks=pytest.mark.slow)])

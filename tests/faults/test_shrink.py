@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from faults.confinement import deny_futex_waitv
 from faults.forked_job import eventually
+from faults.open_files import open_files
 
 import collrt
 
@@ -146,10 +147,9 @@ def test_the_launcher_lets_survivors_finish(launch):
 
 
 def recorded_states(pid):
-    for fd in os.listdir(f"/proc/{pid}/fd"):
-        if "collrt-job" in os.readlink(path := f"/proc/{pid}/fd/{fd}"):
-            with open(path, "rb") as arena:
-                return [record[1] for record in collrt._system.inspect_job(arena.fileno())]
+    for path in open_files("collrt-job", pid):
+        with open(path, "rb") as arena:
+            return [record[1] for record in collrt._system.inspect_job(arena.fileno())]
 
 
 @pytest.mark.parametrize("old_kernel", [False, pytest.param(True, marks=pytest.mark.slow)])

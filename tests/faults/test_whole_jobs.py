@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from faults.forked_job import eventually, process_state, shared_numbers
+from faults.open_files import open_files
 
 import collrt
 from collrt._cli import status as _status
@@ -87,16 +88,20 @@ def test_spawned_ranks_end_with_their_caller(fork_job, number):
 def users_of(inodes):
     """The processes that hold or map one of these collrt files."""
     users = []
-    for process in Path("/proc").glob("[0-9]*"):
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            users += [process.name] * bool(inodes & files_of(process))
+            users += [pid] * bool(inodes & files_of(pid))
     return users
 
 
-def files_of(process):
-    held = {fd.stat().st_ino for fd in (process / "fd").iterdir() if "collrt-" in os.readlink(fd)}
-    mappings = (process / "maps").read_text().splitlines()
-    return held | {int(line.split()[4]) for line in mappings if "collrt-" in line}
+def files_of(pid):
+    """Each as its device and inode, since /dev/shm and anonymous files count their inodes apart."""
+    files = {(status.st_dev, status.st_ino) for status in open_files("collrt-", pid).values()}
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        if "collrt-" in line:
+            device, inode = line.split()[3:5]
+            files.add((os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)))
+    return files
 
 
 @pytest.mark.parametrize("moment", ["in init", "at work"])
@@ -124,7 +129,7 @@ collrt.recv(array)
                 )
 
             eventually(has_come)
-            inodes = set().union(*(files_of(Path(f"/proc/{pid}")) for pid in pids))
+            inodes = set().union(*map(files_of, pids))
             assert inodes and users_of(inodes)
             for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none cleans up after another
                 for pid in pids:
@@ -134,4 +139,5 @@ collrt.recv(array)
             launcher.kill()
     eventually(lambda: not users_of(inodes), "the release of the job's memory")
     fork_job(lambda job: collrt.barrier(), 2).values()
-    assert not inodes & {entry.inode() for entry in os.scandir("/dev/shm")}
+    device = os.stat("/dev/shm").st_dev
+    assert not inodes & {(device, entry.inode()) for entry in os.scandir("/dev/shm")}
