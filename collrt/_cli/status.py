@@ -162,7 +162,9 @@ def find_jobs() -> list[Job]:
     jobs = []
     for holders in _holders_by_file():
         pids = _pids_by_rank(holders)
-        for holder in holders:
+        ranks = set(pids.values())
+        # Ranks first: another collrt-status may have the file open too.
+        for holder in sorted(holders, key=lambda holder: holder.pid not in ranks):
             with contextlib.suppress(OSError):  # it has just ended; another may still hold the file
                 if job := _inspect(holder, pids):
                     jobs.append(job)

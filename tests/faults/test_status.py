@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from faults.forked_job import eventually
+from faults.open_files import open_files
 from faults.waits import small
 
 import collrt
@@ -67,15 +68,17 @@ def test_every_state_of_a_rank(fork_job):
 
 
 def test_a_cycle_is_shown_with_its_source_lines(fork_job):
-    line = inspect.currentframe().f_lineno + 6
+    line = inspect.currentframe().f_lineno + 7
 
     def program(job):
         signal.signal(signal.SIGUSR1, print)  # so the ranks keep waiting
+        job.mark()
         if job.rank == 3:
             return job.await_test()
         collrt.recv(small(), [1, 2, 1][job.rank], tag=job.rank)
 
     job = fork_job(program, 4)
+    job.await_marks(range(4))
     eventually(lambda: sum(rank.stuck_on is not None for rank in find(job.pids.values()).ranks) == 3)
     heading, *cycle = _status.describe(find(job.pids.values())).splitlines()[6:]
     assert heading.startswith("  deadlock")
@@ -108,6 +111,13 @@ def test_the_wait_grows_and_looking_disturbs_nothing(fork_job):
     job.mark(2)
     assert job.values() == [list(4 * small())] * 4
     assert not [found for found in _status.find_jobs() if found.pid in job.pids.values()]
+
+
+def test_a_job_is_named_after_a_rank_while_another_process_looks_at_it(fork_job):
+    job = fork_job(lambda job: (job.mark(), job.await_test()), 2)
+    job.await_marks(range(2))
+    with open(min(open_files(_system.ARENA_LABEL, job.pids[0])), "rb"):
+        assert [rank.pid for rank in find(job.pids.values()).ranks] == [job.pids[0], job.pids[1]]
 
 
 def test_a_job_that_waits_in_init(fork_job):
