@@ -63,11 +63,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _is_for_marked_test(request: pytest.FixtureRequest) -> bool:
+    if request.config.stash[_REGISTRY].running_test:  # a rank has asked for it by name
+        return True
     return request.scope == "function" and request.node.get_closest_marker("collrt") is not None
 
 
 def _leave_to_ranks(fixturedef: Any, request: pytest.FixtureRequest, fixture: fixtures.PerRank) -> object:
     fixturedef.cached_result = fixture, fixturedef.cache_key(request), None
+    if test := request.config.stash[_REGISTRY].running_test:
+        test.addfinalizer(lambda: fixturedef.finish(request))  # whatever its scope: others need a real value
     return fixture
 
 
@@ -84,9 +88,6 @@ def pytest_fixture_setup_of_dependents(fixturedef: Any, request: pytest.FixtureR
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
     """A fixture of a wider scope also serves unmarked tests, so it runs here in any case."""
     registry, was_rank = request.config.stash[_REGISTRY], fixtures.is_rank()
-    if registry.test_is_running:  # a rank has asked for it
-        yield
-        return
     is_marked = _is_for_marked_test(request)
     with fixtures.without_a_world() if is_marked else contextlib.nullcontext():
         outcome = yield
@@ -164,9 +165,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
             with _subtests_that_raise(item):
                 _run_job(item, lambda: run_test(arguments), size, options)
 
-    item.obj, registry.test_is_running = on_ranks, True
+    item.obj, registry.running_test = on_ranks, item
     yield
-    item.obj, registry.test_is_running = test, False
+    item.obj, registry.running_test = test, None
 
 
 def _run_job(item: pytest.Function, test: Callable[[], Any], size: int, options: _Options) -> None:

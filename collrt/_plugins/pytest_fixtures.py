@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -38,9 +39,10 @@ class _Request:
         self._fixtures.teardown.callback(finalizer)
 
     def getfixturevalue(self, name: str) -> Any:
-        return self._fixtures.value_of(
-            self._fixtures.registry.find(name, self._request.getfixturevalue(name))
-        )
+        registry = self._fixtures.registry
+        with registry.lock:
+            fixture = registry.find(name, self._request.getfixturevalue(name))
+        return self._fixtures.value_of(fixture)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._request, name)
@@ -51,7 +53,8 @@ class Registry:
 
     def __init__(self) -> None:
         self._by_name: dict[str, tuple[Any, PerRank]] = {}
-        self.test_is_running = False
+        self.running_test: pytest.Item | None = None
+        self.lock = threading.Lock()  # simulated ranks are threads, and pytest's fixtures are not thread-safe
 
     def knows_any(self, names: Iterable[str]) -> bool:
         return not self._by_name.keys().isdisjoint(names)

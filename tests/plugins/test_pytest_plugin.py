@@ -249,6 +249,44 @@ def test_fixtures_get_the_tests_world_and_the_others_run_once(tmp_path):
     assert [kind for kind, _ in reports.values()] == ["passed"] * 5, reports
 
 
+ASKED_FOR_BY_NAME = """
+import time
+import pytest
+import collrt
+
+@pytest.fixture(scope="SCOPE")
+def slow():
+    time.sleep(0.02)  # so that the other ranks ask meanwhile
+    return 10
+
+@pytest.fixture(scope="SCOPE")
+def own(slow):
+    collrt.barrier(collrt.init())
+    return slow * collrt.get_rank()
+
+@pytest.fixture(scope="SCOPE")
+def more(own):
+    return own + 1
+
+@pytest.mark.collrt([3, 2], runner="RUNNER")
+def test_marked(request):
+    rank = collrt.get_rank()
+    values = [request.getfixturevalue(name) for name in ("slow", "more", "own")]
+    assert values == [10, 10 * rank + 1, 10 * rank]
+
+def test_unmarked(more):
+    assert more == 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("runner", "scope"), [("spawn", "module"), ("simulate", "function"), ("simulate", "module")]
+)
+def test_each_rank_gets_its_own_value_of_a_fixture_that_it_asks_for_by_name(tmp_path, runner, scope):
+    reports = run_pytest(tmp_path, ASKED_FOR_BY_NAME.replace("RUNNER", runner).replace("SCOPE", scope))
+    assert [kind for kind, _ in reports.values()] == ["passed"] * 3, reports
+
+
 def test_a_project_without_the_mark_loads_nothing(tmp_path):
     source = """
 import sys
