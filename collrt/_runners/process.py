@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import gc
+import io
 import multiprocessing
 import os
 import signal
@@ -67,6 +68,13 @@ def _run(target: Callable[..., None], args: tuple[Any, ...]) -> None:
             ending.callback(hooks._run_finalizers)
         # In a fresh context, since the caller's may be that of a simulated rank and hold its world.
         contextvars.Context().run(target, *args)
+
+
+def keep_lines_whole() -> None:
+    """Unbuffered, as under PYTHONUNBUFFERED, `print` writes word by word and the ranks' words would mix."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.write_through and not stream.closed:
+            stream.reconfigure(write_through=False, line_buffering=True)
 
 
 def flush_output() -> None:

@@ -27,6 +27,7 @@ def _run_rank(
     # This follows the spawning thread, which stays in `spawn` for as long as the ranks live.
     prctl.die_with_parent(parent)
     os.environ.update(placement.as_environment())
+    process.keep_lines_whole()
     try:
         report = reports.pack_result(run_as_rank(fn, args))
     except BaseException as error:

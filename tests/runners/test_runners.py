@@ -231,3 +231,18 @@ except Refusal:
 """
     done = subprocess.run([sys.executable, "-c", session], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[21, 21]\n[21, 21]\ncaught\n", "")
+
+
+def test_spawned_ranks_print_whole_lines_when_python_is_unbuffered():
+    program = """
+import sys, collrt
+def greet():
+    for stream in sys.stdout, sys.stderr:
+        print("rank", end=" ", file=stream)
+        collrt.barrier()
+        print(collrt.get_rank(), file=stream)
+collrt.spawn(greet, 3)
+"""
+    done = subprocess.run([sys.executable, "-uc", program], capture_output=True, text=True, check=True)
+    for output in done.stdout, done.stderr:
+        assert sorted(output.splitlines()) == ["rank 0", "rank 1", "rank 2"]
