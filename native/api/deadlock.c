@@ -208,14 +208,36 @@ static void append_rank(cr_text *text, const cr_job *job, int rank) {
               CR_PLACE_BYTES, record.place);
 }
 
+/* A wait for any rank outlasts those that leave, though one of them may have been meant to end it. */
+static void append_departed(cr_text *text, const cr_job *job, uint64_t verdict_id) {
+    int *departed = malloc((size_t)job->size * sizeof *departed);
+    size_t count = 0;
+    for (int rank = 0; departed && rank < job->size; rank++)
+        if (cr_job_departure(job, rank) && read_record(job, rank).verdict.id != verdict_id)
+            departed[count++] = rank;
+    if (count) {
+        cr_append(text, "\n  already gone: ");
+        cr_append_ranks(text, departed, count);
+    }
+    free(departed);
+}
+
 bool cr_append_deadlock(cr_text *text, const cr_job *job, int rank) {
     uint64_t id = read_record(job, rank).verdict.id;
     int count = 0;
-    for (int each = 0; id && each < job->size; each++)
-        if (read_record(job, each).verdict.id == id && count++ < SHOWN_RANKS)
+    bool waits_for_any = false;
+    for (int each = 0; id && each < job->size; each++) {
+        wait_record record = read_record(job, each);
+        if (record.verdict.id != id)
+            continue;
+        waits_for_any |= record.peer < 0;
+        if (count++ < SHOWN_RANKS)
             append_rank(text, job, each);
+    }
     if (count > SHOWN_RANKS)
         cr_append(text, "\n  ... and %d more ranks", count - SHOWN_RANKS);
+    if (waits_for_any)
+        append_departed(text, job, id);
     return count;
 }
 

@@ -7,9 +7,11 @@ delay; `--first K --jobs 1` repeats job K.
 
 import argparse
 import contextlib
+import importlib
 import itertools
 import os
 import random
+import re
 import signal
 import sys
 import time
@@ -21,6 +23,7 @@ import numpy as np
 
 import collrt
 from collrt._diagnostics.board import Board
+from collrt._diagnostics.wording import name_ranks
 from collrt._platform import names
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -41,6 +44,10 @@ FAULTS = [
 ]
 SIZED_KINDS = [kind for kind in KINDS if kind not in ("barrier", "objects")]
 STOP_TIMEOUT = 0.15
+
+# Python can drop a Ctrl-C that comes as an import ends, so what ranks load on first use is loaded here.
+for _module in ("heapq", "collrt._api.user_reductions"):
+    importlib.import_module(_module)
 
 
 class Trial:
@@ -142,6 +149,20 @@ class Trial:
         job.signal(self.victim, signal.SIGCONT)
         job.mark()
 
+    def _gone_before_deadlock(self, error):
+        """A receive from any rank outlasts its sender, and then the ranks that are left deadlock."""
+        stuck = {int(rank) for rank in re.findall(r"\n  rank (\d+) waits for ", str(error))}
+        gone = set(range(self.size)) - stuck
+        if self.fault.startswith("kill") or " waits for any rank in " not in str(error) or not gone:
+            return set()
+        return gone if f"  already gone: {name_ranks(gone)}" in str(error).splitlines() else set()
+
+    def _kind_of(self, error):
+        return collrt.PeerLostError if self._gone_before_deadlock(error) else type(error)
+
+    def _blames_victim(self, error):
+        return f"rank {self.victim}" in str(error) or self.victim in self._gone_before_deadlock(error)
+
     def _judge(self, job):
         if self.fault == "pause":
             job.values()
@@ -158,11 +179,13 @@ class Trial:
             job.value(self.victim)
         for rank in failing:
             outcome = job.outcome(rank)
-            assert outcome and type(outcome.error) in allowed, f"rank {rank}: {outcome and outcome.trace}"
+            assert outcome and self._kind_of(outcome.error) in allowed, (
+                f"rank {rank}: {outcome and outcome.trace}"
+            )
         errors = [job.outcome(rank).error for rank in failing]
-        assert any(type(error) is allowed[0] for error in errors), f"nobody saw the cause: {errors}"
+        assert any(self._kind_of(error) is allowed[0] for error in errors), f"nobody saw the cause: {errors}"
         if len(allowed) == 1:
-            assert any(f"rank {self.victim}" in str(error) for error in errors), f"wrong blame: {errors}"
+            assert any(map(self._blames_victim, errors)), f"wrong blame: {errors}"
         expected = [0] * self.size
         expected[self.victim] = -signal.SIGKILL if self.fault.startswith("kill") else 0
         assert (returncodes := [job.returncode(rank) for rank in range(self.size)]) == expected, returncodes

@@ -53,6 +53,18 @@ def test_ranks_that_all_wait_for_anyone(fork_job):
 
 
 @pytest.mark.slow
+def test_ranks_that_left_are_named_when_a_stuck_rank_waits_for_anyone(fork_job):
+    def program(job):
+        if job.rank in (2, 3):
+            collrt.recv(small(), None if job.rank == 2 else 2)
+
+    job = fork_job(program, 5)
+    texts = [str(job.outcome(rank).error) for rank in (2, 3)]
+    deadlocks = [text for text in texts if text.startswith("deadlock: ")]  # the later one may lose its peer
+    assert deadlocks and all(text.endswith("\n  already gone: ranks 0, 1, 4") for text in deadlocks), texts
+
+
+@pytest.mark.slow
 def test_only_the_wait_that_would_time_out_first_fails(fork_job):
     def program(job):
         group = collrt.new_group([0, 1], timeout=100)
