@@ -11,6 +11,7 @@ import uuid
 
 import numpy as np
 import pytest
+from faults.open_files import open_files
 
 import collrt
 
@@ -212,14 +213,12 @@ def holdings():
         status = dict(line.split(":", 1) for line in file)
     with open("/proc/self/maps") as file:
         mappings = len(file.readlines())
-    descriptors = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
-    files = [path for path in descriptors if os.path.exists(path) and "collrt" in os.readlink(path)]
     return {
-        "descriptors": len(descriptors),
+        "descriptors": len(os.listdir("/proc/self/fd")),
         "threads": int(status["Threads"]),
         "mappings": mappings,
         "private KiB": int(status["RssAnon"].split()[0]),
-        "shared KiB": sum(os.stat(path).st_blocks for path in files) // 2,
+        "shared KiB": sum(file.st_blocks for file in open_files("collrt").values()) // 2,
         "objects": len(gc.get_objects()),
     }
 

@@ -21,6 +21,7 @@ from collrt import functional
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from faults.forked_job import ForkedJob
+from faults.open_files import open_files
 from faults.traffic import KINDS, Traffic
 
 SHORTEST_LAP, LONGEST_LAP = 300, 5000  # steps, each of at least one call
@@ -43,13 +44,11 @@ def measure():
     sys._clear_internal_caches() if sys.version_info >= (3, 13) else sys._clear_type_cache()
     collrt.barrier()  # nobody is still making or closing a group
     status = Path("/proc/self/status").read_text()
-    paths = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
-    ours = [path for path in paths if os.path.lexists(path) and "collrt-" in os.readlink(path)]
     sample = {
         "private KiB": int(re.search(r"RssAnon:\s*(\d+)", status)[1]),
-        "shared KiB": sum(os.stat(path).st_blocks for path in ours) // 2,
+        "shared KiB": sum(file.st_blocks for file in open_files("collrt-").values()) // 2,
         "Python blocks": sys.getallocatedblocks(),
-        "descriptors": len(paths),
+        "descriptors": len(os.listdir("/proc/self/fd")),
         "shared mappings": Path("/proc/self/maps").read_text().count("collrt-"),
         "threads": int(re.search(r"Threads:\s*(\d+)", status)[1]),
     }

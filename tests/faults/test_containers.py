@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from faults.confinement import become_user, enter_own_pid_namespace, mount_private_tmpfs
 from faults.forked_job import NEVER, ForkedJob
+from faults.open_files import open_files
 from faults.traffic import Traffic
 
 import collrt
@@ -191,7 +192,7 @@ def test_another_user_neither_sees_nor_opens_nor_joins_a_job(fork_job):
         assert bob.error(0, collrt.CollectiveTimeoutError).endswith("waiting for rank 0")
         job.start(1)
         job.await_marks(range(2))
-        paths = [f"/proc/{job.pids[0]}/fd/{fd}" for fd in os.listdir(f"/proc/{job.pids[0]}/fd")]
+        paths = list(open_files(pid=job.pids[0]))
         assert fork_job(as_user(BOB, bob_looking), 1, join=False).value(0) == []
     assert job.values() == [([2], [ALICE] * 2)] * 2
 
