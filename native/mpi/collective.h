@@ -2,7 +2,7 @@
 #ifndef COLLRT_MPI_COLLECTIVE_H
 #define COLLRT_MPI_COLLECTIVE_H
 
-#include "mpi/transfer.h"
+#include "mpi/request.h"
 
 /* An array of counts or displacements, which are `int` or 64 bits wide. */
 typedef struct {

@@ -4,7 +4,7 @@
  * the number of communicators made from that parent so far, and their ranks. */
 #include <search.h>
 
-#include "mpi/transfer.h"
+#include "mpi/request.h"
 
 communicator comm_world = {.head.handle = MPI_COMM_WORLD}, comm_self = {.head.handle = MPI_COMM_SELF};
 

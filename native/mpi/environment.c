@@ -3,7 +3,7 @@
 #include <sys/utsname.h>
 #include <time.h>
 
-#include "mpi/transfer.h"
+#include "mpi/request.h"
 
 struct process process;
 

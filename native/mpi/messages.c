@@ -1,5 +1,5 @@
 /* Point-to-point communication (MPI 3.1, chapter 3). A ready send is a standard one. */
-#include "mpi/transfer.h"
+#include "mpi/request.h"
 
 #define MESSAGE_KIND 0x28000000 /* MPI_MESSAGE_NULL equals MPI_REQUEST_NULL, so it cannot be the kind */
 #define RECEIVE_FLAGS (CR_ANY_DTYPE | CR_UP_TO | CR_TRUNCATE | CR_PATIENT)

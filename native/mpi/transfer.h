@@ -1,4 +1,4 @@
-/* A transfer is one MPI call as an op of the core; a request is a transfer that outlives its call.
+/* A transfer is one MPI call as an op of the core.
  *
  * A blocking call keeps its transfer on the stack. With contiguous buffers it allocates nothing, takes no
  * reference and walks no datatype. */
@@ -95,56 +95,6 @@ void clear_status(MPI_Status *status, int source);
 static inline MPI_Status *wanted(MPI_Status *status) {
     return status == MPI_STATUS_IGNORE ? NULL : status;
 }
-
-/* requests.c */
-
-typedef enum { RECEIVE, STANDARD, SYNCHRONOUS, BUFFERED } mode;
-
-/* The checked arguments of a send or a receive. */
-typedef struct {
-    mode mode;
-    buffer data;
-    int peer, tag;
-} message;
-
-typedef struct request {
-    object head;
-    enum { INACTIVE, PENDING, COMPLETE } state;
-    MPI_Status status; /* once it is complete, with the error code */
-    bool persistent;
-    message message;       /* a persistent request's */
-    size_t buffered_bytes; /* of the attached buffer */
-    struct request *next;  /* among those that were freed while pending */
-    struct generalized {
-        MPI_Grequest_query_function *query;
-        MPI_Grequest_free_function *free;
-        MPI_Grequest_cancel_function *cancel;
-        void *state;
-        _Atomic int users; /* the program's handle and its MPI_Grequest_complete */
-        _Atomic bool done;
-    } generalized;
-    transfer transfer; /* without a communicator for a generalized request */
-    cr_span spans[];
-} request;
-
-request *new_request(communicator *comm, const char *name, int span_count);
-
-static inline request *new_collective(communicator *comm, const char *name) {
-    return new_request(comm, name, comm ? 2 * member_count(comm) : 0);
-}
-
-request *find_request(MPI_Request handle);
-/* Starts a new request if it was planned, and frees it otherwise. */
-bool start_request(request *self, bool planned, MPI_Request *handle);
-/* Takes over a pending request, and frees it when it has ended. */
-void detach_request(request *self);
-/* Waits for the buffered sends among them. */
-bool flush_buffered(void);
-/* How much of the attached buffer those use; unless `exactly`, a cheap upper bound. */
-size_t buffered_bytes(bool exactly);
-/* For MPI_Finalize: cancels the pending receives; and then waits for the sends and collectives. */
-void finish_receives(void);
-bool finish_requests(void);
 
 /* messages.c */
 
