@@ -115,7 +115,7 @@ class Traffic:
             output := self._blank(count), ranks[before] if salt % 2 else None, self.group, salt
         )
         sending.wait()
-        return np.append(output, sender), np.append(pattern(before, count, salt), ranks[before])
+        return np.append(output, [sender]), np.append(pattern(before, count, salt), [ranks[before]])
 
     def objects(self, count, salt):
         got = collrt.all_gather_object(pattern(self.rank, count, salt), self.group)
