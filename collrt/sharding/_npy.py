@@ -6,9 +6,11 @@ Data goes through pread and pwrite. In a memory map, a full disk or a truncated 
 from __future__ import annotations
 
 import ast
+import contextlib
 import io
 import math
 import os
+import sys
 import threading
 import tokenize
 from collections.abc import Iterator
@@ -23,11 +25,13 @@ from ._boxes import Box, box_shape, runs
 _MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
 _LONGEST_HEADER = 1 << 20  # parsing a literal takes far more memory than its text
+_LARGEST_ITEM = (1 << 31) - 1  # as in NumPy before 2.6; the size of an empty array's file does not bound it
 _MOST_EMPTY_ITEMS = 1 << 24  # the size of the file does not bound these, yet NumPy loops over them
 # For each version, the size of the field that holds the text's length, and the text's encoding.
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
 # Python 3.11 can raise SystemError if two threads parse at once, as under `simulate`.
-_parsing = threading.Lock()
+# From 3.14 there is no need, and there a Ctrl-C as `with` takes a lock can leave it held.
+_parsing = threading.Lock() if sys.version_info < (3, 14) else contextlib.nullcontext()
 
 
 class Header(NamedTuple):
@@ -41,8 +45,14 @@ class Header(NamedTuple):
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
 
+def _check_item_size(dtype: np.dtype[Any]) -> None:
+    if dtype.itemsize > _LARGEST_ITEM:
+        raise ValueError(f"each element has {dtype.itemsize} bytes; the limit is {_LARGEST_ITEM}")
+
+
 def encode_header(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     """In the oldest version that can hold it, as `np.save` does."""
+    _check_item_size(dtype)
     try:
         descr = _with_plain_strings(npy_format.dtype_to_descr(dtype))
         with _parsing:
@@ -93,6 +103,7 @@ def read_header(fd: int, path: str) -> Header:
         shape, fortran_order, dtype = _read_fields(os.pread(fd, length, 8 + width).decode(encoding))
         if dtype.subdtype and math.prod(dtype.shape) != 1:
             raise ValueError(f"each element is an array of shape {dtype.shape}")
+        _check_item_size(dtype)
         header = Header(as_shape(shape), dtype.base, fortran_order, offset)
     except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, tokenize.TokenError) as error:
         raise ValueError(f"{path} has a damaged header: {str(error)[:300]}") from error

@@ -208,6 +208,17 @@ def test_an_absurd_header_is_refused(path, descr, shape, message):
             ShardedArray.load(path, COLUMNS)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.6.0", reason="NumPy has no such dtype")
+def test_elements_too_large_to_load_are_not_saved(path):
+    @on_ranks(3)
+    def _(rank):
+        array = ShardedArray.from_local(np.empty((2, 0), f"V{1 << 31}"), COLUMNS)
+        with pytest.raises(ValueError, match="each element has 2147483648 bytes"):
+            array.save(path)
+
+    assert_only_the_old_file(path)
+
+
 @pytest.mark.parametrize(("call", "culprit"), [("ftruncate", 0), ("pwrite", 1), ("fsync", 2), ("replace", 0)])
 def test_a_failure_on_one_rank_raises_on_all_and_keeps_the_old_file(path, system, call, culprit):
     real = getattr(os, call)
