@@ -87,4 +87,4 @@ class CallFuture(TorchFuture[list[Tensor]]):
         if not self.done():
             self.settle()
         if not self.done():  # another thread is about to set it
-            torch.futures.collect_all([self]).wait()
+            super().then(lambda _: None).wait()  # a plain wait would raise the failure

@@ -17,6 +17,8 @@ from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 
 import collrt
+from collrt.torch._callbacks import CallbackQueue
+from collrt.torch._future import CallFuture
 
 from .harness import HAS_BACKEND, announce, assert_same, fold, is_collrt, join, ranks, values, wait_for
 
@@ -83,6 +85,20 @@ def mismatches_reach_every_kind_of_wait(rank, size):
     with pytest.raises(collrt.MismatchError, match=r"rank 1 has shape \(4,\)"):
         dist.all_reduce(torch.ones(3 + (rank == 1)).to_sparse())
     check_usable(rank, size)
+
+
+@ranks(1)
+def callbacks_run_when_another_thread_sets_the_failure(rank, size):
+    callbacks = CallbackQueue()
+    future = CallFuture(lambda: collrt.MismatchError("ranks disagree"), callbacks)
+    with future._settling:  # as by a thread that is about to set it
+        chained = future.then(lambda done: done.value())
+        callbacks.drain(0.2)  # the queue's thread comes to wait for that one
+    future.settle()
+    callbacks.stop()
+    assert chained.done()
+    with pytest.raises(RuntimeError, match="ranks disagree"):
+        chained.wait()
 
 
 @ranks(2)
