@@ -4,7 +4,7 @@ NUMPY ?= numpy
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-C_FILES := $(wildcard native/*/*.[ch] native/*/*/*.[ch])
+C_FILES := $(shell find native -name '*.[ch]')
 # setuptools builds the dependencies that have no wheel for a new Python.
 BUILD_TOOLS := scikit-build-core cmake ninja setuptools
 LINTERS := ruff mypy clang-format

@@ -1,4 +1,4 @@
-"""Public calls of several steps. native/python/operation.h says what an operation guarantees."""
+"""Public calls of several steps. native/python/work/operation.h says what an operation guarantees."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The fake back end: one rank of any world, with no peers. native/python/backend_fake.c runs its calls."""
+"""The fake back end: one rank of any world, with no peers. native/python/backends/fake.c runs its calls."""
 
 from __future__ import annotations
 

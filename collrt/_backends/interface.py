@@ -1,7 +1,7 @@
 """What a back end supplies: a `Backend` for the rank, and a `Communicator` for each of its groups.
 
 A back end checks no argument and has no handles of its own. The extension plans each call and gives it to
-the communicator's `data_path`; native/python/backend.h is that half of the interface.
+the communicator's `data_path`; native/python/backends/backend.h is that half of the interface.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Tensors as memory for the core's calls. native/python/tensors.c checks them."""
+"""Tensors as memory for the core's calls. native/python/arrays/tensors.c checks them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .. import _native
 
 
 class Form(enum.IntFlag):
-    """How a call sees a tensor. native/python/memory_sources.h has the same numbers."""
+    """How a call sees a tensor. native/python/arrays/memory_sources.h has the same numbers."""
 
     READ = 0
     WRITTEN = 1

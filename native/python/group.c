@@ -1,5 +1,5 @@
 /* The native half of ProcessGroup, and which group is the world. */
-#include "python/backend.h"
+#include "python/backends/backend.h"
 
 static PyObject *process_world;
 PyObject *world_variable; /* overrides it for a rank that is a thread */

@@ -1,5 +1,5 @@
 /* Job: one rank's session. */
-#include "python/backend.h"
+#include "python/backends/backend.h"
 
 #include <unistd.h>
 

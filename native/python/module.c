@@ -1,7 +1,7 @@
 /* collrt._native; collrt/_native.pyi describes it. */
 #define COLLRT_IMPORTS_NUMPY
-#include "python/exchange.h"
-#include "python/messages.h"
+#include "python/calls/messages.h"
+#include "python/work/exchange.h"
 
 unsigned this_process;
 

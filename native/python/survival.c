@@ -1,5 +1,5 @@
 /* Shrinking a group, and aborting the job. */
-#include "python/backend.h"
+#include "python/backends/backend.h"
 
 #define SIGNAL_INTERVAL                                                                                      \
     (100 * CR_MILLISECOND) /* a signal may come to another thread, or just before a sleep */

@@ -2,7 +2,7 @@
 #ifndef COLLRT_TEST_MPI_PROTOTYPES_H
 #define COLLRT_TEST_MPI_PROTOTYPES_H
 
-#include "mpi/abi.h"
+#include "mpi/base/abi.h"
 
 #define DATA int, MPI_Datatype
 #define ENVELOPE int, int, MPI_Comm

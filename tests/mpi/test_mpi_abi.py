@@ -34,7 +34,7 @@ def test_it_exports_only_mpi_and_needs_no_python():
 
 
 def test_the_manual_lists_every_function_that_refuses():
-    source, page = (NATIVE / "mpi/unsupported.c").read_text(), (ROOT / "docs/mpi.md").read_text()
+    source, page = (NATIVE / "mpi/environment/unsupported.c").read_text(), (ROOT / "docs/mpi.md").read_text()
     names = re.findall(r"\b(?:ONE_SIDED|DYNAMIC|IO)\(([A-Z]\w+)[,)]", source)
     assert len(names) > 20 and all(hasattr(ctypes.CDLL(mpi.library()), f"MPI_{name}") for name in names)
     assert [name for name in names if f"`MPI_{name}`" not in page] == []
@@ -42,7 +42,7 @@ def test_the_manual_lists_every_function_that_refuses():
 
 @pytest.mark.slow
 def test_the_constants_are_mpichs():
-    constants = re.findall(r"(?m)^    (MPIX?_\w+) = (.*),$", (NATIVE / "mpi/abi.h").read_text())
+    constants = re.findall(r"(?m)^    (MPIX?_\w+) = (.*),$", (NATIVE / "mpi/base/abi.h").read_text())
     assert len(constants) > 200
     checks = [f'_Static_assert({name} == {value}, "{name}");' for name, value in constants]
     compile_c("-fsyntax-only", "-include", "mpi.h", "-xc", "-", source="\n".join(checks))
@@ -51,7 +51,7 @@ def test_the_constants_are_mpichs():
 @pytest.mark.slow
 def test_the_signatures_are_mpichs():
     """With MPICH's header in the place of abi.h, a definition that differs is a compile error."""
-    sources = sorted(set(NATIVE.glob("mpi/*.c")) - {NATIVE / "mpi/unsupported.c"})
+    sources = sorted(set(NATIVE.glob("mpi/**/*.c")) - {NATIVE / "mpi/environment/unsupported.c"})
     compile_c("-fsyntax-only", "-include", "mpi.h", "-DCOLLRT_MPI_ABI_H", *sources)
 
 

@@ -65,8 +65,8 @@ def test_no_module_lies_beside_the_folders():
 
 def test_no_c_include_points_upward():
     uses = {
-        (path.parent.name, used)
-        for path in (ROOT / "native").glob("*/*.[ch]")
+        (path.relative_to(ROOT).parts[1], used)
+        for path in (ROOT / "native").rglob("*.[ch]")
         for used in re.findall(r'#include "(\w+)/', path.read_text())
     }
     assert ("engine", "coll") in uses

@@ -1,0 +1,116 @@
+/* What every part of the MPI binding uses: errors, handles, attributes, groups and info objects.
+ *
+ * An internal function that fails records why with `fail` and returns false or NULL. The exported function
+ * then passes that to the error handler with RAISE or RESULT, which add its name. */
+#ifndef COLLRT_MPI_OBJECTS_H
+#define COLLRT_MPI_OBJECTS_H
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/collrt.h"
+#include "mpi/base/abi.h"
+
+#define API __attribute__((visibility("default")))
+/* Exports a function under a second name too. */
+#define ALIAS(name, function) API __typeof__(function) name __attribute__((alias(#function)))
+#define UNUSED __attribute__((unused))
+#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* errors.c */
+
+/* Records this thread's error and returns false. */
+__attribute__((cold, format(printf, 2, 3))) bool fail(int class, const char *format, ...);
+bool fail_from_core(const cr_error *error);
+/* Whether a user's callback succeeded. Otherwise its code becomes the error. */
+bool callback_succeeded(int code);
+/* An error code for the recorded error, whose text starts with `function`. */
+__attribute__((cold)) int error_code(const char *function);
+void error_text(int code, char text[MPI_MAX_ERROR_STRING]);
+/* Calls the error handler of a communicator or window, or else MPI_COMM_WORLD's. Returns the code. */
+__attribute__((cold)) int handle_error(int handle, int code);
+#define RAISE(handle) handle_error(handle, error_code(__func__))
+#define RESULT(handle, succeeded) ((succeeded) ? MPI_SUCCESS : RAISE(handle))
+#define NO_HANDLE 0
+extern int last_used_code;
+
+/* Zeroed memory, also for a count of 0. */
+void *allocate(size_t count, size_t item_bytes);
+
+/* handles.c */
+
+typedef struct attribute attribute;
+
+/* The start of everything that has a handle. Predefined objects have no `destroy` and are not counted. */
+typedef struct object {
+    int handle;
+    _Atomic int references;
+    void (*destroy)(void *self); /* releases what the object holds, but not its memory */
+    attribute *attributes;       /* newest first */
+    char *name;
+    _Atomic(struct object *) errhandler; /* NULL is MPI_ERRORS_ARE_FATAL */
+} object;
+
+/* Guards the handle table, and every object's attributes, name and error handler. Never held in a callback.
+ */
+extern pthread_mutex_t object_lock;
+
+/* A zeroed object with one reference. Its kind is given by that kind's null handle. */
+void *object_new(int kind, size_t bytes, void (*destroy)(void *self));
+/* The object with this handle, if it is of that kind and not predefined. Records no error. */
+void *object_with(int handle, int kind);
+/* The same, with an error of this class that says `what` was expected. */
+void *object_find(int handle, int kind, int class, const char *what);
+/* Goes through the objects of a kind, from an index of 0. No other thread may be inside the library. */
+void *next_object(int kind, unsigned *index);
+void *retain(void *self);
+/* Takes NULL too. */
+void release(void *self);
+void holds_nothing(void *self);
+/* Stores a new object's handle. False for NULL, so that it can wrap a constructor. */
+bool give_handle(const void *self, int *handle);
+/* Releases the object and sets the program's handle to `null`. False for NULL. */
+bool free_handle(void *self, int *handle, int null);
+bool set_name(object *self, const char *name);
+bool get_name(const object *self, const char *otherwise, char *name, int *length);
+
+/* attributes.c */
+
+bool copy_attributes(object *from, object *to);
+bool delete_attributes(object *self);
+
+/* groups.c */
+
+typedef struct {
+    object head;
+    int size;
+    int world_ranks[];
+} group;
+
+group *find_group(MPI_Group handle);
+bool give_group(const int *world_ranks, int size, MPI_Group *handle);
+/* For each world rank, its place in the list or MPI_UNDEFINED. The caller frees it. */
+int *index_ranks(const int *world_ranks, int size);
+int place_of(int world_rank, const int *world_ranks, int size);
+bool compare_ranks(const int *first, int first_size, const int *second, int second_size, int *result);
+
+/* info.c */
+
+/* Accepts MPI_INFO_NULL. All hints are ignored, which the standard allows. */
+bool check_hints(MPI_Info handle);
+bool give_empty_info(MPI_Info *handle);
+
+/* environment.c */
+
+/* `session` is NULL before MPI_Init and after MPI_Finalize. */
+extern struct process {
+    cr_session *session;
+    int rank, size, thread_level;
+    pthread_t main_thread;
+    const cr_kernels *kernels;
+} process;
+
+bool check_initialized(void);
+
+#endif

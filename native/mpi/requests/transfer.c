@@ -1,0 +1,120 @@
+/* Running a planned transfer, and the packed copies of its buffers. */
+#include "mpi/requests/transfer.h"
+
+const cr_dtype untyped = {.type = -1, .bytes = 1, .name = "bytes"};
+
+static stage *add_stage(transfer *self, size_t bytes) {
+    stage *item = bytes <= PTRDIFF_MAX - sizeof *item ? malloc(sizeof *item + bytes) : NULL;
+    if (!item) {
+        fail(MPI_ERR_NO_MEM, "cannot allocate %zu bytes of temporary memory", bytes);
+        return NULL;
+    }
+    *item = (stage){.next = self->stages, .packed = item->memory};
+    return self->stages = item;
+}
+
+void *scratch(transfer *self, size_t bytes) {
+    stage *item = add_stage(self, bytes);
+    return item ? item->memory : NULL;
+}
+
+char *stage_buffer(transfer *self, const buffer *user, int access, char *packed) {
+    stage *item = add_stage(self, packed ? 0 : user->bytes);
+    if (!item)
+        return NULL;
+    item->user = *user;
+    item->access = access;
+    item->packed = packed ? packed : item->memory;
+    retain(user->type);
+    if (access & READ)
+        pack(user, item->packed);
+    return item->packed;
+}
+
+void end_stages(transfer *self, size_t received) {
+    for (const stage *item = self->stages; item; item = item->next)
+        if (item->access & WRITE)
+            unpack(&item->user, item->packed, cr_min(received, item->user.bytes));
+    for (stage *item; (item = self->stages); free(item)) {
+        self->stages = item->next;
+        release(item->user.type);
+    }
+}
+
+void clear_status(MPI_Status *status, int source) {
+    if (!status)
+        return;
+    status->MPI_SOURCE = source;
+    status->MPI_TAG = MPI_ANY_TAG;
+    set_status_bytes(status, 0, false);
+}
+
+void describe_arrival(const communicator *comm, const cr_envelope *envelope, MPI_Status *status) {
+    if (!status)
+        return;
+    status->MPI_SOURCE = envelope->member - comm->remote.first;
+    status->MPI_TAG = (int)envelope->tag;
+    set_status_bytes(status, (MPI_Count)envelope->bytes, false);
+}
+
+static bool give_up(transfer *self, const cr_error *error) {
+    /* A peer that has not yet noticed the failure may still read or write the memory that it was shown. */
+    if (self->op.run.exposed)
+        self->stages = NULL;
+    end_stages(self, 0);
+    return fail_from_core(error);
+}
+
+static bool conclude_receive(transfer *self, MPI_Status *status) {
+    cr_envelope arrived = self->op.message.envelope;
+    size_t sent = arrived.bytes, room = self->op.recv->bytes;
+    arrived.bytes = cr_min(sent, room);
+    if (self->stages)
+        end_stages(self, arrived.bytes);
+    describe_arrival(self->comm, &arrived, status);
+    return sent <= room ||
+           fail(MPI_ERR_TRUNCATE,
+                "message truncated: rank %d sent %zu bytes with tag %d, but the buffer holds %zu",
+                arrived.member - self->comm->remote.first, sent, (int)arrived.tag, room);
+}
+
+static bool succeed(transfer *self, MPI_Status *status) {
+    bool cancelled = !self->idle && self->op.message.cancelled;
+    if (!self->idle && self->op.call.kind == CR_RECV && !cancelled)
+        return conclude_receive(self, status);
+    if (self->stages)
+        end_stages(self, cancelled ? 0 : SIZE_MAX);
+    clear_status(status, self->idle ? MPI_PROC_NULL : MPI_ANY_SOURCE);
+    if (status && cancelled)
+        set_status_bytes(status, 0, true);
+    return true;
+}
+
+bool conclude(transfer *self, MPI_Status *status) {
+    cr_error error;
+    if (self->idle || !cr_op_failed(&self->op))
+        return succeed(self, status);
+    cr_comm_error(&self->comm->core, &error);
+    return give_up(self, &error);
+}
+
+static bool discard(transfer *self) {
+    if (self)
+        end_stages(self, 0);
+    return false;
+}
+
+bool run(transfer *self, bool planned, MPI_Status *status) {
+    cr_error error;
+    if (!planned)
+        return discard(self);
+    return self->idle || cr_run(&self->comm->core, &self->op, &error) ? succeed(self, status)
+                                                                      : give_up(self, &error);
+}
+
+bool start(transfer *self, bool planned) {
+    cr_error error;
+    if (!planned)
+        return discard(self);
+    return self->idle || cr_start(&self->comm->core, &self->op, &error) || give_up(self, &error);
+}

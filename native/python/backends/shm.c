@@ -1,0 +1,314 @@
+/* The shared-memory back end: calls go straight to the engine, with no Python on the way. */
+#include "python/backends/backend.h"
+
+static EngineGroup *engine_group(const Group *group) {
+    return (EngineGroup *)group->data_path;
+}
+
+static bool refuse_forked_child(const Job *job) {
+    return !cr_session_forked(job->session) ||
+           PyErr_Format(PyExc_RuntimeError, "a forked child cannot use its parent's group: it is not a rank");
+}
+
+static bool check(Group *group) {
+    EngineGroup *self = engine_group(group);
+    if (!refuse_forked_child(self->job))
+        return false;
+    if (self->closed)
+        return PyErr_Format(PyExc_ValueError, "the group is closed");
+    return !cr_group_broken(&self->comm.group) || group_raise(group);
+}
+
+static bool raise_shortage(const char *purpose, size_t bytes) {
+    cr_error error;
+    cr_fail_for_memory(&error, purpose, bytes);
+    return raise_error(&error);
+}
+
+/* The engine numbers the ranks of its host. */
+static void name_peer_locally(const EngineGroup *self, cr_op *op) {
+    if (op->root != CR_ANY_RANK)
+        op->call.root = self->comm.group.channel.world_ranks[op->root];
+}
+
+static CR_HOT bool submit(Work *work, bool async) {
+    Group *group = work->group;
+    EngineGroup *self = engine_group(group);
+    cr_engine *engine = self->job->engine;
+    cr_op *op = &work->op;
+    if (op->stage_count && work_is_message(work)) {
+        PyThreadState *thread = PyEval_SaveThread();
+        cr_stage_step(op, false, SIZE_MAX);
+        PyEval_RestoreThread(thread);
+    }
+    /* Code may have run since the group was looked up. From this check on, none does. */
+    if (!group_usable(group))
+        return false;
+    if (async && !cr_progress_start(engine))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    if (work_is_message(work))
+        name_peer_locally(self, op);
+    if (!cr_submit(&self->comm.queue, op, !async || work->lingers))
+        return raise_shortage("a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
+    if (async && !work->borrowed)
+        cr_hand_over(op, cr_op_heavy(op));
+    return true;
+}
+
+static void mark_awaited(cr_op *const *ops, size_t count, bool awaited) {
+    for (size_t index = 0; index < count; index++) {
+        if (awaited)
+            atomic_fetch_or(&ops[index]->run.state, CR_OP_AWAITED);
+        else
+            atomic_fetch_and(&ops[index]->run.state, ~CR_OP_AWAITED);
+    }
+}
+
+/* Until one of them has ended. */
+static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t deadline) {
+    cr_watch watch = {.assess = assess_wait};
+    bool undisturbed, marked = false;
+    while ((undisturbed = refuse_forked_child(job))) {
+        size_t index;
+        job->users++;
+        PyThreadState *thread = PyEval_SaveThread();
+        cr_wait_result result = count == 1 ? cr_wait(*ops, &watch.backoff, deadline)
+                                           : cr_wait_any(ops, count, &index, &watch.backoff, deadline);
+        if (result != CR_WAIT_OVER && deadline == CR_NEVER)
+            cr_watch_step(&watch, *ops);
+        PyEval_RestoreThread(thread);
+        job->users--;
+        if (result == CR_WAIT_OVER || cr_op_ended(*ops) || !(undisturbed = !PyErr_CheckSignals()))
+            break;
+        if (deadline != CR_NEVER && cr_now() >= deadline)
+            break;
+        if (deadline == CR_NEVER && !marked)
+            mark_awaited(ops, count, marked = true);
+    }
+    if (watch.episode && job_is_open(job))
+        cr_watch_end(&watch, job->engine);
+    if (marked)
+        mark_awaited(ops, count, false);
+    return undisturbed;
+}
+
+static CR_HOT bool wait_for(Work *work, uint64_t deadline) {
+    cr_op *op = &work->op;
+    return cr_op_ended(op) || wait_for_ops(engine_group(work->group)->job, &op, 1, deadline);
+}
+
+static bool wait_for_any(Work *const *works, size_t count, uint64_t deadline) {
+    cr_op **ops = PyMem_New(cr_op *, count);
+    if (!ops)
+        return PyErr_NoMemory();
+    for (size_t index = 0; index < count; index++)
+        ops[index] = &works[index]->op;
+    Job *job = engine_group(works[0]->group)->job;
+    bool undisturbed = wait_for_ops(job, ops, count, deadline);
+    if (count == 1 && !cr_session_forked(job->session))
+        cr_hand_over(*ops, false);
+    PyMem_Free(ops);
+    return undisturbed;
+}
+
+static bool poll_once(Work *work) {
+    if (!refuse_forked_child(engine_group(work->group)->job))
+        return false;
+    cr_poll(&work->op);
+    return true;
+}
+
+static bool hand_over(Work *work, bool urgent) {
+    if (!refuse_forked_child(engine_group(work->group)->job))
+        return false;
+    cr_hand_over(&work->op, urgent);
+    return true;
+}
+
+static bool is_live(const EngineGroup *self) {
+    return self->job && job_is_open(self->job) && !self->closed;
+}
+
+static void abort_group(Group *group, const cr_call *call) {
+    if (is_live(engine_group(group)))
+        cr_engine_abort_group(&engine_group(group)->comm.queue, call, CR_FAULT_INTERRUPTED);
+}
+
+static void detach(cr_op *op) {
+    work_snapshot_input(work_of(op));
+}
+
+static void run_or_detach(Work *work) {
+    Job *job = engine_group(work->group)->job;
+    job->users++;
+    PyThreadState *thread = PyEval_SaveThread();
+    cr_run_or_detach(&work->op, work->borrowed->bytes, detach);
+    PyEval_RestoreThread(thread);
+    job->users--;
+}
+
+static bool cancel(Work *work) {
+    if (!refuse_forked_child(engine_group(work->group)->job))
+        return false;
+    cr_cancel(&work->op);
+    return true;
+}
+
+static bool probe_now(Work *work) {
+    EngineGroup *self = engine_group(work->group);
+    if (!group_usable(work->group))
+        return false;
+    name_peer_locally(self, &work->op);
+    return cr_probe_now(&self->comm.queue, &work->op);
+}
+
+/* After a failure a peer may not have noticed yet, and may go on using an array whose address it was given.
+ * A collective's mismatch is found before any use, except by the readers of a broadcast; a message's, which
+ * has no number, can break the group at any moment. */
+static bool peers_may_read(const Work *work) {
+    if (!work->op.run.exposed || !work_failed(work))
+        return false;
+    const cr_fault *fault = &engine_group(work->group)->comm.group.fault;
+    bool found_early = fault->number && (fault->kind == CR_FAULT_CALL || fault->kind == CR_FAULT_PIECE);
+    return !found_early || work->op.call.kind == CR_BROADCAST || work_is_message(work);
+}
+
+const backend shm_backend = {
+    .check = check,
+    .submit = submit,
+    .wait = wait_for,
+    .poll = poll_once,
+    .hand_over = hand_over,
+    .abort = abort_group,
+    .run_or_detach = run_or_detach,
+    .cancel = cancel,
+    .wait_any = wait_for_any,
+    .probe_now = probe_now,
+    .peers_may_read = peers_may_read,
+    .packs_strided_inputs = true,
+};
+
+static PyObject *engine_group_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Job *job;
+    PyObject *ranks;
+    unsigned long long id;
+    double timeout;
+    cr_error error;
+    if (!PyArg_ParseTuple(args, "O!O!Kd", &JobType, &job, &PyTuple_Type, &ranks, &id, &timeout))
+        return NULL;
+    EngineGroup *self = (EngineGroup *)type->tp_alloc(type, 0);
+    if (!self || !read_ranks(ranks, &self->local_ranks) ||
+        !(cr_comm_open(&self->comm, job->session, id, self->local_ranks, (int)PyTuple_GET_SIZE(ranks),
+                       &error) ||
+          raise_error(&error))) {
+        Py_XDECREF(self);
+        return NULL;
+    }
+    self->comm.group.timeout = as_nanoseconds(timeout);
+    self->job = (Job *)Py_NewRef(job);
+    return (PyObject *)self;
+}
+
+void engine_group_close(EngineGroup *self) {
+    cr_comm_close(&self->comm);
+    self->closed = true;
+}
+
+static void engine_group_dealloc(EngineGroup *self) {
+    engine_group_close(self);
+    Py_XDECREF(self->job);
+    PyMem_Free(self->local_ranks);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *close_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    engine_group_close(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_timeout(EngineGroup *self, PyObject *argument) {
+    double seconds = PyFloat_AsDouble(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    self->comm.group.timeout = as_nanoseconds(seconds);
+    Py_RETURN_NONE;
+}
+
+static PyObject *retire(EngineGroup *self, PyObject *sent_all) {
+    cr_comm_retire(&self->comm, sent_all == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *interrupt(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    if (is_live(self))
+        cr_engine_break_group(&self->comm.queue, CR_FAULT_INTERRUPTED);
+    Py_RETURN_NONE;
+}
+
+static PyObject *abort_method(EngineGroup *self, PyObject *name) {
+    cr_call call = {.is_template = true};
+    const char *text = PyUnicode_AsUTF8(name);
+    if (!text)
+        return NULL;
+    snprintf(call.name, sizeof call.name, "%s", text);
+    if (is_live(self))
+        cr_engine_abort_group(&self->comm.queue, &call, CR_FAULT_INTERRUPTED);
+    Py_RETURN_NONE;
+}
+
+static PyObject *fault_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    static const char *const kinds[] = {"none",   "call",    "piece",    "died",        "left",
+                                        "closed", "timeout", "deadlock", "interrupted", "memory"};
+    const cr_fault *fault = &self->comm.group.fault;
+    return Py_BuildValue("si", kinds[fault->kind], fault->peer);
+}
+
+/* After a death it may wait a moment for the exit status, and then reads none of the group's memory. */
+static PyObject *explain(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    cr_error error;
+    Job *job = self->job;
+    bool may_wait = job_is_open(job) && self->comm.group.fault.kind == CR_FAULT_DIED;
+    job->users += may_wait;
+    PyThreadState *thread = may_wait ? PyEval_SaveThread() : NULL;
+    cr_session_error(job->session, &self->comm, &error);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    job->users -= may_wait;
+    return error_as_tuple(&error);
+}
+
+/* How many collectives each member has started; empty once the group is closed. */
+static PyObject *started(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
+    PyObject *counts = PyList_New(is_live(self) ? self->comm.group.channel.size : 0);
+    for (Py_ssize_t member = 0; counts && member < PyList_GET_SIZE(counts); member++) {
+        PyObject *count = PyLong_FromUnsignedLongLong(
+            atomic_load(&self->comm.group.channel.header->members[member].started));
+        if (count)
+            PyList_SET_ITEM(counts, member, count);
+        else
+            Py_CLEAR(counts);
+    }
+    return counts;
+}
+
+static PyMethodDef methods[] = {
+    {"set_timeout", METHOD(set_timeout), METH_O, NULL},
+    {"retire", METHOD(retire), METH_O, NULL},
+    {"close", METHOD(close_method), METH_NOARGS, NULL},
+    {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
+    {"abort", METHOD(abort_method), METH_O, NULL},
+    {"fault", METHOD(fault_method), METH_NOARGS, NULL},
+    {"started", METHOD(started), METH_NOARGS, NULL},
+    {"explain", METHOD(explain), METH_NOARGS, NULL},
+    {"shrink", METHOD(engine_group_shrink), METH_NOARGS, NULL},
+    {0},
+};
+
+PyTypeObject EngineGroupType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.EngineGroup",
+    .tp_basicsize = sizeof(EngineGroup),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = engine_group_new,
+    .tp_dealloc = (destructor)engine_group_dealloc,
+    .tp_methods = methods,
+};
