@@ -1,4 +1,4 @@
-"""The one place where an argument becomes an ndarray. native/python/arrays/views.c does the same for memory."""
+"""Where an argument becomes an ndarray. native/python/arrays/views.c does the same for memory."""
 
 from __future__ import annotations
 

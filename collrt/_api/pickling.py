@@ -1,4 +1,4 @@
-"""The pickler of the object calls. native/python/objects/pickling.c runs it, and sends large buffers out of band."""
+"""The pickler of the object calls. native/python/objects/pickling.c runs it."""
 
 from __future__ import annotations
 
