@@ -42,3 +42,27 @@ PyObject *raise_error(const cr_error *error) {
     Py_XDECREF(class);
     return NULL;
 }
+
+bool complain(PyObject *type, label name, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    PyObject *problem = PyUnicode_FromFormatV(format, arguments);
+    va_end(arguments);
+    if (problem && name.index < 0)
+        PyErr_Format(type, "%s %U", name.name, problem);
+    else if (problem)
+        PyErr_Format(type, "%s[%zd] %U", name.name, name.index, problem);
+    Py_XDECREF(problem);
+    return false;
+}
+
+PyObject *take_exception(void) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return error;
+}

@@ -1,5 +1,7 @@
 /* The native half of ProcessGroup, and which group is the world. */
-#include "python/backends/backend.h"
+#include "python/group.h"
+#include "python/backends/engine_group.h"
+#include "python/parameters.h"
 
 static PyObject *process_world;
 PyObject *world_variable; /* overrides it for a rank that is a thread */
@@ -58,14 +60,6 @@ static PyObject *group_new(PyTypeObject *type, PyObject *Py_UNUSED(args), PyObje
     return (PyObject *)self;
 }
 
-bool read_ranks(PyObject *tuple, int **ranks) {
-    if (!(*ranks = PyMem_New(int, (size_t)PyTuple_GET_SIZE(tuple))))
-        return PyErr_NoMemory();
-    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(tuple); index++)
-        (*ranks)[index] = (int)PyLong_AsLong(PyTuple_GET_ITEM(tuple, index));
-    return !PyErr_Occurred();
-}
-
 static int group_init(Group *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *ranks;
     int rank;
@@ -86,11 +80,11 @@ static int group_init(Group *self, PyObject *args, PyObject *Py_UNUSED(keywords)
 /* The data path picks the back end: an EngineGroup, None for the fake one, or an object that is one. */
 static PyObject *group_attach(Group *self, PyObject *args) {
     PyObject *tracker, *communicator, *path;
-    if (!PyArg_ParseTuple(args, "O!OO", &CallTrackerType, &tracker, &communicator, &path))
+    if (!PyArg_ParseTuple(args, "OOO", &tracker, &communicator, &path))
         return NULL;
     if (self->tracker || self->rank < 0)
         return PyErr_Format(PyExc_ValueError, "expected a new group of which this rank is a member");
-    self->tracker = (CallTracker *)Py_NewRef(tracker);
+    self->tracker = (struct CallTracker *)Py_NewRef(tracker);
     self->communicator = Py_NewRef(communicator);
     self->data_path = Py_NewRef(path);
     if (Py_IS_TYPE(path, &EngineGroupType)) {

@@ -1,5 +1,7 @@
 /* Job: one rank's session. */
-#include "python/backends/backend.h"
+#include "python/job.h"
+#include "python/backends/engine_group.h"
+#include "python/parameters.h"
 
 #include <unistd.h>
 
@@ -9,10 +11,6 @@ static bool interrupted(void *Py_UNUSED(context)) {
     bool raised = PyErr_CheckSignals();
     PyGILState_Release(state);
     return raised;
-}
-
-uint64_t as_nanoseconds(double seconds) {
-    return seconds < 1e9 ? (uint64_t)(seconds * 1e9 + 0.5) : CR_NEVER;
 }
 
 static bool label_ranks(Job *self, PyObject *labels) {

@@ -1,9 +1,18 @@
 /* collrt._native; collrt/_native.pyi describes it. */
 #define COLLRT_IMPORTS_NUMPY
+#include "python/arrays/pointer.h"
+#include "python/arrays/results.h"
+#include "python/backends/backend.h"
 #include "python/calls/messages.h"
-#include "python/work/exchange.h"
+#include "python/work/operation.h"
+#include "python/work/pending_array.h"
 
-unsigned this_process;
+extern PyMethodDef exchange_calls[], extreme_functions[], functional_calls[], jagged_calls[],
+    memory_functions[], message_calls[], object_calls[], object_message_calls[], partition_functions[],
+    pickling_functions[], piece_calls[], probe_calls[], result_functions[], wait_any_calls[],
+    whole_array_calls[];
+extern PyTypeObject MoveType, PickleSinkType;
+bool add_torch_support(PyObject *module);
 
 static PyObject *kernel_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     int count = 0;
@@ -53,6 +62,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module)
         return NULL;
+    add_handle_methods(&WorkType);
     world_variable = PyContextVar_New("collrt_world", NULL);
     bool added = world_variable && !PyModule_AddObjectRef(module, "world_variable", world_variable);
     for (PyTypeObject *const *type = types; added && *type; type++)

@@ -1,5 +1,5 @@
 /* Element types. The reducible ones are built in; any other gets an entry when it is first seen. */
-#include "python/arrays/memory_sources.h"
+#include "python/arrays/dtypes.h"
 
 #define BUILT_IN(type) (&cr_builtin_dtypes[CR_##type])
 

@@ -1,5 +1,5 @@
 /* The process's shared heap, as an allocator for NumPy. */
-#include "python/binding.h"
+#include "python/numpy.h"
 
 #include <sys/mman.h>
 

@@ -1,5 +1,6 @@
 /* Pointer: an array given by its address, such as a DLPack tensor. */
-#include "python/arrays/memory_sources.h"
+#include "python/arrays/pointer.h"
+#include "python/parameters.h"
 
 /* The parts of the DLPack ABI, version 1, that reading a tensor needs. */
 typedef struct {

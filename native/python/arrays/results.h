@@ -3,7 +3,8 @@
 #ifndef COLLRT_RESULTS_H
 #define COLLRT_RESULTS_H
 
-#include "python/binding.h"
+#include "python/arrays/dtypes.h"
+#include "python/parameters.h"
 
 /* These two need no GIL and raise nothing. */
 char *block_allocate(size_t bytes);
@@ -17,6 +18,5 @@ PyObject *byte_array_new(size_t bytes);
 CR_COLD PyObject *raise_lacking(size_t bytes);
 
 bool results_init(void);
-extern PyMethodDef result_functions[], extreme_functions[], partition_functions[];
 
 #endif

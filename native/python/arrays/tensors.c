@@ -1,6 +1,6 @@
 /* PyTorch tensors as memory. DLPack alone would not do: PyTorch exports lazily negated tensors, tensor
  * subclasses without storage and freed tensors as if their memory held their values. */
-#include "python/arrays/memory_sources.h"
+#include "python/arrays/tensors.h"
 
 static PyObject *tensor_type, *strided_layout; /* NULL until the program has imported torch */
 

@@ -1,18 +1,7 @@
 /* The one place where an argument becomes memory. */
-#include "python/arrays/memory_sources.h"
-
-bool complain(PyObject *type, label name, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    PyObject *problem = PyUnicode_FromFormatV(format, arguments);
-    va_end(arguments);
-    if (problem && name.index < 0)
-        PyErr_Format(type, "%s %U", name.name, problem);
-    else if (problem)
-        PyErr_Format(type, "%s[%zd] %U", name.name, name.index, problem);
-    Py_XDECREF(problem);
-    return false;
-}
+#include "python/arrays/views.h"
+#include "python/arrays/results.h"
+#include "python/arrays/tensors.h"
 
 PyObject *view_shape(const view *array) {
     return PyArray_IntTupleFromIntp(array->layout.axes, array->layout.shape);
@@ -163,4 +152,51 @@ void view_release(view *array) {
     Py_XDECREF(array->source);
     Py_XDECREF(array->owner);
     Py_XDECREF(array->packed);
+}
+
+#define GIL_FREE_BYTES (64 << 10) /* from here, a copy is worth releasing the GIL for */
+
+void copy_input(char *to, const char *from, size_t bytes) {
+    PyThreadState *thread = bytes >= GIL_FREE_BYTES ? PyEval_SaveThread() : NULL;
+    if (bytes)
+        memcpy(to, from, bytes);
+    if (thread)
+        PyEval_RestoreThread(thread);
+}
+
+bool view_pack(view *array) {
+    if (!(array->packed = byte_array_new(array->bytes)))
+        return false;
+    char *packed = PyArray_BYTES((PyArrayObject *)array->packed);
+    if (array->needs_stage)
+        cr_pack(packed, &array->layout, 0, array->count);
+    else
+        copy_input(packed, array->data, array->bytes);
+    array->data = packed;
+    return true;
+}
+
+bool same_dtype(const view *array, label name, const view *model, const char *model_name) {
+    return array->element == model->element ||
+           complain(PyExc_TypeError, name, "has dtype %s, but %s has %s", array->element->name, model_name,
+                    model->element->name);
+}
+
+bool same_shape(const view *array, int first_axis, const view *model, int model_first_axis) {
+    int axes = array->layout.axes - first_axis, model_axes = model->layout.axes - model_first_axis;
+    if ((axes < 0 ? 0 : axes) != (model_axes < 0 ? 0 : model_axes))
+        return false;
+    for (int axis = 0; axis < axes; axis++)
+        if (array->layout.shape[first_axis + axis] != model->layout.shape[model_first_axis + axis])
+            return false;
+    return true;
+}
+
+bool complain_of_shape(const view *array, label name, const char *expectation, const view *model) {
+    PyObject *shape = view_shape(array), *model_shape = shape ? view_shape(model) : NULL;
+    if (model_shape)
+        complain(PyExc_ValueError, name, "has shape %R, but must %s %R", shape, expectation, model_shape);
+    Py_XDECREF(shape);
+    Py_XDECREF(model_shape);
+    return false;
 }

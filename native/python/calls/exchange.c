@@ -1,5 +1,5 @@
 /* all_to_all and all_to_all_single. */
-#include "python/binding.h"
+#include "python/work/issue.h"
 
 static int64_t rows_of(const view *array) {
     return array->layout.axes ? array->layout.shape[0] : 1;

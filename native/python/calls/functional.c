@@ -1,6 +1,8 @@
 /* The calls of collrt.functional that are one C call: they return a new result at once, and leave the caller
  * free to change the input. */
 #include "python/work/exchange.h"
+#include "python/work/pending_array.h"
+#include "python/work/tracker.h"
 
 #define SMALLEST_BORROWED_BYTES 8192              /* a smaller input is simply copied */
 #define LARGEST_BORROWED_BYTES ((size_t)64 << 20) /* a larger call could not end in a moment anyway */

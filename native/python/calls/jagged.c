@@ -1,5 +1,6 @@
 /* The exchange under collrt.jagged's collectives. Items travel as their rows and their end offsets, which
  * need one addition on arrival, where lengths would need a difference before and a running sum after. */
+#include "python/objects/pickling.h"
 #include "python/work/exchange.h"
 
 enum { HEAD, KIND, ENDS, ROWS, SEGMENTS };

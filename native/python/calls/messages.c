@@ -1,6 +1,5 @@
 /* Point-to-point messages that hold an array. */
 #include "python/calls/messages.h"
-#include "python/backends/backend.h"
 
 static bool parse_tag(Work *work, PyObject *tag) {
     if (tag != Py_None || work->op.call.kind == CR_SEND)

@@ -2,9 +2,9 @@
 #ifndef COLLRT_PYTHON_MESSAGES_H
 #define COLLRT_PYTHON_MESSAGES_H
 
-#include "python/binding.h"
+#include "python/work/issue.h"
 
-/* calls_messages.c: a send or a receive without its data. `name`, unless NULL, is the public call's. */
+/* A send or a receive without its data. `name`, unless NULL, is the public call's. */
 Work *message_new(Group *group, cr_kind kind, const char *name, PyObject *peer, PyObject *tag);
 
 /* object_messages.c. Both take the reference to a new message, which may be NULL, as issue_if does. */
@@ -14,7 +14,5 @@ PyObject *receive_pickled(Work *work, PyObject *async);
 /* probe.c: tells the send's receiver about a dtype that is not built in, once, so that it can probe. */
 bool announce_dtype(const Work *send);
 bool probe_init(PyObject *module);
-
-extern PyMethodDef object_message_calls[], probe_calls[], wait_any_calls[];
 
 #endif

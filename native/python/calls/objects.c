@@ -1,5 +1,6 @@
 /* The collectives on Python objects. Each payload is a pickle's parts. A rank that cannot pickle sends every
  * member an empty stream and the reason instead, so that all raise and the group stays in step. */
+#include "python/objects/pickling.h"
 #include "python/work/exchange.h"
 
 typedef struct {

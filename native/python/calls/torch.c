@@ -1,6 +1,6 @@
 /* The hot paths of collrt/torch, which passes in all that they know of PyTorch. In Python, each of their
  * checks costs about as much as a small collective's own work. */
-#include "python/arrays/memory_sources.h"
+#include "python/arrays/tensors.h"
 
 #define WIDEST_BYTES 16
 #define BEYOND_ANY_OFFSET ((uintptr_t)1 << 44)

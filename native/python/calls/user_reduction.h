@@ -4,7 +4,7 @@
 #ifndef COLLRT_USER_REDUCTION_H
 #define COLLRT_USER_REDUCTION_H
 
-#include "python/binding.h"
+#include "python/work/issue.h"
 
 #define USER_REDUCTION CR_REDUCTION_COUNT
 

@@ -1,6 +1,8 @@
 /* Pickling with large buffers out of band. Making a pickler costs more than a small object does, so one is
  * kept for reuse. collrt/_api/pickling.py has its class. */
-#include "python/work/exchange.h"
+#include "python/objects/pickling.h"
+#include "python/arrays/results.h"
+#include "python/objects/plain_objects.h"
 
 /* Below this size, a copy through the pickle is cheaper than a transfer of its own. */
 #define OUT_OF_BAND_BYTES (16 << 10)

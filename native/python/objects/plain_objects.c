@@ -1,6 +1,6 @@
 /* Small objects of builtin types, such as a task or a dict of metrics. marshal takes half of pickle's time
  * for them, but it would silently change others: an array becomes bytes, and a shared list becomes two. */
-#include "python/work/exchange.h"
+#include "python/objects/plain_objects.h"
 
 #include <marshal.h>
 

@@ -1,53 +1,6 @@
-/* Reading and checking the arguments that the calls have in common. */
-#include "python/binding.h"
+#include "python/work/arguments.h"
 
 #include <strings.h>
-
-static int find_parameter(parameters *expected, PyObject *keyword) {
-    for (int index = 0; index < MAX_PARAMETERS; index++)
-        if (expected->interned[index] == keyword)
-            return index;
-    for (int index = 0; index < MAX_PARAMETERS && expected->names[index]; index++) {
-        if (PyUnicode_CompareWithASCIIString(keyword, expected->names[index]) == 0) {
-            Py_XSETREF(expected->interned[index], Py_NewRef(keyword));
-            return index;
-        }
-    }
-    return -1;
-}
-
-bool parse_arguments(parameters *expected, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
-                     PyObject *values[MAX_PARAMETERS]) {
-    label function = named(expected->function);
-    if (count > MAX_PARAMETERS || (count && !expected->names[count - 1]))
-        return complain(PyExc_TypeError, function, "got too many arguments (%zd)", count);
-    for (int index = 0; index < MAX_PARAMETERS; index++)
-        values[index] = index < count ? args[index] : NULL;
-    for (Py_ssize_t given = 0; keywords && given < PyTuple_GET_SIZE(keywords); given++) {
-        PyObject *keyword = PyTuple_GET_ITEM(keywords, given);
-        int index = find_parameter(expected, keyword);
-        if (index < 0)
-            return complain(PyExc_TypeError, function, "got an unexpected keyword argument %R", keyword);
-        if (values[index])
-            return complain(PyExc_TypeError, function, "got multiple values for argument %R", keyword);
-        values[index] = args[count + given];
-    }
-    for (int index = (int)count; index < expected->required; index++)
-        if (!values[index])
-            return complain(PyExc_TypeError, function, "is missing its argument '%s'",
-                            expected->names[index]);
-    return true;
-}
-
-bool parse_integer(PyObject *argument, label name, int64_t *value) {
-    if (!PyLong_Check(argument) && !PyIndex_Check(argument))
-        return complain(PyExc_TypeError, name, "must be an integer, not %s", Py_TYPE(argument)->tp_name);
-    int overflow;
-    *value = PyLong_AsLongLongAndOverflow(argument, &overflow);
-    if (overflow)
-        return complain(PyExc_ValueError, name, "does not fit in 64 bits: %R", argument);
-    return *value != -1 || !PyErr_Occurred();
-}
 
 bool parse_reduction(Work *work, PyObject *argument) {
     if (!argument)
@@ -113,43 +66,5 @@ bool parse_named_root(Work *work, PyObject *argument, const char *name) {
         PyErr_Format(PyExc_ValueError, "%s=%S is not a world rank in this group of %d", name, argument,
                      work->group->size);
     }
-    return false;
-}
-
-PyObject *parse_list(PyObject *argument, label name, Py_ssize_t length) {
-    if (!is_list(argument)) {
-        complain(PyExc_TypeError, name, "must be a list of arrays, not %s", Py_TYPE(argument)->tp_name);
-        return NULL;
-    }
-    PyObject *items = PySequence_Tuple(argument);
-    if (items && length >= 0 && PyTuple_GET_SIZE(items) != length) {
-        complain(PyExc_ValueError, name, "must hold %zd arrays, not %zd", length, PyTuple_GET_SIZE(items));
-        Py_CLEAR(items);
-    }
-    return items;
-}
-
-bool same_dtype(const view *array, label name, const view *model, const char *model_name) {
-    return array->element == model->element ||
-           complain(PyExc_TypeError, name, "has dtype %s, but %s has %s", array->element->name, model_name,
-                    model->element->name);
-}
-
-bool same_shape(const view *array, int first_axis, const view *model, int model_first_axis) {
-    int axes = array->layout.axes - first_axis, model_axes = model->layout.axes - model_first_axis;
-    if ((axes < 0 ? 0 : axes) != (model_axes < 0 ? 0 : model_axes))
-        return false;
-    for (int axis = 0; axis < axes; axis++)
-        if (array->layout.shape[first_axis + axis] != model->layout.shape[model_first_axis + axis])
-            return false;
-    return true;
-}
-
-bool complain_of_shape(const view *array, label name, const char *expectation, const view *model) {
-    PyObject *shape = view_shape(array), *model_shape = shape ? view_shape(model) : NULL;
-    if (model_shape)
-        complain(PyExc_ValueError, name, "has shape %R, but must %s %R", shape, expectation, model_shape);
-    Py_XDECREF(shape);
-    Py_XDECREF(model_shape);
     return false;
 }

@@ -1,38 +1,5 @@
 #include "python/work/exchange.h"
 
-static size_t join_column(struct exchange *self, int index) {
-    const cr_exchange *core = &self->core;
-    column *joined = &self->columns[index - self->first_joined];
-    size_t bytes = joined->lead;
-    for (const cr_payload *from = core->received; from < core->received + core->senders; from++)
-        bytes += index < from->count ? from->segments[index].bytes : 0;
-    if (!(joined->block = block_allocate(bytes)))
-        return bytes + 1;
-    char *at = joined->block + joined->lead;
-    for (const cr_payload *from = core->received; from < core->received + core->senders; from++) {
-        if (index >= from->count)
-            continue;
-        cr_segment *segment = &from->segments[index];
-        if (index < from->eager)
-            memcpy(at, segment->data, segment->bytes);
-        segment->data = at;
-        at += segment->bytes;
-    }
-    return 0;
-}
-
-static size_t allocate(cr_exchange *core) {
-    struct exchange *self = (struct exchange *)core;
-    for (const cr_payload *from = core->received; from < core->received + core->senders; from++)
-        for (int index = from->eager; index < from->count && index < self->first_joined; index++)
-            if (!(from->segments[index].data = block_allocate(from->segments[index].bytes)))
-                return from->segments[index].bytes + 1;
-    size_t lacking = 0;
-    for (int index = 0; index < self->column_count && !lacking; index++)
-        lacking = join_column(self, self->first_joined + index);
-    return lacking;
-}
-
 static cr_step next_step(cr_op *op) {
     Work *work = work_of(op);
     cr_step step = cr_exchange_next(&work->exchange->core, op);
@@ -57,7 +24,7 @@ Work *exchange_new(Group *group, cr_kind pattern, const char *name, Py_ssize_t v
         Py_DECREF(work);
         return NULL;
     }
-    self->core = (cr_exchange){pattern, group->rank, group->size, self->sent, .allocate = allocate};
+    self->core = (cr_exchange){pattern, group->rank, group->size, self->sent, .allocate = payloads_allocate};
     self->first_joined = columns ? 0 : INT_MAX;
     self->column_count = columns;
     self->columns = (column *)(self->sent + payloads);
@@ -82,13 +49,6 @@ view *exchange_input(Work *work, int index, PyObject *source, label name) {
     for (int axis = 1; axis < joined->axes; axis++)
         joined->row_bytes *= (size_t)(joined->shape[axis] = array->layout.shape[axis]);
     return !array->needs_stage || view_pack(array) ? array : NULL;
-}
-
-void exchange_relocate(Work *work, const view *from, char *to) {
-    cr_exchange *core = &work->exchange->core;
-    for (const cr_payload *sent = core->sent; sent < core->sent + cr_exchange_payloads_sent(core); sent++)
-        for (int index = 0; index < sent->count; index++)
-            relocate(&sent->segments[index].data, from, to);
 }
 
 bool exchange_keep(Work *work, PyObject *object) {
@@ -126,25 +86,6 @@ PyObject *exchange_take_column(Work *work, int index, int64_t rows) {
     if (array && joined->swapped)
         Py_SETREF(array, PyArray_Byteswap((PyArrayObject *)array, true));
     return array;
-}
-
-CR_NOINLINE void exchange_free(Work *work) {
-    struct exchange *self = work->exchange;
-    const cr_exchange *core = &self->core;
-    work->exchange = NULL;
-    for (int sender = 0; core->received && sender < core->senders; sender++) {
-        const cr_payload *from = &core->received[sender];
-        for (int index = from->eager; index < from->count && index < self->first_joined; index++)
-            block_free(from->segments[index].data);
-    }
-    for (int index = 0; index < self->column_count; index++) {
-        block_free(self->columns[index].block);
-        Py_XDECREF(self->columns[index].dtype);
-    }
-    cr_exchange_free(&self->core);
-    Py_XDECREF(self->kept);
-    Py_XDECREF(self->segment_room);
-    PyMem_Free(self);
 }
 
 bool read_split_sizes(PyObject *argument, const char *name, int size, int64_t total, const char *unit,

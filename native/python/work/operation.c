@@ -1,4 +1,7 @@
 #include "python/work/operation.h"
+#include "python/work/change.h"
+#include "python/work/plan.h"
+#include "python/work/tracker.h"
 
 typedef struct {
     PyObject_HEAD vectorcallfunc call;
@@ -18,24 +21,6 @@ typedef struct run {
 
 int running_operations;
 static _Thread_local run *current;
-static _Atomic uint32_t changes;
-static int sleepers;
-
-void announce_change(void) {
-    if (sleepers)
-        cr_futex_ring(&changes);
-}
-
-bool await_change(uint64_t deadline) {
-    uint32_t seen = atomic_load(&changes);
-    uint64_t now = cr_now();
-    sleepers++;
-    PyThreadState *thread = PyEval_SaveThread();
-    cr_futex_wait(&changes, seen, now < deadline ? cr_min(deadline - now, 50 * CR_MILLISECOND) : 0);
-    PyEval_RestoreThread(thread);
-    sleepers--;
-    return !PyErr_CheckSignals();
-}
 
 static bool refuse_forked_child(const Group *group) {
     return !group->tracker || group->tracker->process == this_process ||

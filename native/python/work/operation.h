@@ -6,7 +6,7 @@
 #ifndef COLLRT_OPERATION_H
 #define COLLRT_OPERATION_H
 
-#include "python/backends/backend.h"
+#include "python/work/work.h"
 
 extern PyTypeObject OperationType;
 extern PyMethodDef operation_functions[];
@@ -17,9 +17,6 @@ extern int running_operations; /* in all threads */
 bool operation_admit(Work *work, bool async);
 /* Waits until the work is no longer parked or the deadline has passed. */
 bool await_unparked(Work *work, uint64_t deadline);
-/* Sleeps without the GIL until `announce_change` or for a moment; false with a signal handler's exception. */
-bool await_change(uint64_t deadline);
-void announce_change(void);
 
 /* Says that all members raise the exception that comes next, so the groups stay usable. */
 void failure_is_shared(void);

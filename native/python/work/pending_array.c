@@ -1,5 +1,7 @@
 /* PendingArray: the native half of functional.AsyncArray, one result of a call that may not have ended. */
-#include "python/work/exchange.h"
+#include "python/work/pending_array.h"
+#include "python/parameters.h"
+#include "python/work/handle.h"
 
 #include <structmember.h>
 

@@ -1,6 +1,5 @@
-/* Turning a call's arrays into the engine's spans and stages. */
+#include "python/work/plan.h"
 #include "python/arrays/results.h"
-#include "python/backends/backend.h"
 
 Work *plan_new(Group *group, cr_kind kind, Py_ssize_t views, Py_ssize_t width, int send_streams,
                int recv_streams) {
@@ -139,18 +138,6 @@ static CR_NOINLINE bool make_stages(Work *work, size_t count, size_t axes) {
         stage->read = (array->role & READ) || work->group->backend->echoes;
         stage->written = array->role & WRITE;
     }
-    return true;
-}
-
-bool view_pack(view *array) {
-    if (!(array->packed = byte_array_new(array->bytes)))
-        return false;
-    char *packed = PyArray_BYTES((PyArrayObject *)array->packed);
-    if (array->needs_stage)
-        cr_pack(packed, &array->layout, 0, array->count);
-    else
-        copy_input(packed, array->data, array->bytes);
-    array->data = packed;
     return true;
 }
 

@@ -2,12 +2,13 @@
  *
  * It holds each call, and so its arrays, until the call has ended. Whichever thread ends one pushes it onto
  * a lock-free stack, which the next holder of the GIL empties. So nothing ever scans the pending calls. */
-#include "python/backends/backend.h"
+#include "python/work/tracker.h"
 
 #include <sched.h>
 
 #define MAX_PENDING (1 << 17)
 
+unsigned this_process;
 static CallTracker *trackers;
 static _Atomic bool collection_requested;
 static _Thread_local bool collects_itself; /* this thread is inside a call of ours, and has no need to ask */

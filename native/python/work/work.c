@@ -1,7 +1,7 @@
-/* Work: the memory of every call, and the handle of an async one. */
-#include "python/work/exchange.h"
-
-#include <math.h>
+#include "python/work/work.h"
+#include "python/arrays/results.h"
+#include "python/work/change.h"
+#include "python/work/payloads.h"
 
 #define LARGEST_SPARE (64 << 10)
 
@@ -13,6 +13,12 @@ Work *work_allocate(size_t storage_bytes) {
         return PyObject_GC_NewVar(Work, &WorkType, (Py_ssize_t)storage_bytes);
     spare = NULL;
     return (Work *)PyObject_InitVar((PyVarObject *)work, &WorkType, Py_SIZE(work));
+}
+
+static void drop_payloads(Work *work) {
+    struct exchange *payloads = work->exchange;
+    work->exchange = NULL;
+    payloads_free(payloads);
 }
 
 /* The collector only knows a Work that holds an error. */
@@ -29,7 +35,7 @@ static CR_HOT void work_dealloc(Work *work) {
     for (view *array = work->views; array < work->views + work->view_count && !leak; array++)
         view_release(array);
     if (work->exchange && !leak)
-        exchange_free(work);
+        drop_payloads(work);
     if (work->snapshot || work->op.message.allocated || work->lengths || work->op.stages) { /* seldom */
         block_free(work->snapshot);
         block_free(leak ? NULL : work->op.message.allocated);
@@ -49,190 +55,103 @@ static CR_HOT void work_dealloc(Work *work) {
     }
 }
 
-bool parse_deadline(PyObject *timeout, uint64_t *deadline) {
-    *deadline = CR_NEVER;
-    if (!timeout || timeout == Py_None)
-        return true;
-    PyObject *number = PyNumber_Check(timeout) || !PyObject_HasAttrString(timeout, "total_seconds")
-                           ? Py_NewRef(timeout)
-                           : PyObject_CallMethod(timeout, "total_seconds", NULL);
-    double seconds = number ? PyFloat_AsDouble(number) : -1;
-    Py_XDECREF(number);
-    if (PyErr_Occurred())
+CR_NOINLINE void work_snapshot_input(Work *work) {
+    const view *input = work->borrowed;
+    if (!input)
+        return;
+    work->borrowed = NULL;
+    memcpy(work->snapshot, input->data, input->bytes);
+    for (int span = 0; span < work->stream_count * work->op.width; span++)
+        relocate(&work->op.send[span].data, input, work->snapshot);
+    if (work->exchange)
+        payloads_relocate(work->exchange, input, work->snapshot);
+}
+
+bool work_submit(Work *work, bool async) {
+    const backend *backend = work->group->backend;
+    work->op.call.inner_steps = work->group->inner_steps;
+    if (!backend->run_or_detach)
+        work_snapshot_input(work);
+    if (!BACKEND_CALL(backend, submit, work, async))
         return false;
-    if (isnan(seconds) || seconds < 0)
-        return complain(PyExc_ValueError, named("timeout"), "must be zero or more seconds, not %R", timeout);
-    if (seconds < 1e9)
-        *deadline = cr_now() + (uint64_t)(seconds * 1e9);
+    if (work->borrowed && !cr_op_ended(&work->op))
+        backend->run_or_detach(work);
     return true;
 }
 
-static PyObject *describe(Work *work, PyObject *Py_UNUSED(unused)) {
-    char text[CR_DESCRIPTION_BYTES];
-    cr_call call = work->op.call;
-    if (work_is_message(work) && work->op.root != CR_ANY_RANK)
-        call.root = work->group->world_ranks[work->op.root]; /* the engine has its local rank */
-    cr_describe(&call, text);
-    return PyUnicode_FromFormat("%s", text);
+void work_keep_error(Work *work) {
+    Py_XSETREF(work->error, take_exception());
+    if (!PyObject_GC_IsTracked((PyObject *)work)) /* the error's traceback may come to hold the handle */
+        PyObject_GC_Track(work);
 }
 
-static bool wait_until_ended(Work *work, PyObject *timeout) {
-    uint64_t deadline;
-    if (!parse_deadline(timeout, &deadline))
-        return false;
-    bool undisturbed = await_unparked(work, deadline) && (work->parked || tracker_wait(work, deadline));
-    if (cr_op_ended(&work->op)) {
-        if (undisturbed)
-            tracker_observe(work);
-        return undisturbed && work_finish(work);
+PyObject *work_error(Work *work) {
+    if (work->op.run.lacking && !work->error && !raise_lacking(work->op.run.lacking))
+        work_keep_error(work);
+    if (work->error || !work_failed(work))
+        return Py_NewRef(work->error ? work->error : Py_None);
+    return PyObject_CallMethod(work->group->communicator, "error", NULL);
+}
+
+PyObject *work_raise(Work *work) {
+    PyObject *error = work_error(work);
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return NULL;
+}
+
+static PyObject *make_value(Work *work) {
+    PyObject *value = work->finish(work);
+    if (work->exchange)
+        drop_payloads(work);
+    if (value && work->then)
+        Py_SETREF(value, PyObject_CallOneArg(work->then, value));
+    Py_CLEAR(work->then);
+    if (!value || work->finishes_list)
+        return value;
+    PyObject *list = PyList_New(1);
+    if (list)
+        PyList_SET_ITEM(list, 0, value);
+    else
+        Py_DECREF(value);
+    return list;
+}
+
+bool work_finish(Work *work) {
+    while (work->finisher) { /* unpickling lets other threads run */
+        if (work->finisher == PyThread_get_thread_ident())
+            return PyErr_Format(PyExc_RuntimeError, "the call's result is needed while it is being made");
+        if (!await_change(CR_NEVER))
+            return false;
     }
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    undisturbed &= work->parked || work->group->backend->hand_over(work, true);
-    if (type)
-        PyErr_Restore(type, error, traceback);
-    PyObject *description = undisturbed ? describe(work, NULL) : NULL;
-    if (description)
-        PyErr_Format(PyExc_TimeoutError, "%U is still pending after waiting for %S", description, timeout);
-    Py_XDECREF(description);
-    return false;
+    if (!work->finish || work_failed(work) || work->op.message.cancelled)
+        return true;
+    work->finisher = PyThread_get_thread_ident();
+    if (!(work->value = make_value(work)))
+        work_keep_error(work);
+    work->finish = NULL;
+    work->finisher = 0;
+    announce_change();
+    return true;
 }
 
-bool work_succeeds(Work *work, PyObject *timeout) {
-    return wait_until_ended(work, timeout) && (!(work_failed(work) || work->error) || work_raise(work));
+PyObject *work_sender(const Work *work) {
+    return PyLong_FromLong(work->group->world_ranks[work->op.message.envelope.member]);
 }
 
-static PyObject *work_wait(Work *work, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
-    static parameters expected = {"wait()", 0, {"timeout"}, {0}};
-    PyObject *given[MAX_PARAMETERS];
-    return parse_arguments(&expected, args, count, keywords, given) && work_succeeds(work, given[0])
-               ? Py_NewRef(Py_True)
-               : NULL;
+void work_release_inputs(Work *work) {
+    if (work_failed(work))
+        return;
+    for (view *array = work->views; array < work->views + work->view_count; array++) {
+        if (!(array->role & RESULT))
+            Py_CLEAR(array->source);
+        Py_CLEAR(array->owner);
+        Py_CLEAR(array->packed);
+    }
+    block_free(work->snapshot);
+    work->snapshot = NULL;
 }
-
-static PyObject *work_is_completed(Work *work, PyObject *Py_UNUSED(unused)) {
-    if (!cr_op_ended(&work->op) && !work->parked && !work->group->backend->poll(work))
-        return NULL;
-    return PyBool_FromLong(cr_op_ended(&work->op));
-}
-
-static PyObject *work_exception(Work *work, PyObject *Py_UNUSED(unused)) {
-    if (!cr_op_ended(&work->op))
-        Py_RETURN_NONE;
-    tracker_observe(work);
-    return work_finish(work) ? work_error(work) : NULL;
-}
-
-static PyObject *work_result(Work *work, PyObject *Py_UNUSED(unused)) {
-    if (!work_succeeds(work, NULL))
-        return NULL;
-    if (work->value)
-        return PySequence_List(work->value);
-    PyObject *outputs = PyList_New(0);
-    for (int index = 0; outputs && index < work->view_count && !work->op.message.cancelled; index++)
-        if ((work->views[index].role & RESULT) && PyList_Append(outputs, work->views[index].source))
-            Py_CLEAR(outputs);
-    return outputs;
-}
-
-/* Passes what a call with a new result returns through the function. Returns the Work. */
-static PyObject *work_then(Work *work, PyObject *function) {
-    if (!work->finish || work->then)
-        return PyErr_Format(PyExc_ValueError, "the call has no result that is still to be made");
-    work->then = Py_NewRef(function);
-    return Py_NewRef(work);
-}
-
-static bool has_received(Work *work, const char *what) {
-    if (work->op.call.kind != CR_RECV)
-        return PyErr_Format(PyExc_ValueError, "only the Work of an irecv has a %s", what);
-    /* The envelope is known also if the object in it cannot be unpickled. */
-    return wait_until_ended(work, NULL) && (!work_failed(work) || work_raise(work)) &&
-           (!work->op.message.cancelled ||
-            PyErr_Format(PyExc_ValueError, "the receive was cancelled, so it has no %s", what));
-}
-
-static PyObject *work_source_rank(Work *work, PyObject *Py_UNUSED(unused)) {
-    return has_received(work, "source rank") ? work_sender(work) : NULL;
-}
-
-static PyObject *work_tag(Work *work, PyObject *Py_UNUSED(unused)) {
-    return has_received(work, "tag") ? PyLong_FromLongLong(work->op.message.envelope.tag) : NULL;
-}
-
-static PyObject *work_received_bytes(Work *work, PyObject *Py_UNUSED(unused)) {
-    return has_received(work, "size") ? PyLong_FromSize_t(work->op.message.envelope.bytes) : NULL;
-}
-
-static PyObject *work_cancel(Work *work, PyObject *Py_UNUSED(unused)) {
-    if (work->op.call.kind != CR_RECV || cr_op_ended(&work->op))
-        Py_RETURN_FALSE;
-    if (!work->group->backend->cancel(work))
-        return NULL;
-    if (work->op.message.cancelled)
-        tracker_observe(work);
-    return PyBool_FromLong(work->op.message.cancelled);
-}
-
-static PyObject *work_get_future(Work *work, PyObject *Py_UNUSED(unused)) {
-    return PyObject_CallMethod((PyObject *)work->group->tracker, "future_of", "O", work);
-}
-
-static PyObject *work_await(Work *work) {
-    return PyObject_CallMethod((PyObject *)work->group->tracker, "awaiter_of", "O", work);
-}
-
-static PyObject *work_repr(Work *work) {
-    PyObject *description = describe(work, NULL);
-    const char *state = work_failed(work) || work->error ? "failed"
-                        : !cr_op_ended(&work->op)        ? "pending"
-                        : work->op.message.cancelled     ? "cancelled"
-                                                         : "done";
-    PyObject *text = description ? PyUnicode_FromFormat("<Work %U: %s>", description, state) : NULL;
-    Py_XDECREF(description);
-    return text;
-}
-
-static PyObject *get_group(Work *work, void *Py_UNUSED(closure)) {
-    return Py_NewRef(work->group);
-}
-
-static PyObject *get_kind(Work *work, void *Py_UNUSED(closure)) {
-    return PyUnicode_FromString(cr_kind_names[work->op.call.kind]);
-}
-
-static PyObject *get_ended(Work *work, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(cr_op_ended(&work->op));
-}
-
-static PyObject *get_tracker(Work *work, void *Py_UNUSED(closure)) {
-    return Py_NewRef(work->group->tracker ? (PyObject *)work->group->tracker : Py_None);
-}
-
-static PyObject *get_watched(Work *work, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(cr_op_state(&work->op) & CR_OP_WATCHED);
-}
-
-/* collrt/_api/work.py documents these. */
-static PyMethodDef methods[] = {
-    {"wait", METHOD(work_wait), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"is_completed", METHOD(work_is_completed), METH_NOARGS, NULL},
-    {"exception", METHOD(work_exception), METH_NOARGS, NULL},
-    {"result", METHOD(work_result), METH_NOARGS, NULL},
-    {"source_rank", METHOD(work_source_rank), METH_NOARGS, NULL},
-    {"_then", METHOD(work_then), METH_O, NULL},
-    {"tag", METHOD(work_tag), METH_NOARGS, NULL},
-    {"_received_bytes", METHOD(work_received_bytes), METH_NOARGS, NULL},
-    {"cancel", METHOD(work_cancel), METH_NOARGS, NULL},
-    {"get_future", METHOD(work_get_future), METH_NOARGS, NULL},
-    {0},
-};
-
-static PyGetSetDef properties[] = {
-    {"_group", (getter)get_group, NULL, NULL, NULL},     {"_kind", (getter)get_kind, NULL, NULL, NULL},
-    {"_tracker", (getter)get_tracker, NULL, NULL, NULL}, {"_watched", (getter)get_watched, NULL, NULL, NULL},
-    {"_ended", (getter)get_ended, NULL, NULL, NULL},     {0},
-};
 
 PyTypeObject WorkType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.Work",
@@ -242,8 +161,4 @@ PyTypeObject WorkType = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_traverse = (traverseproc)work_traverse,
     .tp_dealloc = (destructor)work_dealloc,
-    .tp_repr = (reprfunc)work_repr,
-    .tp_as_async = &(PyAsyncMethods){.am_await = (unaryfunc)work_await},
-    .tp_methods = methods,
-    .tp_getset = properties,
 };
