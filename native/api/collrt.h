@@ -171,6 +171,14 @@ void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, in
 /* Completes the signature, the spans' offsets and op->bytes. `streams` is the sum of both counts. */
 void cr_op_seal(cr_op *op, int streams);
 
+/* Makes a sealed op that ends once the condition holds. It counts as a receive from `member`, which may be
+ * CR_ANY_RANK or this rank, so time-outs, deaths, deadlocks and collrt-status apply. `name` is shown whole.
+ */
+void cr_op_init_condition(cr_op *op, cr_span *span, const cr_comm *comm, const char *name,
+                          cr_condition *condition, void *context, int member);
+/* Has a member, or all for CR_ANY_RANK, look at its conditions again. Costs a fence while nobody sleeps. */
+void cr_comm_notify(cr_comm *comm, int member);
+
 /* Runs a sealed op to its end. */
 bool cr_run(cr_comm *comm, cr_op *op, cr_error *error);
 /* Starts a sealed op, which goes on in the background. It and its buffers must stay until it has ended. */

@@ -42,6 +42,30 @@ void cr_op_seal(cr_op *op, int streams) {
     }
 }
 
+void cr_op_init_condition(cr_op *op, cr_span *span, const cr_comm *comm, const char *name,
+                          cr_condition *condition, void *context, int member) {
+    cr_op_init(op, CR_RECV, span, 1, 1, 0);
+    op->call.is_template = true;
+    for (size_t index = 0; name[index] && index < CR_NAME_BYTES - 1; index++) {
+        op->call.name[index] = name[index];
+        op->call.name[index + 1] = '\0';
+        op->call.signature = cr_mix(op->call.signature, (uint64_t)name[index]);
+    }
+    if (member != CR_ANY_RANK)
+        op->call.root = comm->group.channel.world_ranks[op->root = member];
+    op->message.condition = condition;
+    op->message.context = context;
+    cr_op_seal(op, 1);
+}
+
+void cr_comm_notify(cr_comm *comm, int member) {
+    const cr_channel *channel = &comm->group.channel;
+    bool all = member == CR_ANY_RANK;
+    if (cr_anyone_sleeps(channel->job))
+        for (int each = all ? 0 : member; each < (all ? channel->size : member + 1); each++)
+            cr_doorbell_notify(channel->job, channel->world_ranks[each], CR_CONDITION_EVENT);
+}
+
 static bool submit(cr_comm *comm, cr_op *op, bool attended, cr_error *error) {
     if (!comm->session)
         return cr_fail(error, CR_ERROR_VALUE, "the group is closed");

@@ -18,9 +18,10 @@ enum {
     /* A receive whose senders have all left cleanly fails once it is waited for or polled, so that it can
      * still be cancelled. With this, only a wait without a deadline fails it. */
     CR_PATIENT = 1 << 8,
-    /* For both. The binding's own message, which only matches a receive that has this flag too. It is eager.
-     */
-    CR_SIDE_MESSAGE = 1 << 9,
+    /* For both. The binding's own message, which only matches a receive that has this flag too. */
+    CR_INTERNAL = 1 << 9,
+    CR_EAGER = 1 << 11, /* a send that must end even if it is never received */
+    CR_SIDE_MESSAGE = CR_INTERNAL | CR_EAGER,
     /* For a receive from any source. Another thread of this rank may be the sender, once all others have
        left. */
     CR_SELF_MAY_SEND = 1 << 10,
@@ -35,6 +36,11 @@ typedef struct {
     size_t bytes;   /* as sent: more than the buffer's if it was truncated */
     uint32_t dtype; /* the upper half of the sent span's `form` */
 } cr_envelope;
+
+/* Whether a wait for shared memory is over. It runs on any thread, under the engine's lock, and not again
+ * once it has returned true, so it may take a lock. Otherwise it may set `member` to the only one who can end
+ * the wait, or to CR_ANY_RANK. */
+typedef bool cr_condition(void *context, int *member);
 
 /* An entry of the unexpected-message queue. */
 typedef struct cr_unexpected cr_unexpected;
@@ -54,6 +60,8 @@ typedef struct {
 typedef struct {
     uint32_t flags;
     char *(*allocate)(size_t bytes); /* for CR_ALLOCATE, on any thread; NULL for malloc */
+    cr_condition *condition;         /* makes a receive wait for this, and for no message */
+    void *context;
 
     /* Results, valid once the op has ended without failing. */
     bool cancelled;

@@ -70,14 +70,15 @@ static bool left_cleanly(const cr_fault *fault) {
 /* Breaks the op's group if its partner is lost. A receive that nobody looks at outlives a clean exit, since
  * it may yet be cancelled. Returns false if that cannot be decided yet. */
 static bool judge_partner(cr_endpoint *endpoint, cr_op *op, bool watched) {
+    int partner = CR_ANY_RANK;
     for (bool caught_up = false; op->message.transfer.phase < CR_DONE; caught_up = true) {
         cr_fault fault;
         if (cr_group_broken(op->group) || !cr_message_partner_lost(op, &fault) ||
             (!watched && op->message.transfer.phase == CR_POSTED && left_cleanly(&fault)))
             break;
-        if (caught_up)
+        if (caught_up && partner == cr_message_partner(op)) /* a condition may have turned to another */
             cr_group_break(op->group, &fault);
-        else if (!cr_endpoint_catch_up(endpoint, cr_message_partner(op)))
+        else if (!cr_endpoint_catch_up(endpoint, partner = cr_message_partner(op)))
             return false;
     }
     return true;

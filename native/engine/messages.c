@@ -135,7 +135,7 @@ void cr_poll_message(cr_op *op) {
 }
 
 static bool cancel(cr_queue *queue, cr_op *op) {
-    if (cr_op_ended(op) || op->message.transfer.phase != CR_POSTED)
+    if (cr_op_ended(op) || op->message.transfer.phase > CR_POSTED)
         return false;
     op->message.cancelled = true;
     cr_endpoint_end(&queue->engine->endpoint, op, CR_DONE);

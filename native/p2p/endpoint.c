@@ -153,6 +153,8 @@ void cr_endpoint_end(cr_endpoint *endpoint, cr_op *op, cr_phase phase) {
         return;
     if (transfer->phase == CR_POSTED) {
         cr_unpost_receive(endpoint, op);
+    } else if (transfer->phase == CR_WATCHING) {
+        cr_list_remove(&endpoint->conditions, &transfer->link);
     } else if (transfer->phase != CR_IDLE) {
         cr_peer *peer = &endpoint->peers[cr_message_partner(op)];
         if (peer->pulls == &transfer->link)
@@ -180,12 +182,41 @@ static void announce(cr_endpoint *endpoint, cr_peer *peer) {
     peer->unannounced = false;
 }
 
+static bool check_condition(cr_endpoint *endpoint, cr_op *op) {
+    int member = op->root;
+    if (op->message.condition(op->message.context, &member)) {
+        cr_endpoint_end(endpoint, op, CR_DONE);
+        return true;
+    }
+    if (member != op->root) {
+        op->root = member;
+        op->call.root = member == CR_ANY_RANK ? member : op->group->channel.world_ranks[member];
+        endpoint->rescan = true;
+    }
+    return false;
+}
+
+static bool check_conditions(cr_endpoint *endpoint) {
+    bool ended = false;
+    for (cr_link *link = endpoint->conditions, *next; link; link = next) {
+        next = cr_list_next(endpoint->conditions, link);
+        ended |= check_condition(endpoint, CR_CONTAINER(link, cr_transfer, link)->op);
+    }
+    return ended;
+}
+
 bool cr_endpoint_add(cr_endpoint *endpoint, cr_op *op) {
     cr_transfer *transfer = &op->message.transfer;
     endpoint->several_threads |= endpoint->issued && !pthread_equal(endpoint->caller, pthread_self());
     endpoint->caller = pthread_self();
     op->message.number = ++endpoint->issued;
     transfer->op = op;
+    if (op->message.condition) {
+        transfer->phase = CR_WATCHING;
+        cr_list_append(&endpoint->conditions, &transfer->link);
+        check_condition(endpoint, op);
+        return true;
+    }
     if (op->call.kind == CR_RECV) {
         endpoint->draining = false;
         cr_post_receive(endpoint, op);
@@ -286,6 +317,10 @@ bool cr_endpoint_advance(cr_endpoint *endpoint) {
         endpoint->turn += moved;
     }
     moved |= visit_busy_peers(endpoint);
+    if (endpoint->conditions) {
+        moved |= check_conditions(endpoint);
+        endpoint->interest |= CR_CONDITION_EVENT;
+    }
     if (reads_everything(endpoint))
         endpoint->interest |= CR_ANY_PACKET;
     if (endpoint->inbox_writer != CR_ANY_RANK)
@@ -307,6 +342,7 @@ bool cr_endpoint_catch_up(cr_endpoint *endpoint, int rank) {
     bool any = rank == CR_ANY_RANK;
     for (int each = any ? 0 : rank; each < (any ? endpoint->job->size : rank + 1); each++)
         drain_ring(endpoint, &endpoint->peers[each]);
+    check_conditions(endpoint);
     return endpoint->inbox.head >= end;
 }
 

@@ -17,6 +17,7 @@
 #include "shm/inbox.h"
 #include "shm/pair_ring.h"
 
+#define CR_CONDITION_EVENT ((uint64_t)1 << 62)
 #define CR_UNEXPECTED_BYTES ((size_t)256 << 20) /* the default bound */
 
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
 /* A transfer's phase, and where it is listed. */
 typedef enum {
     CR_IDLE,      /* nowhere: new, or an unexpected message that is complete */
+    CR_WATCHING,  /* a condition that does not hold yet; in `conditions` */
     CR_POSTED,    /* a receive that has matched nothing; in `posted` */
     CR_QUEUED,    /* a send that has not begun; in its peer's `sends` */
     CR_SENDING,   /* the same with packets to go */
@@ -100,6 +102,7 @@ typedef struct {
     cr_peer *peers; /* by world rank */
     cr_link *busy;  /* peers with something to send or to wait for */
     cr_link *ready; /* peers whose rings are polled or have been flagged */
+    cr_link *conditions;
     size_t busy_count, ready_count;
     unsigned turn;
 

@@ -9,7 +9,7 @@
 #define CR_ACCESS_LOCAL 1u /* beside CR_FLAG_HEAP and CR_FLAG_CMA: a rank's message to itself */
 
 static inline uint64_t cr_message_context(const cr_op *op) {
-    return op->message.flags & CR_SIDE_MESSAGE ? ~op->group->channel.id : op->group->channel.id;
+    return op->message.flags & CR_INTERNAL ? ~op->group->channel.id : op->group->channel.id;
 }
 
 /* endpoint.c */

@@ -248,7 +248,7 @@ static claim_result send_reply(cr_endpoint *endpoint, cr_peer *peer, cr_transfer
 }
 
 static claim_result begin_send(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
-    if (transfer->op->message.flags & CR_SIDE_MESSAGE) /* it may never be received */
+    if (transfer->op->message.flags & CR_EAGER)
         return send_bytes(endpoint, peer, transfer);
     uint32_t access = cr_send_access(endpoint, peer, transfer->op);
     bool rendezvous = needs_rendezvous(endpoint, peer, transfer->op);

@@ -34,13 +34,14 @@ typedef struct {
     MPI_Count count;
     MPI_Datatype type;
     int peer, tag;
+    bool internal; /* the tag may be negative */
 } arguments;
 
 static inline bool open_message(message *self, const communicator *comm, arguments given) {
     self->mode = given.mode;
     self->peer = given.peer;
     self->tag = given.tag;
-    return comm && check_envelope(comm, given.peer, given.tag, given.mode == RECEIVE) &&
+    return comm && check_envelope(comm, given.peer, given.internal ? 0 : given.tag, given.mode == RECEIVE) &&
            open_buffer(&self->data, given.address, given.peer == MPI_PROC_NULL ? 0 : given.count, given.type);
 }
 
@@ -56,7 +57,8 @@ static inline bool plan_message(transfer *self, const message *what, int extra) 
     self->op.message.flags = receives ? RECEIVE_FLAGS | (what->tag == MPI_ANY_TAG ? CR_ANY_TAG : 0)
                              : what->mode == SYNCHRONOUS ? CR_SYNCHRONOUS
                                                          : 0;
-    /* A listener thread is usually stopped by a message from its own rank. */
+    if (what->tag < MPI_ANY_TAG)
+        self->op.message.flags |= CR_INTERNAL;
     if (what->peer == MPI_ANY_SOURCE && !pthread_equal(process.main_thread, pthread_self()))
         self->op.message.flags |= CR_SELF_MAY_SEND;
     sign_bytes(self, what->data.bytes);
@@ -103,15 +105,18 @@ static bool start_message(communicator *comm, const char *name, arguments given,
     return self && start_request(self, plan(&self->transfer, &what), handle);
 }
 
+static bool plan_again(request *self) {
+    return plan(&self->transfer, &self->message);
+}
+
 static bool keep_message(communicator *comm, const char *name, arguments given, MPI_Request *handle) {
     message what;
     request *self = open_message(&what, comm, given) ? new_request(comm, name, 1) : NULL;
     if (self) {
-        self->persistent = true;
         self->message = what;
         retain(what.data.type);
     }
-    return give_handle(self, handle);
+    return keep_request(self, plan_again, NULL, NULL, handle);
 }
 
 /* The send is started first, so that it is on its way while the receive waits. With `extra` set to COPY, both
@@ -133,7 +138,7 @@ static bool send_and_receive(communicator *comm, const char *name, arguments out
 
 #define BYTES(mode, address, bytes)                                                                          \
     (arguments) {                                                                                            \
-        mode, address, (MPI_Count)bytes, MPI_BYTE, peer, tag                                                 \
+        mode, address, (MPI_Count)bytes, MPI_BYTE, peer, tag, true                                           \
     }
 
 bool send_bytes(communicator *comm, const char *name, const void *data, size_t bytes, int peer, int tag) {
@@ -167,11 +172,11 @@ static bool look(transfer *self, int peer, int tag, bool waits, bool claims) {
 }
 
 /* It waits unless there is a `flag`, and claims the message if there is a `handle`. */
-static bool probe(communicator *comm, const char *name, int peer, int tag, int *flag, MPI_Message *handle,
-                  MPI_Status *status) {
+static bool probe(communicator *comm, const char *name, int peer, int tag, bool internal, int *flag,
+                  MPI_Message *handle, MPI_Status *status) {
     transfer self;
     cr_span span;
-    if (!begin(&self, comm, name, &span) || !check_envelope(comm, peer, tag, true))
+    if (!begin(&self, comm, name, &span) || !check_envelope(comm, peer, internal ? 0 : tag, true))
         return false;
     if (peer == MPI_PROC_NULL) {
         clear_status(wanted(status), MPI_PROC_NULL);
@@ -200,25 +205,25 @@ static bool probe(communicator *comm, const char *name, int peer, int tag, int *
 
 bool has_arrived(communicator *comm, const char *name, int peer, int tag, bool *found) {
     int flag = false;
-    bool looked = probe(comm, name, peer, tag, &flag, NULL, NULL);
+    bool looked = probe(comm, name, peer, tag, true, &flag, NULL, NULL);
     *found = flag;
     return looked;
 }
 
 API int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status) {
-    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, NULL, NULL, status));
+    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, false, NULL, NULL, status));
 }
 
 API int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status) {
-    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, flag, NULL, status));
+    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, false, flag, NULL, status));
 }
 
 API int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *handle, MPI_Status *status) {
-    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, NULL, handle, status));
+    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, false, NULL, handle, status));
 }
 
 API int MPI_Improbe(int source, int tag, MPI_Comm comm, int *flag, MPI_Message *handle, MPI_Status *status) {
-    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, flag, handle, status));
+    return RESULT(comm, probe(find_comm(comm), __func__, source, tag, false, flag, handle, status));
 }
 
 /* It waits unless there is a `request_handle`. Returns an error code. */
@@ -233,7 +238,8 @@ static int receive_claimed(const char *name, void *address, MPI_Count count, MPI
         return handle_error(NO_HANDLE, error_code(name));
     communicator *comm = taken->comm;
     arguments given = {
-        RECEIVE, address, count, type, taken->envelope.member - comm->remote.first, (int)taken->envelope.tag};
+        RECEIVE, address, count, type, taken->envelope.member - comm->remote.first, (int)taken->envelope.tag,
+        true};
     message what;
     transfer local, *self = begin(&local, comm, name, &(cr_span){0});
     request *pending = request_handle ? new_request(comm, name, 1) : NULL;
@@ -255,10 +261,12 @@ static int receive_claimed(const char *name, void *address, MPI_Count count, MPI
 
 static int start_persistent(const char *name, MPI_Request handle) {
     request *self = find_request(handle);
-    if (!self || ((!self->persistent || self->state != INACTIVE) &&
+    if (!self || ((!self->restart || self->state != INACTIVE) &&
                   !fail(MPI_ERR_REQUEST, "this is not an inactive persistent request")))
         return handle_error(NO_HANDLE, error_code(name));
-    if (!start(&self->transfer, plan(&self->transfer, &self->message)))
+    transfer *next = &self->transfer;
+    begin(next, next->comm, next->name, next->spans);
+    if (!start(next, self->restart(self)))
         return handle_error(self->transfer.comm->head.handle, error_code(name));
     self->state = PENDING;
     return MPI_SUCCESS;
@@ -305,7 +313,8 @@ static bool detach(void **address, MPI_Count *bytes) {
 
 #define ENVELOPE int peer, int tag, MPI_Comm comm
 #define MESSAGE(function, name, mode, last)                                                                  \
-    RESULT(comm, function(find_comm(comm), name, (arguments){mode, address, count, type, peer, tag}, last))
+    RESULT(comm,                                                                                             \
+           function(find_comm(comm), name, (arguments){mode, address, count, type, peer, tag, false}, last))
 
 #define SENDS(Name, name, mode, suffix, Count)                                                               \
     API int MPI_##Name##suffix(const void *address, Count count, MPI_Datatype type, ENVELOPE) {              \
@@ -347,14 +356,14 @@ static bool detach(void **address, MPI_Count *bytes) {
     API int MPI_Sendrecv##suffix(const void *from, Count from_count, MPI_Datatype from_type,                 \
                                  int destination, int send_tag, void *to, Count to_count,                    \
                                  MPI_Datatype to_type, ENVELOPE, MPI_Status *status) {                       \
-        arguments out = {STANDARD, from, from_count, from_type, destination, send_tag};                      \
-        arguments in = {RECEIVE, to, to_count, to_type, peer, tag};                                          \
+        arguments out = {STANDARD, from, from_count, from_type, destination, send_tag, false};               \
+        arguments in = {RECEIVE, to, to_count, to_type, peer, tag, false};                                   \
         return RESULT(comm, send_and_receive(find_comm(comm), "MPI_Sendrecv", out, in, 0, status));          \
     }                                                                                                        \
     API int MPI_Sendrecv_replace##suffix(void *address, Count count, MPI_Datatype type, int destination,     \
                                          int send_tag, ENVELOPE, MPI_Status *status) {                       \
-        arguments out = {STANDARD, address, count, type, destination, send_tag};                             \
-        arguments in = {RECEIVE, address, count, type, peer, tag};                                           \
+        arguments out = {STANDARD, address, count, type, destination, send_tag, false};                      \
+        arguments in = {RECEIVE, address, count, type, peer, tag, false};                                    \
         return RESULT(comm,                                                                                  \
                       send_and_receive(find_comm(comm), "MPI_Sendrecv_replace", out, in, COPY, status));     \
     }                                                                                                        \

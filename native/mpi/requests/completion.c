@@ -43,7 +43,7 @@ static int complete(completion *call, int index, MPI_Status *status) {
     }
     int code = report_request(self, status);
     communicator *comm = code && !call->code ? retain(self->transfer.comm) : NULL;
-    if (self->persistent) {
+    if (self->restart) {
         self->state = INACTIVE;
     } else {
         call->handles[index] = MPI_REQUEST_NULL;

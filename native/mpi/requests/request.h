@@ -17,10 +17,13 @@ typedef struct request {
     object head;
     enum { INACTIVE, PENDING, COMPLETE } state;
     MPI_Status status; /* once it is complete, with the error code */
-    bool persistent;
-    message message;       /* a persistent request's */
-    size_t buffered_bytes; /* of the attached buffer */
-    struct request *next;  /* among those that were freed while pending */
+    /* A persistent request's: plans its transfer again, from `message` or `saved`. */
+    bool (*restart)(struct request *self);
+    message message;
+    void *saved;
+    void (*forget)(void *saved); /* called when the request goes, unless it is NULL */
+    size_t buffered_bytes;       /* of the attached buffer */
+    struct request *next;        /* among those that were freed while pending */
     struct generalized {
         MPI_Grequest_query_function *query;
         MPI_Grequest_free_function *free;
@@ -29,12 +32,12 @@ typedef struct request {
         _Atomic int users; /* the program's handle and its MPI_Grequest_complete */
         _Atomic bool done;
     } generalized;
-    transfer transfer; /* without a communicator for a generalized request */
+    transfer transfer; /* without a communicator for a generalized or a finished request */
     cr_span spans[];
 } request;
 
 static inline bool is_generalized(const request *self) {
-    return !self->transfer.comm;
+    return self->generalized.query;
 }
 
 /* The op that is still to be waited for, if there is one. */
@@ -63,6 +66,13 @@ static inline request *new_collective(communicator *comm, const char *name) {
 request *find_request(MPI_Request handle);
 /* Starts a new request if it was planned, and frees it otherwise. */
 bool start_request(request *self, bool planned, MPI_Request *handle);
+/* The same for a persistent one, which stays inactive. It takes `saved` in any case; `self` may be NULL. */
+bool keep_request(request *self, bool (*restart)(request *self), void *saved, void (*forget)(void *saved),
+                  MPI_Request *handle);
+/* For a call that did its work at once. `status` may be NULL. */
+bool give_finished_request(const MPI_Status *status, MPI_Request *handle);
+/* For one that is not pending. Takes NULL too. */
+void free_request(request *self);
 void await_request(request *self);
 /* For a request that has ended. Returns its error code. */
 int report_request(request *self, MPI_Status *status);

@@ -7,6 +7,8 @@ pthread_cond_t generalized_done = PTHREAD_COND_INITIALIZER;
 static void destroy_request(void *object) {
     request *self = object;
     release(self->message.data.type);
+    if (self->forget)
+        self->forget(self->saved);
     release(self->transfer.comm);
 }
 
@@ -29,6 +31,32 @@ bool start_request(request *self, bool planned, MPI_Request *handle) {
     }
     release(self);
     return false;
+}
+
+bool keep_request(request *self, bool (*restart)(request *self), void *saved, void (*forget)(void *saved),
+                  MPI_Request *handle) {
+    if (self) {
+        self->restart = restart;
+        self->saved = saved;
+        self->forget = forget;
+    } else if (forget) {
+        forget(saved);
+    }
+    return give_handle(self, handle);
+}
+
+bool give_finished_request(const MPI_Status *status, MPI_Request *handle) {
+    request *self = object_new(MPI_REQUEST_NULL, sizeof *self, destroy_request);
+    if (self) {
+        self->state = COMPLETE;
+        self->status = status ? *status : (MPI_Status){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
+        self->status.MPI_ERROR = MPI_SUCCESS;
+    }
+    return give_handle(self, handle);
+}
+
+void free_request(request *self) {
+    release(self);
 }
 
 void await_request(request *self) {

@@ -78,13 +78,22 @@ static bool conclude_receive(transfer *self, MPI_Status *status) {
                 arrived.member - self->comm->remote.first, sent, (int)arrived.tag, room);
 }
 
+static bool discard(transfer *self) {
+    if (self)
+        end_stages(self, 0);
+    return false;
+}
+
 static bool succeed(transfer *self, MPI_Status *status) {
     bool cancelled = !self->idle && self->op.message.cancelled;
-    if (!self->idle && self->op.call.kind == CR_RECV && !cancelled)
-        return conclude_receive(self, status);
+    if (!self->idle && self->op.call.kind == CR_RECV && !cancelled && !self->op.message.condition)
+        return (!self->finish || self->finish(self, status) || discard(self)) &&
+               conclude_receive(self, status);
+    clear_status(status, self->idle ? MPI_PROC_NULL : MPI_ANY_SOURCE);
+    if (self->finish && !cancelled && !self->finish(self, status))
+        return discard(self);
     if (self->stages)
         end_stages(self, cancelled ? 0 : SIZE_MAX);
-    clear_status(status, self->idle ? MPI_PROC_NULL : MPI_ANY_SOURCE);
     if (status && cancelled)
         set_status_bytes(status, 0, true);
     return true;
@@ -96,12 +105,6 @@ bool conclude(transfer *self, MPI_Status *status) {
         return succeed(self, status);
     cr_comm_error(&self->comm->core, &error);
     return give_up(self, &error);
-}
-
-static bool discard(transfer *self) {
-    if (self)
-        end_stages(self, 0);
-    return false;
 }
 
 bool run(transfer *self, bool planned, MPI_Status *status) {
@@ -117,4 +120,12 @@ bool start(transfer *self, bool planned) {
     if (!planned)
         return discard(self);
     return self->idle || cr_start(&self->comm->core, &self->op, &error) || give_up(self, &error);
+}
+
+bool await_condition(communicator *comm, const char *name, cr_condition *condition, void *context,
+                     int member) {
+    transfer self;
+    cr_span span;
+    return condition(context, &member) ||
+           run(&self, plan_condition(begin(&self, comm, name, &span), condition, context, member), NULL);
 }

@@ -20,7 +20,7 @@ typedef struct stage {
     _Alignas(16) char memory[];
 } stage;
 
-typedef struct {
+typedef struct transfer {
     cr_op op;
     communicator *comm;
     const char *name; /* of the MPI function */
@@ -28,6 +28,8 @@ typedef struct {
     stage *stages;
     bool idle;   /* it moves nothing, and has no op */
     void *steps; /* for op.next_step */
+    /* May be NULL. Runs on the program's thread once the op has succeeded, before the stages are unpacked. */
+    bool (*finish)(struct transfer *self, MPI_Status *status);
 } transfer;
 
 /* transfer.c */
@@ -40,14 +42,20 @@ static inline transfer *begin(transfer *self, communicator *comm, const char *na
     self->spans = spans ? spans : comm->spans;
     self->stages = NULL;
     self->idle = false;
+    self->finish = NULL;
     return self;
 }
 
+#define NAME_WORDS 5 /* hold the longest name of a function */
+
 static inline void begin_op(transfer *self, cr_kind kind, int send_streams, int recv_streams) {
     cr_op_init(&self->op, kind, self->spans, 1, send_streams, recv_streams);
-    strcpy(self->op.call.name, self->name);
-    /* Eight letters after "MPI_" tell apart the functions that could be mistaken for each other. */
-    memcpy(&self->op.call.signature, self->op.call.name + 4, sizeof self->op.call.signature);
+    uint64_t words[NAME_WORDS];
+    strncpy((char *)words, self->name, sizeof words - 1);
+    ((char *)words)[sizeof words - 1] = '\0';
+    memcpy(self->op.call.name, words, sizeof words);
+    for (int index = 0; index < NAME_WORDS; index++)
+        self->op.call.signature = cr_mix(self->op.call.signature, words[index]);
 }
 
 extern const cr_dtype untyped;
@@ -67,6 +75,16 @@ static inline bool seal(transfer *self, int streams) {
     cr_op_seal(&self->op, streams);
     return true;
 }
+
+/* Plans a wait for shared memory; see cr_op_init_condition. `member` counts in the core's group. */
+static inline bool plan_condition(transfer *self, cr_condition *condition, void *context, int member) {
+    cr_op_init_condition(&self->op, self->spans, &self->comm->core, self->name, condition, context, member);
+    return true;
+}
+
+/* The same, and waits. Any thread may do so. Whoever changes that memory then calls cr_comm_notify. */
+bool await_condition(communicator *comm, const char *name, cr_condition *condition, void *context,
+                     int member);
 
 void *scratch(transfer *self, size_t bytes);
 /* Returns the packed copy, which is at `packed` if that is not NULL. With READ it is filled at once. */
@@ -98,7 +116,8 @@ static inline MPI_Status *wanted(MPI_Status *status) {
 
 /* messages.c */
 
-/* Blocking messages of bytes, for the library's own use. */
+/* Blocking messages of bytes, for the library's own use. A tag below MPI_ANY_TAG is internal: no receive of
+ * the program matches it. */
 bool send_bytes(communicator *comm, const char *name, const void *data, size_t bytes, int peer, int tag);
 bool receive_bytes(communicator *comm, const char *name, void *data, size_t bytes, int peer, int tag);
 bool swap_bytes(communicator *comm, const char *name, const void *out, size_t out_bytes, void *in,
