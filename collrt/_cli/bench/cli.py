@@ -30,9 +30,7 @@ def _choose(args: argparse.Namespace) -> tuple[Library, list[Library]]:
     peers = []
     for name in args.against:
         if name == "installed":
-            peers += [
-                peer for each in (*libraries.PACKAGES, "mpi") if (peer := libraries.find(each, args.peers))
-            ]
+            peers += filter(None, (libraries.find(rival, args.peers) for rival in args.rivals))
         else:
             peers.append(libraries.require(name, args.peers, args.install))
     by_label = {subject.label: subject}
@@ -56,12 +54,8 @@ class Progress:
             return
         line = f"[{self.done}/{self.total}] {text}"
         if sys.stderr.isatty():
-            print(
-                f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            width = shutil.get_terminal_size().columns - 1
+            print(f"\r\033[K{line[:width]}", end="", file=sys.stderr, flush=True)
         else:
             print(line, file=sys.stderr)
 
@@ -74,13 +68,13 @@ def _plan(args: argparse.Namespace, ranks: int, with_copy: bool) -> dict[str, An
     ops = [op for op in args.ops if ranks > 1 or op != "send_recv"]
     if with_copy and ops != ["barrier"]:
         ops.append("copy")
-    return {"ops": ops} | {
-        key: getattr(args, key) for key in ("dtypes", "sizes", "reduction", "batch_seconds", "live")
-    }
+    keys = ("suite", "dtypes", "sizes", "reduction", "batch_seconds", "live")
+    return {"ops": ops} | {key: getattr(args, key) for key in keys}
 
 
 def _length(plan: dict[str, Any]) -> int:
-    return sum(len(sizes) for _, _, sizes in sweeps(plan))
+    """How many results a run owes at least. Only a suite itself knows its programs."""
+    return 1 if plan["suite"] else sum(len(sizes) for _, _, sizes in sweeps(plan))
 
 
 def _measure(args: argparse.Namespace, subject: Library, peers: list[Library], found: Measurements) -> bool:
@@ -96,6 +90,7 @@ def _measure(args: argparse.Namespace, subject: Library, peers: list[Library], f
     def record(label: str, ranks: int, result: dict[str, Any]) -> None:
         found.add(label, ranks, result)
         progress.done += 1
+        progress.total = max(progress.total, progress.done)
         cost = f"{result['microseconds']:.2f} us" if "microseconds" in result else "not supported"
         case = f"{result['op']} {result['dtype']} {size_text(result['bytes'])}"
         progress.show(f"{label}, {ranks_text(ranks)}: {case}: {cost}")
@@ -159,7 +154,8 @@ def _deliver(args: argparse.Namespace, report: Report) -> bool:
 def shortfalls(report: Report, need: float | None, floor: float | None) -> list[str]:
     found = []
     for row in report["cases"]:
-        case = f"{row['op']} of {size_text(row['bytes'])} of {row['dtype']} on {ranks_text(row['ranks'])}"
+        case = " of ".join(filter(None, [row["op"], size_text(row["bytes"]), row["dtype"]]))
+        case += f" on {ranks_text(row['ranks'])}"
         if report["subject"] not in row["microseconds"]:
             found.append(f"{report['subject']} has no figure for {case}")
         elif (need or floor) and not row["lead"]:

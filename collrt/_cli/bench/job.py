@@ -83,7 +83,8 @@ def run(
 
 
 def worker_command(library: Library, ranks: int, plan: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
-    plan = plan | {"api": library.api, "shared": library.shared, "async": library.asynchronous}
+    plan = plan | {"library": library.name, "api": library.api, "ranks": ranks}
+    plan |= {"shared": library.shared, "async": library.asynchronous}
     command, environment = library.launch(
         ranks, ["-m", "bench_worker", json.dumps(plan, separators=(",", ":"))]
     )

@@ -19,10 +19,16 @@ PACKAGES = {
 }
 OURS = ("collrt", "torch-collrt")
 NAMES = (*OURS, "mpi-collrt", *PACKAGES, "mpi")
-MODULES = {"gloo": "torch", "torch-collrt": "torch", "mpi-collrt": "mpi4py"}
+ONE_PROCESS = ("pool", "numpy", "dask")  # these start their own workers, if any
+LAUNCH_FLAGS = {"mpi-collrt": ["--mpi"], "jax-collrt": ["--jax"], "jax-gloo": []} | {
+    name: [] for name in OURS
+}
+MODULES = {"collrt": "numpy", "gloo": "torch", "torch-collrt": "torch", "mpi-collrt": "mpi4py"}
+MODULES |= {"jax-collrt": "jax", "jax-gloo": "jax", "pool": "numpy", "numpy": "numpy", "dask": "dask"}
 VENDORS = {"Open MPI": "openmpi", "MPICH": "mpich", "Intel MPI": "intelmpi"}
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "I_MPI_FABRICS": "shm",
     "I_MPI_HYDRA_IFACE": "lo",
@@ -52,24 +58,14 @@ class Library:
     def launch(self, ranks: int, program: list[str]) -> tuple[list[str], dict[str, str]]:
         """The command and environment that run `program`: a script or `-m module`, and its arguments."""
         python, environment = str(self.python), os.environ | ENVIRONMENT
-        if self.name in (*OURS, "mpi-collrt"):
-            flags = ["--mpi"] if self.api == "mpi" else []
+        if self.name in ONE_PROCESS:
+            return [python, *program], environment
+        if (flags := LAUNCH_FLAGS.get(self.name)) is not None:
             return [python, "-m", "collrt._cli.launch", *flags, "-n", str(ranks), *program], environment
         if self.name == "gloo":
-            where = [
-                "--nnodes=1",
-                "--rdzv-backend=c10d",
-                "--rdzv-endpoint=127.0.0.1:0",
-                "--local-addr=127.0.0.1",
-            ]
-            return [
-                python,
-                "-m",
-                "torch.distributed.run",
-                *where,
-                f"--nproc-per-node={ranks}",
-                *program,
-            ], environment
+            where = "--nnodes=1 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
+            torchrun = [python, "-m", "torch.distributed.run", *where.split()]
+            return [*torchrun, f"--nproc-per-node={ranks}", *program], environment
         flags, settings = self._mpi_settings(oversubscribed=ranks > len(os.sched_getaffinity(0)))
         settings["PATH"] = _search_path(self.python)
         mpiexec = shutil.which("mpiexec", path=settings["PATH"]) or "mpiexec"
@@ -119,8 +115,6 @@ def find(name: str, folder: Path) -> Library | None:
     """A peer's own environment under `folder` comes first, then what this Python has."""
     if name in PACKAGES and (folder / name / "ready").exists():
         return Library(name, (folder / name).absolute() / "bin" / "python")
-    if name == "collrt":
-        return Library(name)
     if name in MODULES:
         return Library(name) if importlib.util.find_spec(MODULES[name]) else None
     own = _own_mpi()
@@ -131,7 +125,7 @@ def require(name: str, folder: Path, may_install: bool = False) -> Library:
     if library := find(name, folder):
         return library
     if name not in PACKAGES:
-        needs = {"mpi": "mpi4py, an MPI library and mpiexec", "mpi-collrt": "mpi4py"}.get(name, "PyTorch")
+        needs = MODULES.get(name, "mpi4py, an MPI library and mpiexec")
         raise Unavailable(f"{name} needs {needs} in this Python's environment")
     if not may_install:
         raise Unavailable(

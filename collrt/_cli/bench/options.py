@@ -14,6 +14,7 @@ from . import algorithms, libraries
 from .bench_worker.cases import MAIN_OPS, OPS
 from .bench_worker.data import DTYPES, FOLDS, INTEGERS, dtype_named
 from .bench_worker.everyday import EVERYDAY_OPS
+from .bench_worker.suites import SUITES
 from .bench_worker.timing import BATCH_SECONDS
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -79,7 +80,8 @@ def _writable(text: str) -> Path:
     return path
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
+    """`names` are the libraries that can run the cases, with the default subject first."""
     parser = argparse.ArgumentParser(
         prog="collrt-bench",
         description="Check and time collectives, alone or beside MPI and Gloo. Lists are comma-separated.",
@@ -91,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--ops", type=ops, default=",".join(MAIN_OPS),
         help=f"{', '.join(OPS)} or all; {', '.join(EVERYDAY_OPS)} or everyday "
         "(default: the first four)")  # fmt: skip
+    add("--suite", choices=list(SUITES), help="time these programs in place of single calls")
     add("--sizes", type=sizes, default="64,4K,64K,1M,16M",
         help="bytes, and ranges FIRST:LAST[:FACTOR] (default: %(default)s)")  # fmt: skip
     add("--dtypes", type=_names(DTYPES, {"all": DTYPES}), default="float32",
@@ -100,10 +103,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--async", dest="asynchronous", action="store_true", help="the subject starts each call, then waits")
 
     add = parser.add_argument_group("libraries").add_argument
-    add("--subject", choices=libraries.NAMES, default="collrt", help="the library to judge (default: collrt)")
-    peers = _names((*libraries.NAMES, "installed"), {"all": list(libraries.PACKAGES)})
+    add("--subject", choices=names, default=names[0], help="the library to judge (default: %(default)s)")
+    rivals = [name for name in names[1:] if "collrt" not in name]
+    peers = _names((*names, "installed"), {"all": [name for name in rivals if name != "mpi"]})
+    parser.set_defaults(rivals=rivals)
     add("--against", type=peers, default=[], metavar="PEERS",
-        help=f"{', '.join(libraries.NAMES)}, installed or all (default: none)")  # fmt: skip
+        help=f"{', '.join(names)}, installed or all (default: none)")  # fmt: skip
     add("--peers", type=Path, metavar="FOLDER",
         help="holds one environment per peer (default: ~/.cache/collrt/peers)")  # fmt: skip
     add("--install", action="store_true", help="install missing peers there from PyPI")
@@ -116,18 +121,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", type=_positive, default=120, metavar="SECONDS", help="limit for one case (default: 120)")
 
     add = parser.add_argument_group("output").add_argument
-    add(
-        "--json",
-        type=_writable,
-        metavar="FILE",
-        help="write all figures; - prints them in place of the table",
-    )
-    add(
-        "--report",
-        type=_writable,
-        metavar="FILE",
-        help="time every algorithm, and write that with the topology",
-    )
+    add("--json", type=_writable, metavar="FILE", help="write all figures; - is stdout, with no table")
+    add("--report", type=_writable, metavar="FILE", help="time every algorithm; write that and the topology")
     add("--plot", type=_writable, metavar="FILE", help=f"draw them ({', '.join(PLOT_FORMATS)})")
     add("-q", "--quiet", action="store_true", help="show no progress")
     add("--need", type=_positive, metavar="LEAD", help="fail if the geometric mean lead is below this")
@@ -172,8 +167,16 @@ def _conflict(args: argparse.Namespace) -> str | None:
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
+    first = argparse.ArgumentParser(prog="collrt-bench", add_help=False, allow_abbrev=False)
+    first.add_argument("--suite", choices=list(SUITES))
+    suite = SUITES.get(first.parse_known_args(argv)[0].suite)
+    parser = _parser(suite.libraries if suite else libraries.NAMES)
+    if suite:
+        parser.set_defaults(sizes=suite.sizes)
     args = parser.parse_args(argv)
+    for option in ("ops", "dtypes", "reduction", "shared", "asynchronous", "live", "report") if suite else ():
+        if getattr(args, option) != getattr(parser.parse_args([]), option):
+            parser.error(f"--{option.replace('asynchronous', 'async')} is for single calls, not for --suite")
     if args.report:
         parser.set_defaults(**algorithms.defaults())
         args = parser.parse_args(argv)

@@ -115,6 +115,8 @@ def table(report: Report) -> str:
     blocks = []
     for ranks in dict.fromkeys(row["ranks"] for row in report["cases"]):
         grid = [header, *(_cells(report, row) for row in report["cases"] if row["ranks"] == ranks)]
+        if not grid[1][1]:  # a suite's programs have no dtype, bandwidth or copy
+            grid = [[cells[0], *cells[2:4], *cells[6:]] for cells in grid]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         lines = [
             f"{ranks_text(ranks)}, microseconds a call" + f"; lead = fastest peer / {subject}" * bool(peers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import sys
 from collections.abc import Iterator
@@ -75,12 +76,26 @@ def results(library: Adapter, plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
                 yield key | _measure(cases, op, size, plan)
 
 
+def _report(library: Adapter, result: dict[str, Any]) -> None:
+    if library.rank == 0:
+        print(f"RESULT {json.dumps(result | {'version': library.version})}", flush=True)
+
+
 def main() -> None:
     plan = json.loads(sys.argv[1])
-    library = join(plan["api"], plan["shared"], plan["async"])
-    for result in results(library, plan):
-        if library.rank == 0:
-            print(f"RESULT {json.dumps(result | {'version': library.version})}", flush=True)
+    if plan.get("suite"):
+        suite = importlib.import_module(f".suites.{plan['suite']}", __package__)
+        for name, size, call, correct, library in suite.programs(
+            plan["library"], plan["ranks"], plan["sizes"]
+        ):
+            if not correct:
+                sys.exit(f"wrong result from {name} of {size} bytes on rank {library.rank}")
+            cost = microseconds(library, call, plan["batch_seconds"])
+            _report(library, {"op": name, "dtype": "", "bytes": size, "microseconds": cost, "bus_bytes": 0})
+    else:
+        library = join(plan["api"], plan["shared"], plan["async"])
+        for result in results(library, plan):
+            _report(library, result)
     library.barrier()
 
 

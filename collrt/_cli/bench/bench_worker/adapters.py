@@ -34,10 +34,10 @@ def _joined(pieces: list[Array] | None) -> Array | None:
 
 
 class Adapter:
-    rank: int
-    size: int
-    version: str
-    barrier: Call
+    """As it stands, this is one process by itself."""
+
+    rank, size, version = 0, 1, ""
+    barrier: Call = staticmethod(lambda: None)
     refusals: tuple[type[Exception], ...] = ()  # how the library says that it lacks a dtype or reduction
     empty: Callable[..., Array] = staticmethod(np.empty)
 
@@ -47,7 +47,8 @@ class Adapter:
 
     def maximum(self, value: float) -> float:
         box = np.array([value])
-        self.bind("all_reduce", box, reduction="max")()
+        if self.size > 1:
+            self.bind("all_reduce", box, reduction="max")()
         return float(box[0])
 
     def _exchange_joined(self, lists: Sequence[Any]) -> Call:
