@@ -84,7 +84,7 @@ INLINE void move_items(plane p, size_t item_bytes, size_t swap_bytes) {
     }
 }
 
-static void move_tile(plane p, size_t item_bytes, size_t swap_bytes) {
+INLINE void move_specialised(plane p, size_t item_bytes, size_t swap_bytes) {
 #define SPECIALISE(item, swap)                                                                               \
     if (item_bytes == (item) && swap_bytes == (swap)) {                                                      \
         move_items(p, item, swap);                                                                           \
@@ -102,6 +102,16 @@ static void move_tile(plane p, size_t item_bytes, size_t swap_bytes) {
     SPECIALISE(8, 4)
     SPECIALISE(16, 8)
     move_items(p, item_bytes, swap_bytes);
+}
+
+static void move_tile(plane p, size_t item_bytes, size_t swap_bytes) {
+    move_specialised(p, item_bytes, swap_bytes);
+}
+
+void cr_copy_items(char *target, int64_t target_step, const char *source, int64_t source_step, size_t count,
+                   size_t item_bytes, size_t swap_bytes) {
+    move_specialised((plane){target, source, {0, target_step}, {0, source_step}, 1, count}, item_bytes,
+                     swap_bytes > 1 ? swap_bytes : 0);
 }
 
 static size_t least(size_t a, size_t b) {

@@ -21,4 +21,8 @@ typedef struct {
 void cr_pack(char *packed, const cr_strided *array, size_t first, size_t count);
 void cr_unpack(const cr_strided *array, const char *packed, size_t first, size_t count);
 
+/* Copies `count` items that lie a step apart on each side. `swap_bytes` is as above. */
+void cr_copy_items(char *target, int64_t target_step, const char *source, int64_t source_step, size_t count,
+                   size_t item_bytes, size_t swap_bytes);
+
 #endif

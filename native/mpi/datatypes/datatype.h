@@ -41,6 +41,7 @@ typedef struct {
     MPI_Aint offset;
     MPI_Count count;
     datatype *type;
+    MPI_Count before; /* the bytes of data in the blocks before it */
 } block;
 
 /* A type is a list of blocks, repeated `repeats` times `stride` bytes apart; or, without repeats, a scalar.
@@ -139,6 +140,9 @@ static inline void set_status_bytes(MPI_Status *status, MPI_Count bytes, bool ca
 void pack(const buffer *from, char *packed);
 /* Fills the start of the buffer with `bytes` of data, which may end within an item. */
 void unpack(const buffer *to, const char *packed, size_t bytes);
+/* Each moves bytes [first, first + bytes) of the buffer's data. `packed` holds only those. */
+void pack_part(const buffer *from, size_t first, size_t bytes, char *packed);
+void unpack_part(const buffer *to, size_t first, size_t bytes, const char *packed);
 
 /* reductions.c */
 

@@ -21,20 +21,20 @@
 /* A value and an index, laid out as a C struct. */
 #define INDEX_OFFSET(value, index) (SIZE_OF(value) > SIZE_OF(index) ? SIZE_OF(value) : SIZE_OF(index))
 #define PAIR(name, kind, value, index, external)                                                             \
-    [TYPE_INDEX(name)] = {                                                                                   \
-        PREDEFINED(name, #name, kind),                                                                       \
-        .size = SIZE_OF(value) + SIZE_OF(index),                                                             \
-        .extent = 2 * INDEX_OFFSET(value, index),                                                            \
-        .true_extent = INDEX_OFFSET(value, index) + SIZE_OF(index),                                          \
-        .one_run = SIZE_OF(value) >= SIZE_OF(index),                                                         \
-        .contiguous = SIZE_OF(value) == SIZE_OF(index),                                                      \
-        .alignment = INDEX_OFFSET(value, index),                                                             \
-        .elements = 2,                                                                                       \
-        .external_size = external,                                                                           \
-        .repeats = 1,                                                                                        \
-        .block_count = 2,                                                                                    \
-        .blocks = (block[]){{0, 1, &predefined_types[TYPE_INDEX(value)]},                                    \
-                            {INDEX_OFFSET(value, index), 1, &predefined_types[TYPE_INDEX(index)]}}}
+    [TYPE_INDEX(name)] = {PREDEFINED(name, #name, kind),                                                     \
+                          .size = SIZE_OF(value) + SIZE_OF(index),                                           \
+                          .extent = 2 * INDEX_OFFSET(value, index),                                          \
+                          .true_extent = INDEX_OFFSET(value, index) + SIZE_OF(index),                        \
+                          .one_run = SIZE_OF(value) >= SIZE_OF(index),                                       \
+                          .contiguous = SIZE_OF(value) == SIZE_OF(index),                                    \
+                          .alignment = INDEX_OFFSET(value, index),                                           \
+                          .elements = 2,                                                                     \
+                          .external_size = external,                                                         \
+                          .repeats = 1,                                                                      \
+                          .block_count = 2,                                                                  \
+                          .blocks = (block[]){{0, 1, &predefined_types[TYPE_INDEX(value)], 0},               \
+                                              {INDEX_OFFSET(value, index), 1,                                \
+                                               &predefined_types[TYPE_INDEX(index)], SIZE_OF(value)}}}
 
 _Static_assert(sizeof(long double) == SIZE_OF(MPI_LONG_DOUBLE), "the ABI's long double has 16 bytes");
 

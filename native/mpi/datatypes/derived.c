@@ -51,7 +51,7 @@ static datatype *new_type(int block_count, MPI_Count repeats, wide stride) {
 static datatype *add_block(datatype *type, wide offset, MPI_Count count, datatype *part) {
     type = keep_if(type && part && check_count(count, "block length") && check_size(offset), type);
     if (type && count && type->repeats && (part->size || part->resized))
-        type->blocks[type->block_count++] = (block){(MPI_Aint)offset, count, retain(part)};
+        type->blocks[type->block_count++] = (block){(MPI_Aint)offset, count, retain(part), 0};
     return type;
 }
 
@@ -64,6 +64,21 @@ static void widen(bounds *self, wide low, wide high) {
     self->low = self->any && self->low < low ? self->low : low;
     self->high = self->any && self->high > high ? self->high : high;
     self->any = true;
+}
+
+/* Keeps only the blocks that hold data, as a cursor expects. */
+static void index_blocks(datatype *type) {
+    block *kept = type->blocks;
+    MPI_Count before = 0;
+    for (block *item = kept; item < type->blocks + type->block_count; item++) {
+        item->before = before;
+        before += item->count * item->type->size;
+        if (item->type->size)
+            *kept++ = *item;
+        else
+            release(item->type);
+    }
+    type->block_count = (int)(kept - type->blocks);
 }
 
 /* Derives all else from the blocks. */
@@ -95,6 +110,7 @@ static datatype *measure(datatype *type) {
         size += bytes;
         end = start + bytes;
     }
+    index_blocks(type);
     /* Explicit bounds hide all others. Without any, the extent is padded as a C struct's is. */
     bounds outer = marked.any ? marked : natural;
     wide span = data.high - data.low, extent = outer.high - outer.low,

@@ -1,106 +1,84 @@
-/* Packing and unpacking (MPI 3.1, sections 4.2 and 4.3). The packed form is the data's bytes in the order of
- * the type map, with no header. */
-#include "mpi/datatypes/datatype.h"
+/* Copies between a buffer and its packed data, native or in external32 (MPI 4.1, sections 5.2 and 5.3). */
+#include "kernels/strided.h"
+#include "mpi/datatypes/cursor.h"
 
-typedef struct {
-    char *packed;
-    size_t left; /* bytes of data that may still be moved */
-    bool unpacking, external;
-} cursor;
-
-static inline void copy_strided(char *to, MPI_Aint to_step, const char *from, MPI_Aint from_step,
-                                size_t bytes, size_t count) {
-    for (; count--; to = displaced(to, to_step), from = displaced(from, from_step))
-        memcpy(to, from, bytes);
+static void move(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking) {
+    cursor at;
+    open_cursor(&at, data->type, first, bytes);
+    for (runs next; next_runs(&at, SIZE_MAX, &next); packed += next.count * next.bytes) {
+        char *place = displaced(data->address, next.offset);
+        if (unpacking)
+            cr_copy_items(place, next.stride, packed, (int64_t)next.bytes, next.count, next.bytes, 0);
+        else
+            cr_copy_items(packed, (int64_t)next.bytes, place, next.stride, next.count, next.bytes, 0);
+    }
 }
 
-/* Moves `count` runs of `bytes` that lie `stride` apart. */
-static void move_runs(cursor *at, char *address, size_t bytes, size_t count, MPI_Aint stride) {
-    bool cut_short = count * bytes > at->left;
-    if (cut_short)
-        count = at->left / bytes;
-    char *to = at->unpacking ? address : at->packed, *from = at->unpacking ? at->packed : address;
-    MPI_Aint to_step = at->unpacking ? stride : (MPI_Aint)bytes,
-             from_step = at->unpacking ? (MPI_Aint)bytes : stride;
-    /* A constant size turns each copy into one load and one store. */
-    if (bytes == 4)
-        copy_strided(to, to_step, from, from_step, 4, count);
-    else if (bytes == 8)
-        copy_strided(to, to_step, from, from_step, 8, count);
-    else if (bytes == 16)
-        copy_strided(to, to_step, from, from_step, 16, count);
-    else
-        copy_strided(to, to_step, from, from_step, bytes, count);
-    at->packed += count * bytes;
-    at->left -= count * bytes;
-    if (cut_short && at->left)
-        move_runs(at, displaced(address, (MPI_Aint)count * stride), at->left, 1, 0);
+void pack_part(const buffer *from, size_t first, size_t bytes, char *packed) {
+    move(from, first, bytes, packed, false);
 }
 
-/* One real number or integer to or from external32: big-endian, with long double as IEEE quadruple precision,
- * and with fewer bytes for long and wchar_t. */
-static void move_external(cursor *at, const datatype *type, char *address) {
-    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
-                   "external32 is written for little-endian hosts");
-    size_t bytes = (size_t)type->alignment,
-           external = (size_t)(type->external_size * type->alignment / type->size);
-    bool extended = type->arithmetic == LONG_DOUBLE || type->arithmetic == LONG_DOUBLE_COMPLEX;
+void unpack_part(const buffer *to, size_t first, size_t bytes, const char *packed) {
+    move(to, first, bytes, (char *)packed, true);
+}
+
+void pack(const buffer *from, char *packed) {
+    pack_part(from, 0, from->bytes, packed);
+}
+
+void unpack(const buffer *to, const char *packed, size_t bytes) {
+    unpack_part(to, 0, bytes, packed);
+}
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "external32 is written for little-endian hosts");
+
+static bool is_extended(const datatype *scalar) {
+    return scalar->arithmetic == LONG_DOUBLE || scalar->arithmetic == LONG_DOUBLE_COMPLEX;
+}
+
+/* One number that external32 does not just reverse: long double becomes IEEE quadruple precision, and long
+ * and wchar_t get fewer bytes. Returns its size there. */
+static size_t convert_number(const datatype *scalar, char *place, char *packed, bool unpacking) {
+    size_t bytes = (size_t)scalar->alignment,
+           external = (size_t)(scalar->external_size * scalar->alignment / scalar->size);
     union {
         char bytes[16];
         long double native;
         quad portable;
     } value;
-    if (at->unpacking) {
-        memset(&value, type->arithmetic == CR_INT64 && (at->packed[0] & 0x80) ? 0xff : 0, sizeof value);
+    if (unpacking) {
+        memset(&value, scalar->arithmetic == CR_INT64 && (packed[0] & 0x80) ? 0xff : 0, sizeof value);
         for (size_t index = 0; index < external; index++)
-            value.bytes[index] = at->packed[external - 1 - index];
-        if (extended)
+            value.bytes[index] = packed[external - 1 - index];
+        if (is_extended(scalar))
             value.native = (long double)value.portable;
-        memcpy(address, &value, bytes);
+        memcpy(place, &value, bytes);
     } else {
-        memcpy(&value, address, bytes);
-        if (extended)
+        memcpy(&value, place, bytes);
+        if (is_extended(scalar))
             value.portable = value.native;
         for (size_t index = 0; index < external; index++)
-            at->packed[external - 1 - index] = value.bytes[index];
+            packed[external - 1 - index] = value.bytes[index];
     }
-    at->packed += external;
+    return external;
 }
 
-static void move_items(cursor *at, const datatype *type, char *address, MPI_Count count) {
-    if (!type->size || !count)
-        return;
-    if (at->external && !type->block_count) {
-        for (MPI_Count offset = 0; offset < count * type->size; offset += type->alignment)
-            move_external(at, type, address + offset);
-        return;
+static void move_external(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking) {
+    cursor at;
+    open_scalar_cursor(&at, data->type, first, bytes);
+    MPI_Aint offset;
+    for (size_t length; next_run(&at, SIZE_MAX, &offset, &length);) {
+        char *place = displaced(data->address, offset);
+        size_t unit = (size_t)at.scalar->alignment;
+        if (is_extended(at.scalar) || at.scalar->external_size != at.scalar->size) {
+            for (size_t done = 0; done < length; done += unit)
+                packed += convert_number(at.scalar, place + done, packed, unpacking);
+        } else {
+            cr_copy_items(unpacking ? place : packed, (int64_t)unit, unpacking ? packed : place,
+                          (int64_t)unit, length / unit, unit, unit);
+            packed += length;
+        }
     }
-    if (!at->external && type->one_run) {
-        size_t runs = type->contiguous ? 1 : (size_t)count, items = type->contiguous ? (size_t)count : 1;
-        move_runs(at, displaced(address, type->true_lower), items * (size_t)type->size, runs, type->extent);
-        return;
-    }
-    const block *first = type->blocks, *end = first + type->block_count;
-    bool is_vector = !at->external && type->block_count == 1 &&
-                     (first->count == 1 ? first->type->one_run : first->type->contiguous);
-    for (; count-- && at->left; address = displaced(address, type->extent)) {
-        if (is_vector)
-            move_runs(at, displaced(address, first->offset + first->type->true_lower),
-                      (size_t)(first->count * first->type->size), (size_t)type->repeats, type->stride);
-        for (MPI_Count repeat = 0; !is_vector && repeat < type->repeats && at->left; repeat++)
-            for (const block *item = first; item < end; item++)
-                move_items(at, item->type, displaced(address, repeat * type->stride + item->offset),
-                           item->count);
-    }
-}
-
-void pack(const buffer *from, char *packed) {
-    move_items(&(cursor){.packed = packed, .left = from->bytes}, from->type, from->address, from->count);
-}
-
-void unpack(const buffer *to, const char *packed, size_t bytes) {
-    move_items(&(cursor){.packed = (char *)packed, .left = bytes, .unpacking = true}, to->type, to->address,
-               to->count);
 }
 
 static bool check_representation(const char *name) {
@@ -130,8 +108,7 @@ static bool move_at(const char *representation, bool unpacking, const void *addr
     if (*position < 0 || room < *position || bytes > room - *position)
         return fail(MPI_ERR_TRUNCATE, "%lld bytes at position %lld do not fit the packed buffer of %lld",
                     bytes, *position, room);
-    cursor at = {displaced(packed, *position), data.bytes, unpacking, representation != NULL};
-    move_items(&at, data.type, data.address, count);
+    (representation ? move_external : move)(&data, 0, data.bytes, displaced(packed, *position), unpacking);
     *position += bytes;
     return true;
 }
