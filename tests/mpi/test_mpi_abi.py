@@ -42,7 +42,7 @@ def test_the_manual_lists_every_function_that_refuses():
 
 @pytest.mark.slow
 def test_the_constants_are_mpichs():
-    constants = re.findall(r"(?m)^    (MPIX?_\w+) = (.*),$", (NATIVE / "mpi/base/abi.h").read_text())
+    constants = re.findall(r"(?m)^#define (MPIX?_\w+) (.*)$", (NATIVE / "mpi/base/constants.h").read_text())
     assert len(constants) > 200
     checks = [f'_Static_assert({name} == {value}, "{name}");' for name, value in constants]
     compile_c("-fsyntax-only", "-include", "mpi.h", "-xc", "-", source="\n".join(checks))

@@ -1,11 +1,10 @@
-/* Error codes, their texts, and error handlers (MPI 3.1, sections 8.3 to 8.5).
+/* Error codes and their texts (MPI 4.1, sections 9.4 and 9.5).
  *
  * A code is its class plus a serial number, under which the text of the last few hundred errors is kept. */
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
 
-#include "mpi/communicators/communicator.h"
+#include "mpi/base/objects.h"
 
 #define CLASS_LIMIT 128
 #define KEPT_TEXTS 256
@@ -16,13 +15,18 @@ static const char *const class_texts[CLASS_LIMIT] = {
     "invalid rank", "invalid root", "invalid group", "invalid reduction", "invalid topology",
     "invalid dimensions", "invalid argument", "unknown error", "message truncated", "other error",
     "internal error", "the error is in a status", "the request is pending", "invalid request",
-    [MPI_ERR_INFO] = "invalid info object", "invalid info key", "invalid info value", "no such info key",
-    [MPI_ERR_NO_MEM] = "out of memory", "the ranks' calls differ",
-    [MPI_ERR_UNSUPPORTED_DATAREP] = "unsupported data representation", "unsupported operation",
-    "invalid window", "invalid base address", "invalid lock type", "invalid attribute key",
-    [MPI_ERR_RMA_SYNC] = "wrong synchronization of a window", "invalid size", "invalid displacement",
-    [MPI_ERR_RMA_SHARED] = "the memory cannot be shared",
-    [MPI_ERR_PROC_ABORTED] = "a peer is gone", "the value is too large",
+    "access denied", "invalid access mode", "invalid file name", "a conversion function failed",
+    "the data representation exists already", "the file exists already", "the file is in use", "invalid file",
+    "invalid info object", "invalid info key", "invalid info value", "no such info key", "input or output error",
+    "no such service", "out of memory", "the ranks' calls differ", "no space left", "no such file", "invalid port",
+    "quota exceeded", "the file is read-only", "invalid service", "cannot spawn processes",
+    "unsupported data representation", "unsupported operation", "invalid window", "invalid base address",
+    "invalid lock type", "invalid attribute key", "conflicting accesses to a window",
+    "wrong synchronization of a window", "invalid size", "invalid displacement", "invalid assertion",
+    [MPI_ERR_RMA_RANGE] = "the access is outside the window", "the memory cannot be attached",
+    "the memory cannot be shared", "wrong kind of window",
+    [MPI_ERR_SESSION] = "invalid session", "a peer is gone", "the value is too large",
+    [MPI_ERR_ERRHANDLER] = "invalid error handler",
 };
 /* clang-format on */
 
@@ -148,103 +152,4 @@ API int MPI_Add_error_string(int code, const char *text) {
         snprintf(added[code - MPI_ERR_LASTCODE - 1].text, MPI_MAX_ERROR_STRING, "%s", text);
     pthread_mutex_unlock(&lock);
     return RESULT(NO_HANDLE, own || fail(MPI_ERR_ARG, "%d is not a code that the program added", code));
-}
-
-/* Error handlers */
-
-typedef struct {
-    object head;
-    int kind; /* of the objects that it is for; 0 for all */
-    MPI_Comm_errhandler_function *function;
-} errhandler;
-
-static errhandler predefined[] = {{.head.handle = MPI_ERRORS_ARE_FATAL},
-                                  {.head.handle = MPI_ERRORS_RETURN},
-                                  {.head.handle = MPI_ERRORS_ABORT}};
-
-static errhandler *find_errhandler(MPI_Errhandler handle) {
-    for (int index = 0; index < LENGTH(predefined); index++)
-        if (predefined[index].head.handle == handle)
-            return &predefined[index];
-    return object_find(handle, MPI_ERRHANDLER_NULL, MPI_ERR_ARG, "error handler");
-}
-
-/* Returns a new reference. */
-static errhandler *errhandler_of(const object *self) {
-    pthread_mutex_lock(&object_lock);
-    errhandler *handler = retain(self->errhandler);
-    pthread_mutex_unlock(&object_lock);
-    return handler ? handler : &predefined[0];
-}
-
-void inherit_errhandler(object *self, const object *parent) {
-    self->errhandler = &errhandler_of(parent)->head;
-}
-
-int handle_error(int handle, int code) {
-    object *self = handle == MPI_COMM_SELF ? &comm_self.head : object_with(handle, MPI_COMM_NULL);
-    if (!self && !(self = object_with(handle, MPI_WIN_NULL)))
-        self = &comm_world.head;
-    errhandler *handler = errhandler_of(self);
-    if (handler->function) {
-        handler->function(&(int){self->handle}, &(int){code});
-    } else if (handler->head.handle != MPI_ERRORS_RETURN) {
-        char text[MPI_MAX_ERROR_STRING];
-        error_text(code, text);
-        fprintf(stderr, "collrt: fatal MPI error: %s\n", text);
-        fflush(NULL);
-        _exit(1); /* the launcher ends the other ranks, and knows if a lost peer was the first cause */
-    }
-    release(handler);
-    return code;
-}
-
-static bool create_errhandler(int kind, MPI_Comm_errhandler_function *function, MPI_Errhandler *handle) {
-    if (!function)
-        return fail(MPI_ERR_ARG, "the function is null");
-    errhandler *handler = object_new(MPI_ERRHANDLER_NULL, sizeof *handler, holds_nothing);
-    if (handler) {
-        handler->kind = kind;
-        handler->function = function;
-    }
-    return give_handle(handler, handle);
-}
-
-static bool set_errhandler(object *self, int kind, MPI_Errhandler handle) {
-    errhandler *handler = self ? find_errhandler(handle) : NULL;
-    if (!handler)
-        return false;
-    if (handler->kind && handler->kind != kind)
-        return fail(MPI_ERR_ARG, "the error handler was made for another kind of object");
-    pthread_mutex_lock(&object_lock);
-    object *old = atomic_exchange(&self->errhandler, retain(handler));
-    pthread_mutex_unlock(&object_lock);
-    release(old);
-    return true;
-}
-
-#define ERRHANDLER_FUNCTIONS(Kind, kind, find)                                                               \
-    API int MPI_##Kind##_create_errhandler(MPI_Comm_errhandler_function *function,                           \
-                                           MPI_Errhandler *handler) {                                        \
-        return RESULT(NO_HANDLE, create_errhandler(kind, function, handler));                                \
-    }                                                                                                        \
-    API int MPI_##Kind##_set_errhandler(int handle, MPI_Errhandler handler) {                                \
-        return RESULT(handle, set_errhandler((object *)find(handle), kind, handler));                        \
-    }                                                                                                        \
-    API int MPI_##Kind##_get_errhandler(int handle, MPI_Errhandler *handler) {                               \
-        object *self = (object *)find(handle);                                                               \
-        return RESULT(handle, self && give_handle(errhandler_of(self), handler));                            \
-    }                                                                                                        \
-    API int MPI_##Kind##_call_errhandler(int handle, int code) {                                             \
-        if (!find(handle))                                                                                   \
-            return RAISE(handle);                                                                            \
-        handle_error(handle, code);                                                                          \
-        return MPI_SUCCESS;                                                                                  \
-    }
-
-ERRHANDLER_FUNCTIONS(Comm, MPI_COMM_NULL, find_comm)
-ERRHANDLER_FUNCTIONS(Win, MPI_WIN_NULL, find_window)
-
-API int MPI_Errhandler_free(MPI_Errhandler *handle) {
-    return RESULT(NO_HANDLE, free_handle(find_errhandler(*handle), handle, MPI_ERRHANDLER_NULL));
 }

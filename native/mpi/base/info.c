@@ -39,7 +39,23 @@ bool give_empty_info(MPI_Info *handle) {
     return give_handle(object_new(MPI_INFO_NULL, sizeof(info), destroy_info), handle);
 }
 
-/* Takes the lock and returns the link that leads to the key, or else the list's end. NULL is an error. */
+/* The link that leads to the key, or else the list's end. */
+static pair **link_to(info *self, const char *key) {
+    pair **link = &self->first;
+    while (*link && strcmp((*link)->key, key))
+        link = &(*link)->next;
+    return link;
+}
+
+static bool put(pair **link, const char *key, const char *value) {
+    if (!*link && !(*link = allocate(1, sizeof(pair))))
+        return false;
+    strcpy((*link)->key, key);
+    strcpy((*link)->value, value);
+    return true;
+}
+
+/* Takes the lock and returns the key's link. NULL is an error. */
 static pair **lock_key(MPI_Info handle, const char *key) {
     info *self = find_info(handle);
     if (!self)
@@ -49,10 +65,7 @@ static pair **lock_key(MPI_Info handle, const char *key) {
         return NULL;
     }
     pthread_mutex_lock(&lock);
-    pair **link = &self->first;
-    while (*link && strcmp((*link)->key, key))
-        link = &(*link)->next;
-    return link;
+    return link_to(self, key);
 }
 
 static bool unlock(bool succeeded) {
@@ -68,15 +81,30 @@ API int MPI_Info_free(MPI_Info *handle) {
     return RESULT(NO_HANDLE, free_handle(find_own_info(*handle), handle, MPI_INFO_NULL));
 }
 
-API int MPI_Info_set(MPI_Info handle, const char *key, const char *value) {
+bool set_hint(MPI_Info handle, const char *key, const char *value) {
     bool fits = (value && strlen(value) <= MPI_MAX_INFO_VAL) ||
                 fail(MPI_ERR_INFO_VALUE, "a value may have at most %d characters", MPI_MAX_INFO_VAL);
     pair **link = fits ? lock_key(handle, key) : NULL;
-    if (link && (*link || (*link = allocate(1, sizeof(pair))))) {
-        strcpy((*link)->key, key);
-        strcpy((*link)->value, value);
-    }
-    return RESULT(NO_HANDLE, link && unlock(*link));
+    return link && unlock(put(link, key, value));
+}
+
+API int MPI_Info_set(MPI_Info handle, const char *key, const char *value) {
+    return RESULT(NO_HANDLE, set_hint(handle, key, value));
+}
+
+bool get_hint(MPI_Info handle, const char *key, char value[MPI_MAX_INFO_VAL + 1]) {
+    pair **link = handle == MPI_INFO_NULL ? NULL : lock_key(handle, key);
+    if (link && *link)
+        strcpy(value, (*link)->value);
+    return link && unlock(*link);
+}
+
+/* `size` counts the final null. A buffer of size 0 is left alone. */
+API int MPI_Info_get_string(MPI_Info handle, const char *key, int *size, char *value, int *found) {
+    pair **link = *size >= 0 || fail(MPI_ERR_ARG, "the length is negative") ? lock_key(handle, key) : NULL;
+    if (link && (*found = *link != NULL))
+        *size = snprintf(value, (size_t)*size, "%s", (*link)->value) + 1;
+    return RESULT(NO_HANDLE, link && unlock(true));
 }
 
 API int MPI_Info_delete(MPI_Info handle, const char *key) {
@@ -127,18 +155,39 @@ API int MPI_Info_get_nthkey(MPI_Info handle, int index, char *key) {
                                   fail(MPI_ERR_ARG, "there is no key %d among %d", index, count)));
 }
 
-API int MPI_Info_dup(MPI_Info handle, MPI_Info *copy_handle) {
-    const info *self = find_info(handle);
-    info *copy = self ? object_new(MPI_INFO_NULL, sizeof *copy, destroy_info) : NULL;
-    if (!copy)
-        return RAISE(NO_HANDLE);
+bool merge_info(MPI_Info from, MPI_Info into) {
+    if (from == MPI_INFO_NULL || from == into)
+        return true;
+    info *source = find_info(from), *target = source ? find_info(into) : NULL;
+    if (!target)
+        return false;
     pthread_mutex_lock(&lock);
-    const pair *item = self->first;
-    for (pair **link = &copy->first; item && (*link = allocate(1, sizeof *item)); item = item->next) {
-        **link = *item;
-        *(link = &(*link)->next) = NULL;
+    const pair *item = source->first;
+    while (item && put(link_to(target, item->key), item->key, item->value))
+        item = item->next;
+    return unlock(!item);
+}
+
+void release_info(MPI_Info handle) {
+    release(object_with(handle, MPI_INFO_NULL));
+}
+
+bool copy_info(MPI_Info from, MPI_Info *copy) {
+    MPI_Info made;
+    if (!give_empty_info(&made))
+        return false;
+    if (!merge_info(from, made)) {
+        release_info(made);
+        return false;
     }
-    if (unlock(item))
-        release(copy);
-    return RESULT(NO_HANDLE, !item && give_handle(copy, copy_handle));
+    *copy = made;
+    return true;
+}
+
+API int MPI_Info_dup(MPI_Info handle, MPI_Info *copy) {
+    return RESULT(NO_HANDLE, find_info(handle) && copy_info(handle, copy));
+}
+
+API int MPI_Info_create_env(UNUSED int count, UNUSED char *arguments[], MPI_Info *handle) {
+    return RESULT(NO_HANDLE, copy_info(MPI_INFO_ENV, handle));
 }

@@ -28,12 +28,15 @@ bool callback_succeeded(int code);
 /* An error code for the recorded error, whose text starts with `function`. */
 __attribute__((cold)) int error_code(const char *function);
 void error_text(int code, char text[MPI_MAX_ERROR_STRING]);
-/* Calls the error handler of a communicator or window, or else MPI_COMM_WORLD's. Returns the code. */
+/* Calls the error handler of a communicator, window, session or file, or else the default one. Returns the
+ * code. */
 __attribute__((cold)) int handle_error(int handle, int code);
 #define RAISE(handle) handle_error(handle, error_code(__func__))
 #define RESULT(handle, succeeded) ((succeeded) ? MPI_SUCCESS : RAISE(handle))
 #define NO_HANDLE 0
 extern int last_used_code;
+/* The same for a call that is given its handler, and failed to make an object of this kind. */
+__attribute__((cold)) int call_errhandler(MPI_Errhandler handler, int kind, int code);
 
 /* Zeroed memory, also for a count of 0. */
 void *allocate(size_t count, size_t item_bytes);
@@ -75,6 +78,24 @@ bool free_handle(void *self, int *handle, int null);
 bool set_name(object *self, const char *name);
 bool get_name(const object *self, const char *otherwise, char *name, int *length);
 
+/* A file is an object like the others, but the ABI makes its handle a pointer, which holds the number. */
+#define FILE_KIND 0x10000000
+
+static inline int file_number(MPI_File handle) {
+    return handle ? (int)(intptr_t)handle : FILE_KIND;
+}
+
+static inline MPI_File file_handle(int number) {
+    return number == FILE_KIND ? MPI_FILE_NULL : (MPI_File)(uintptr_t)(unsigned)number;
+}
+
+/* errhandlers.c */
+
+/* MPI_FILE_NULL, whose error handler a new file inherits. */
+extern object null_file;
+bool set_errhandler(object *self, int kind, MPI_Errhandler handle);
+void inherit_errhandler(object *self, const object *parent);
+
 /* attributes.c */
 
 bool copy_attributes(object *from, object *to);
@@ -97,9 +118,18 @@ bool compare_ranks(const int *first, int first_size, const int *second, int seco
 
 /* info.c */
 
-/* Accepts MPI_INFO_NULL. All hints are ignored, which the standard allows. */
+/* Accepts MPI_INFO_NULL. */
 bool check_hints(MPI_Info handle);
 bool give_empty_info(MPI_Info *handle);
+/* Whether there is such a key, which MPI_INFO_NULL never has. */
+bool get_hint(MPI_Info handle, const char *key, char value[MPI_MAX_INFO_VAL + 1]);
+bool set_hint(MPI_Info handle, const char *key, const char *value);
+/* Sets every key of `from`, which may be MPI_INFO_NULL. */
+bool merge_info(MPI_Info from, MPI_Info into);
+/* A new object, which is empty for MPI_INFO_NULL. */
+bool copy_info(MPI_Info from, MPI_Info *copy);
+/* Takes MPI_INFO_NULL and 0 too. */
+void release_info(MPI_Info handle);
 
 /* environment.c */
 

@@ -11,8 +11,8 @@ static int refuse(const char *function, const char *what) {
  * the communicator or window is read; `a0` stands for none. */
 #define WORD(number) UNUSED long a##number
 #define REFUSE(name, place, what)                                                                            \
-    API int name(WORD(1), WORD(2), WORD(3), WORD(4), WORD(5), WORD(6), WORD(7), WORD(8), WORD(9), WORD(10),  \
-                 WORD(11), WORD(12)) {                                                                       \
+    __attribute__((weak)) API int name(WORD(1), WORD(2), WORD(3), WORD(4), WORD(5), WORD(6), WORD(7),        \
+                                       WORD(8), WORD(9), WORD(10), WORD(11), WORD(12)) {                     \
         WORD(0) = NO_HANDLE;                                                                                 \
         return handle_error((int)a##place, refuse(#name, what));                                             \
     }
@@ -21,7 +21,7 @@ static int refuse(const char *function, const char *what) {
 
 /* The error handler of files is MPI_ERRORS_RETURN. */
 #define IO(name)                                                                                             \
-    API int MPI_##name(void) {                                                                               \
+    __attribute__((weak)) API int MPI_##name(void) {                                                         \
         return refuse(__func__, "file I/O");                                                                 \
     }
 #define FILE_IO(name) IO(File_##name)
@@ -41,9 +41,8 @@ DYNAMIC(Publish_name, 0) DYNAMIC(Unpublish_name, 0) DYNAMIC(Lookup_name, 0)
 IO(Register_datarep) FILE_IO(open) FILE_IO(close) FILE_IO(delete) FILE_IO(sync) FILE_IO(preallocate)
 FILE_IO(seek) FILE_IO(seek_shared) FILE_IO(get_position) FILE_IO(get_position_shared)
 FILE_IO(get_amode) FILE_IO(get_group) FILE_IO(get_byte_offset) FILE_IO(get_type_extent)
-FILE_IO(get_atomicity) FILE_IO(get_errhandler) FILE_IO(get_info) FILE_IO(get_size) FILE_IO(get_view)
-FILE_IO(set_atomicity) FILE_IO(set_errhandler) FILE_IO(set_info) FILE_IO(set_size) FILE_IO(set_view)
-FILE_IO(create_errhandler) FILE_IO(call_errhandler)
+FILE_IO(get_atomicity) FILE_IO(get_info) FILE_IO(get_size) FILE_IO(get_view)
+FILE_IO(set_atomicity) FILE_IO(set_info) FILE_IO(set_size) FILE_IO(set_view)
 READ_WRITE(, ) READ_WRITE(, _at) READ_WRITE(, _all) READ_WRITE(, _at_all) READ_WRITE(, _shared)
 READ_WRITE(i, ) READ_WRITE(i, _at) READ_WRITE(i, _all) READ_WRITE(i, _at_all) READ_WRITE(i, _shared)
 READ_WRITE(, _ordered) READ_WRITE(, _ordered_begin) READ_WRITE(, _ordered_end)
