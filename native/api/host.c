@@ -1,6 +1,7 @@
 #include "api/host.h"
 
 #include <dirent.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,6 +50,15 @@ double cr_cpu_quota(const char *root, const char *cgroups_file) {
         }
     }
     return tightest;
+}
+
+int cr_assumed_cpus(void) {
+    const char *text = getenv("COLLRT_CPUS");
+    if (!text || !*text)
+        return 0;
+    char *end;
+    long count = strtol(text, &end, 10);
+    return *end || count < 1 || count > INT_MAX ? -1 : (int)count;
 }
 
 size_t cr_last_level_cache_bytes(void) {

@@ -11,6 +11,8 @@
 
 /* The tightest CPU quota of the control groups listed in the file, in CPUs; infinite without one. */
 double cr_cpu_quota(const char *root, const char *cgroups_file);
+/* COLLRT_CPUS, which replaces the count of usable CPUs: 0 if it is not set, -1 if it is no such count. */
+int cr_assumed_cpus(void);
 size_t cr_last_level_cache_bytes(void);
 
 typedef struct {
