@@ -52,6 +52,12 @@ static inline const int *world_ranks_of(const communicator *comm, side which) {
 
 /* A collective, reported under `name`. `*result` is NULL for a rank that gets no communicator. */
 bool split(communicator *comm, const char *name, int color, int key, communicator **result);
+/* A copy for the library's own use, with the parent's topology and error handler. All members make it at the
+ * same point among the parent's constructors, but none waits. `release` closes it. */
+communicator *duplicate_privately(communicator *parent);
+bool give_group_of(const communicator *comm, side which, MPI_Group *handle);
+/* The rank of each member on the local side. The caller frees the list. */
+int *ranks_in(const communicator *comm, const group *members);
 /* Takes NULL for MPI_COMM_NULL. Returns true. */
 bool give_comm(const communicator *comm, MPI_Comm *handle);
 

@@ -210,15 +210,34 @@ static bool free_comm(communicator *comm, MPI_Comm *handle) {
     return free_handle(comm, handle, MPI_COMM_NULL);
 }
 
+communicator *duplicate_privately(communicator *parent) {
+    communicator *comm = new_comm(parent, next_salt(parent), parent->core.group.channel.world_ranks,
+                                  member_count(parent), first_side_of(parent));
+    if (comm)
+        comm->topology = retain(parent->topology);
+    return comm;
+}
+
+bool give_group_of(const communicator *comm, side which, MPI_Group *handle) {
+    return give_group(world_ranks_of(comm, which), which.size, handle);
+}
+
+int *ranks_in(const communicator *comm, const group *members) {
+    int *ranks =
+        find_subgroup(comm, members->head.handle) ? allocate((size_t)members->size, sizeof *ranks) : NULL;
+    for (int place = 0; ranks && place < members->size; place++)
+        ranks[place] =
+            place_of(members->world_ranks[place], world_ranks_of(comm, comm->local), comm->local.size);
+    return ranks;
+}
+
 /* The copy could be opened without a word. The barrier makes a rank that skips the call an error. */
 static bool duplicate(communicator *parent, const char *name, MPI_Comm *result, MPI_Request *request_handle) {
     if (!parent || (!request_handle && !barrier(parent, name)))
         return false;
-    communicator *comm = new_comm(parent, next_salt(parent), parent->core.group.channel.world_ranks,
-                                  member_count(parent), first_side_of(parent));
+    communicator *comm = duplicate_privately(parent);
     if (!comm)
         return false;
-    comm->topology = retain(parent->topology);
     bool copied = copy_attributes(&parent->head, &comm->head);
     request *pending = copied && request_handle ? new_collective(parent, name) : NULL;
     if (copied && (!request_handle ||
