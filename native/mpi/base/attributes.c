@@ -114,14 +114,14 @@ static bool create_keyval(keyval model, int *handle) {
 }
 
 static void *comm_attribute(int key) {
-    static int tag_limit = INT_MAX, no_host = MPI_PROC_NULL, any_rank = MPI_ANY_SOURCE, yes = 1, zero = 0;
+    static int tag_limit = INT_MAX, no_host = MPI_PROC_NULL, any_rank = MPI_ANY_SOURCE, yes = 1;
     return key == MPI_TAG_UB            ? &tag_limit
            : key == MPI_HOST            ? &no_host
            : key == MPI_IO              ? &any_rank
            : key == MPI_WTIME_IS_GLOBAL ? &yes
-           : key == MPI_UNIVERSE_SIZE   ? &process.size
+           : key == MPI_UNIVERSE_SIZE   ? &process.universe_size
            : key == MPI_LASTUSEDCODE    ? &last_used_code
-           : key == MPI_APPNUM          ? &zero
+           : key == MPI_APPNUM          ? &process.appnum
                                         : NULL;
 }
 

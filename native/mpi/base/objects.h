@@ -101,6 +101,7 @@ void inherit_errhandler(object *self, const object *parent);
 bool copy_attributes(object *from, object *to);
 bool delete_attributes(object *self);
 
+#if !__has_include("mpi/communicators/group.h")
 /* groups.c */
 
 typedef struct {
@@ -115,6 +116,7 @@ bool give_group(const int *world_ranks, int size, MPI_Group *handle);
 int *index_ranks(const int *world_ranks, int size);
 int place_of(int world_rank, const int *world_ranks, int size);
 bool compare_ranks(const int *first, int first_size, const int *second, int second_size, int *result);
+#endif
 
 /* info.c */
 
@@ -137,6 +139,7 @@ void release_info(MPI_Info handle);
 extern struct process {
     cr_session *session;
     int rank, size, thread_level;
+    int universe_size, appnum;
     pthread_t main_thread;
     const cr_kernels *kernels;
 } process;
