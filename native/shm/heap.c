@@ -1,6 +1,7 @@
 #include "shm/heap.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +10,6 @@
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
-
-#include "shm/files.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* from Linux 6.1; earlier ones refuse it */
@@ -31,10 +30,11 @@ void cr_heap_close(cr_heap *heap) {
     close(heap->fd);
     free(heap->used.items);
     free(heap->gaps.items);
+    free(heap->common.items);
     free(heap->retained.items);
 }
 
-static size_t first_from(const cr_extents *list, size_t offset) {
+size_t cr_extents_from(const cr_extents *list, size_t offset) {
     size_t low = 0, high = list->count;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -49,7 +49,7 @@ static size_t first_from(const cr_extents *list, size_t offset) {
 static void insert(cr_extents *list, cr_extent extent) {
     if (!extent.bytes)
         return;
-    size_t index = first_from(list, extent.offset);
+    size_t index = cr_extents_from(list, extent.offset);
     memmove(list->items + index + 1, list->items + index, (list->count++ - index) * sizeof extent);
     list->items[index] = extent;
 }
@@ -73,7 +73,7 @@ static bool make_room(cr_heap *heap) {
         return true;
     size_t capacity = 2 * heap->capacity + 16;
     if (!resize(&heap->used, capacity) || !resize(&heap->gaps, capacity) ||
-        !resize(&heap->retained, capacity))
+        !resize(&heap->common, capacity) || !resize(&heap->retained, capacity))
         return false;
     heap->capacity = capacity;
     return true;
@@ -113,7 +113,7 @@ bool cr_memory_suffices(size_t bytes) {
 }
 
 static void add_gap(cr_extents *gaps, cr_extent gap) {
-    size_t next = first_from(gaps, gap.offset);
+    size_t next = cr_extents_from(gaps, gap.offset);
     if (next < gaps->count && gaps->items[next].offset == gap.offset + gap.bytes)
         gap.bytes += take(gaps, next).bytes;
     if (next && gaps->items[next - 1].offset + gaps->items[next - 1].bytes == gap.offset)
@@ -122,13 +122,13 @@ static void add_gap(cr_extents *gaps, cr_extent gap) {
         insert(gaps, gap);
 }
 
-static bool child_reads(const cr_heap *heap, cr_extent block) {
-    return heap->fork.lent && !cr_unlocked(heap->fd, block.offset, block.bytes);
+static bool is_lent(const cr_heap *heap, cr_extent block) {
+    return heap->lent && !cr_unlocked(heap->fd, block.offset, block.bytes);
 }
 
 static void free_retained(cr_heap *heap) {
     for (size_t index = heap->retained.count; index--;) {
-        if (!child_reads(heap, heap->retained.items[index])) {
+        if (!is_lent(heap, heap->retained.items[index])) {
             cr_extent block = take(&heap->retained, index);
             cr_discard(heap->fd, block.offset, block.bytes);
             add_gap(&heap->gaps, block);
@@ -157,14 +157,19 @@ static char *carve(cr_heap *heap, size_t bytes) {
 
 /* NumPy's large arrays get huge pages, and shared memory usually only does on this request. It needs a
  * page to start from. */
-static void ask_for_huge_pages(const cr_heap *heap, char *data, size_t bytes) {
-    for (char *page = data; page + CR_HUGE_PAGE <= data + bytes; page += CR_HUGE_PAGE) {
-        if (!cr_reserve(heap->fd, (uint64_t)(page - heap->base), 1))
+static void ask_for_huge_pages(int fd, uint64_t offset, char *data, size_t bytes) {
+    for (size_t done = 0; done + CR_HUGE_PAGE <= bytes; done += CR_HUGE_PAGE) {
+        if (!cr_reserve(fd, offset + done, 1))
             return;
-        *(volatile char *)page = 0;
-        if (madvise(page, CR_HUGE_PAGE, MADV_COLLAPSE))
+        *(volatile char *)(data + done) = 0;
+        if (madvise(data + done, CR_HUGE_PAGE, MADV_COLLAPSE))
             return;
     }
+}
+
+bool cr_reserve_mapped(int fd, uint64_t offset, char *data, size_t bytes) {
+    ask_for_huge_pages(fd, offset, data, bytes);
+    return cr_reserve(fd, offset, bytes);
 }
 
 void *cr_heap_allocate(cr_heap *heap, size_t bytes) {
@@ -174,18 +179,43 @@ void *cr_heap_allocate(cr_heap *heap, size_t bytes) {
     pthread_mutex_lock(&heap->lock);
     char *data = carve(heap, bytes);
     pthread_mutex_unlock(&heap->lock);
-    if (data)
-        ask_for_huge_pages(heap, data, bytes);
-    if (data && !cr_reserve(heap->fd, (uint64_t)(data - heap->base), bytes)) {
+    if (data && !cr_reserve_mapped(heap->fd, (uint64_t)(data - heap->base), data, bytes)) {
         cr_heap_free(heap, data);
         return NULL;
     }
     return data;
 }
 
+void *cr_heap_allocate_common(cr_heap *heap, size_t bytes, cr_heap_address *address) {
+    char *data = cr_heap_allocate(heap, bytes);
+    if (!data)
+        return NULL;
+    cr_extent block = {(size_t)(data - heap->base), cr_heap_block_bytes(heap, data)};
+    pthread_mutex_lock(&heap->lock);
+    insert(&heap->common, block);
+    pthread_mutex_unlock(&heap->lock);
+    heap->lent = true;
+    *address = (cr_heap_address){.offset = block.offset};
+    cr_file_address(heap->fd, address->file);
+    return data;
+}
+
+/* A mapping keeps the open file, and with it the lock. */
+void *cr_heap_map_common(const cr_heap_address *address, size_t bytes) {
+    int fd = cr_open_address(address->file, O_RDWR);
+    if (fd < 0)
+        return NULL;
+    void *data = cr_set_lock(fd, F_RDLCK, address->offset, bytes)
+                     ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)address->offset)
+                     : MAP_FAILED;
+    close(fd);
+    return data == MAP_FAILED ? NULL : data;
+}
+
 size_t cr_heap_block_bytes(cr_heap *heap, const void *data) {
     pthread_mutex_lock(&heap->lock);
-    size_t bytes = heap->used.items[first_from(&heap->used, (size_t)((const char *)data - heap->base))].bytes;
+    size_t bytes =
+        heap->used.items[cr_extents_from(&heap->used, (size_t)((const char *)data - heap->base))].bytes;
     pthread_mutex_unlock(&heap->lock);
     return bytes;
 }
@@ -196,11 +226,13 @@ void cr_heap_free(cr_heap *heap, void *data) {
         mmap(data, block.bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
         return;
     }
-    bool retain = child_reads(heap, block);
+    bool retain = is_lent(heap, block);
     if (!retain)
         cr_discard(heap->fd, block.offset, block.bytes);
     pthread_mutex_lock(&heap->lock);
-    take(&heap->used, first_from(&heap->used, block.offset));
+    take(&heap->used, cr_extents_from(&heap->used, block.offset));
+    if (cr_heap_is_common(heap, block))
+        take(&heap->common, cr_extents_from(&heap->common, block.offset));
     free_retained(heap);
     if (retain)
         insert(&heap->retained, block);
