@@ -1,4 +1,4 @@
-/* How a collective's arguments are described, and how its four exported forms are made from one plan. */
+/* How a collective's arguments are described, and how its six exported forms are made from one plan. */
 #ifndef COLLRT_MPI_COLLECTIVE_H
 #define COLLRT_MPI_COLLECTIVE_H
 
@@ -26,19 +26,60 @@ static inline bool check_root(const communicator *comm, int root) {
            fail(MPI_ERR_ROOT, "there is no rank %d in a communicator of %d", root, comm->remote.size);
 }
 
-/* `PARAMETERS(Count, Displacement)` lists those before the communicator. `plan` uses them and `self`. */
-#define COLLECTIVE_FORMS(Name, name, suffix, plan, ...)                                                      \
+/* One buffer argument, which has a piece for each peer. */
+typedef struct {
+    enum { SAME_FOR_ALL, IN_A_ROW, PLACED_IN_ITEMS, PLACED_IN_BYTES } shape;
+    const void *address;
+    MPI_Count count;
+    MPI_Datatype type;
+    numbers counts, displacements;
+    const MPI_Datatype *types;
+    int *used; /* NULL, or where to note how many pieces the plan has looked at */
+} layout;
+
+static inline void note_use(const layout *side, int pieces) {
+    if (side->used && *side->used < pieces)
+        *side->used = pieces;
+}
+
+/* The arguments of any collective. */
+typedef struct {
+    layout from, to;
+    int root;
+    MPI_Op op;
+    bool blocks; /* so its plan may already communicate */
+} collective;
+
+typedef bool planner(transfer *self, const collective *call);
+#define PLANNER(name, ...)                                                                                   \
+    static inline bool name(transfer *self, const collective *call) {                                        \
+        return __VA_ARGS__;                                                                                  \
+    }
+
+/* persistent.c */
+bool keep_collective(communicator *comm, const char *name, planner *plan, const collective *call,
+                     MPI_Info hints, MPI_Request *handle);
+
+/* `fields` makes a `collective` of the parameters, which are those before the communicator. */
+#define UNWRAP(...) __VA_ARGS__
+#define COLLECTIVE_FORMS(Name, name, suffix, plan, fields, ...)                                              \
     API int MPI_##Name##suffix(__VA_ARGS__ MPI_Comm comm) {                                                  \
         transfer local, *self = begin(&local, find_comm(comm), "MPI_" #Name, NULL);                          \
-        return RESULT(comm, self && run(self, plan, NULL));                                                  \
+        collective call = {UNWRAP fields, .blocks = true};                                                   \
+        return RESULT(comm, self && run(self, plan(self, &call), NULL));                                     \
     }                                                                                                        \
     API int MPI_I##name##suffix(__VA_ARGS__ MPI_Comm comm, MPI_Request *handle) {                            \
         request *pending = new_collective(find_comm(comm), "MPI_I" #name);                                   \
-        transfer *self = pending ? &pending->transfer : NULL;                                                \
-        return RESULT(comm, self && start_request(pending, plan, handle));                                   \
+        collective call = {UNWRAP fields};                                                                   \
+        return RESULT(comm, pending && start_request(pending, plan(&pending->transfer, &call), handle));     \
+    }                                                                                                        \
+    API int MPI_##Name##_init##suffix(__VA_ARGS__ MPI_Comm comm, MPI_Info hints, MPI_Request *handle) {      \
+        collective call = {UNWRAP fields};                                                                   \
+        return RESULT(comm,                                                                                  \
+                      keep_collective(find_comm(comm), "MPI_" #Name "_init", plan, &call, hints, handle));   \
     }
-#define COLLECTIVE(Name, name, PARAMETERS, plan)                                                             \
-    COLLECTIVE_FORMS(Name, name, , plan, PARAMETERS(int, int), )                                             \
-    COLLECTIVE_FORMS(Name, name, _c, plan, PARAMETERS(MPI_Count, MPI_Aint), )
+#define COLLECTIVE(Name, name, PARAMETERS, plan, ...)                                                        \
+    COLLECTIVE_FORMS(Name, name, , plan, (__VA_ARGS__), PARAMETERS(int, int), )                              \
+    COLLECTIVE_FORMS(Name, name, _c, plan, (__VA_ARGS__), PARAMETERS(MPI_Count, MPI_Aint), )
 
 #endif

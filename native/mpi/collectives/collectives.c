@@ -1,30 +1,13 @@
-/* The collectives that only move data (MPI 3.1, sections 5.3 to 5.8, 5.12 and 7.6).
+/* The collectives that only move data (MPI 4.1, sections 6.3 to 6.8 and 8.6).
  *
  * Across an intercommunicator and among neighbours, each is an all-to-all in which most pieces are empty. */
 #include "mpi/collectives/collective.h"
-
-/* One buffer argument, which has a piece for each peer. */
-typedef struct {
-    enum { SAME_FOR_ALL, IN_A_ROW, PLACED_IN_ITEMS, PLACED_IN_BYTES } shape;
-    const void *address;
-    MPI_Count count;
-    MPI_Datatype type;
-    numbers counts, displacements;
-    const MPI_Datatype *types;
-} layout;
-
-#define WHOLE(side)                                                                                          \
-    &(layout){.shape = SAME_FOR_ALL, .address = side, .count = side##_count, .type = side##_type}
-#define EVEN(side) &(layout){.shape = IN_A_ROW, .address = side, .count = side##_count, .type = side##_type}
-#define PLACED(side)                                                                                         \
-    .address = side, .counts = NUMBERS(side##_counts), .displacements = NUMBERS(side##_places)
-#define UNEVEN(side) &(layout){.shape = PLACED_IN_ITEMS, PLACED(side), .type = side##_type}
-#define TYPED(side) &(layout){.shape = PLACED_IN_BYTES, PLACED(side), .types = side##_types}
 
 static inline bool open_piece(buffer *piece, const layout *from, int index) {
     bool placed = from->shape >= PLACED_IN_ITEMS, in_bytes = from->shape == PLACED_IN_BYTES;
     if (placed && (!from->counts.values || !from->displacements.values || (in_bytes && !from->types)))
         return fail(MPI_ERR_ARG, "an array of counts, displacements or datatypes is null");
+    note_use(from, index + 1);
     uint64_t start = placed                    ? (uint64_t)number_at(from->displacements, index)
                      : from->shape == IN_A_ROW ? (uint64_t)index * (uint64_t)from->count
                                                : 0;
@@ -205,12 +188,28 @@ bool all_gather_bytes(communicator *comm, const char *name, const void *own, voi
 
 /* The exported functions. C is the type of a count and D that of a displacement. */
 
+PLANNER(barrier_planner, (void)call, plan_barrier(self))
+PLANNER(broadcast, plan_broadcast(self, &call->from, call->root))
+PLANNER(gather, plan_rooted(self, CR_GATHER, &call->from, &call->to, call->root))
+PLANNER(scatter, plan_rooted(self, CR_SCATTER, &call->to, &call->from, call->root))
+PLANNER(all_gather, plan_all_gather(self, &call->from, &call->to))
+PLANNER(all_to_all, plan_all_to_all(self, &call->from, &call->to))
+PLANNER(among_neighbours, plan_neighbours(self, &call->from, &call->to))
+
+#define PLAIN(side) .address = side, .count = side##_count, .type = side##_type
+#define WHOLE(side) .side = {.shape = SAME_FOR_ALL, PLAIN(side)}
+#define EVEN(side) .side = {.shape = IN_A_ROW, PLAIN(side)}
+#define PLACED(side)                                                                                         \
+    .address = side, .counts = NUMBERS(side##_counts), .displacements = NUMBERS(side##_places)
+#define UNEVEN(side) .side = {.shape = PLACED_IN_ITEMS, PLACED(side), .type = side##_type}
+#define TYPED(side) .side = {.shape = PLACED_IN_BYTES, PLACED(side), .types = side##_types}
+
 #define ONE(side, C) void *side, C side##_count, MPI_Datatype side##_type
 #define V(side, C, D) void *side, const C side##_counts[], const D side##_places[], MPI_Datatype side##_type
 #define W(side, C, D)                                                                                        \
     void *side, const C side##_counts[], const D side##_places[], const MPI_Datatype side##_types[]
 
-#define BROADCAST(C, D) ONE(data, C), int root
+#define BROADCAST(C, D) ONE(from, C), int root
 #define ONE_TO_ONE(C, D) const ONE(from, C), ONE(to, C)
 #define ONE_TO_V(C, D) const ONE(from, C), V(to, C, D)
 #define V_TO_V(C, D) const V(from, C, D), V(to, C, D)
@@ -220,20 +219,19 @@ bool all_gather_bytes(communicator *comm, const char *name, const void *own, voi
 #define GATHERV(C, D) ONE_TO_V(C, D), int root
 #define SCATTERV(C, D) const V(from, C, D), ONE(to, C), int root
 
-COLLECTIVE_FORMS(Barrier, barrier, , plan_barrier(self), )
-COLLECTIVE(Bcast, bcast, BROADCAST, plan_broadcast(self, WHOLE(data), root))
-COLLECTIVE(Gather, gather, ROOTED, plan_rooted(self, CR_GATHER, WHOLE(from), EVEN(to), root))
-COLLECTIVE(Gatherv, gatherv, GATHERV, plan_rooted(self, CR_GATHER, WHOLE(from), UNEVEN(to), root))
-COLLECTIVE(Scatter, scatter, ROOTED, plan_rooted(self, CR_SCATTER, WHOLE(to), EVEN(from), root))
-COLLECTIVE(Scatterv, scatterv, SCATTERV, plan_rooted(self, CR_SCATTER, WHOLE(to), UNEVEN(from), root))
-COLLECTIVE(Allgather, allgather, ONE_TO_ONE, plan_all_gather(self, WHOLE(from), EVEN(to)))
-COLLECTIVE(Allgatherv, allgatherv, ONE_TO_V, plan_all_gather(self, WHOLE(from), UNEVEN(to)))
-COLLECTIVE(Alltoall, alltoall, ONE_TO_ONE, plan_all_to_all(self, EVEN(from), EVEN(to)))
-COLLECTIVE(Alltoallv, alltoallv, V_TO_V, plan_all_to_all(self, UNEVEN(from), UNEVEN(to)))
-COLLECTIVE(Alltoallw, alltoallw, W_TO_W, plan_all_to_all(self, TYPED(from), TYPED(to)))
-COLLECTIVE(Neighbor_allgather, neighbor_allgather, ONE_TO_ONE, plan_neighbours(self, WHOLE(from), EVEN(to)))
-COLLECTIVE(Neighbor_allgatherv, neighbor_allgatherv, ONE_TO_V, plan_neighbours(self, WHOLE(from), UNEVEN(to)))
-COLLECTIVE(Neighbor_alltoall, neighbor_alltoall, ONE_TO_ONE, plan_neighbours(self, EVEN(from), EVEN(to)))
-COLLECTIVE(Neighbor_alltoallv, neighbor_alltoallv, V_TO_V, plan_neighbours(self, UNEVEN(from), UNEVEN(to)))
-COLLECTIVE(Neighbor_alltoallw, neighbor_alltoallw, NEIGHBOR_W_TO_W,
-           plan_neighbours(self, TYPED(from), TYPED(to)))
+COLLECTIVE_FORMS(Barrier, barrier, , barrier_planner, (.root = 0), )
+COLLECTIVE(Bcast, bcast, BROADCAST, broadcast, WHOLE(from), .root = root)
+COLLECTIVE(Gather, gather, ROOTED, gather, WHOLE(from), EVEN(to), .root = root)
+COLLECTIVE(Gatherv, gatherv, GATHERV, gather, WHOLE(from), UNEVEN(to), .root = root)
+COLLECTIVE(Scatter, scatter, ROOTED, scatter, EVEN(from), WHOLE(to), .root = root)
+COLLECTIVE(Scatterv, scatterv, SCATTERV, scatter, UNEVEN(from), WHOLE(to), .root = root)
+COLLECTIVE(Allgather, allgather, ONE_TO_ONE, all_gather, WHOLE(from), EVEN(to))
+COLLECTIVE(Allgatherv, allgatherv, ONE_TO_V, all_gather, WHOLE(from), UNEVEN(to))
+COLLECTIVE(Alltoall, alltoall, ONE_TO_ONE, all_to_all, EVEN(from), EVEN(to))
+COLLECTIVE(Alltoallv, alltoallv, V_TO_V, all_to_all, UNEVEN(from), UNEVEN(to))
+COLLECTIVE(Alltoallw, alltoallw, W_TO_W, all_to_all, TYPED(from), TYPED(to))
+COLLECTIVE(Neighbor_allgather, neighbor_allgather, ONE_TO_ONE, among_neighbours, WHOLE(from), EVEN(to))
+COLLECTIVE(Neighbor_allgatherv, neighbor_allgatherv, ONE_TO_V, among_neighbours, WHOLE(from), UNEVEN(to))
+COLLECTIVE(Neighbor_alltoall, neighbor_alltoall, ONE_TO_ONE, among_neighbours, EVEN(from), EVEN(to))
+COLLECTIVE(Neighbor_alltoallv, neighbor_alltoallv, V_TO_V, among_neighbours, UNEVEN(from), UNEVEN(to))
+COLLECTIVE(Neighbor_alltoallw, neighbor_alltoallw, NEIGHBOR_W_TO_W, among_neighbours, TYPED(from), TYPED(to))

@@ -1,11 +1,12 @@
-/* Reduction operations (MPI 3.1, sections 5.9.2 to 5.9.7): which kernel a predefined one uses, the kernels
+/* Reduction operations (MPI 4.1, sections 6.9.2 to 6.9.7): which kernel a predefined one uses, the kernels
  * that the core lacks, and the program's own functions. */
 #include "kernels/float_mode.h"
-#include "mpi/datatypes/datatype.h"
+#include "mpi/collectives/operator.h"
 
 typedef struct {
     object head;
     MPI_User_function *function;
+    MPI_User_function_c *large_function;
     bool commutes;
 } user_op;
 
@@ -95,6 +96,23 @@ static inline void clear_padding(UNUSED char *value) {
     KERNEL(maxloc_##name, name, tidy, b.value > a.value || (b.value == a.value && b.index < a.index) ? b : a)
 #define LOCATION(name) [OP(MPI_MINLOC)] = minloc_##name, [OP(MPI_MAXLOC)] = maxloc_##name
 
+/* Not every compiler has a 16-bit float, so the core computes the parts. */
+static uint16_t half(cr_reduction what, uint16_t a, uint16_t b) {
+    process.kernels->reduce[CR_FLOAT16][what]((char *[]){(char *)&a}, 1,
+                                              (const char *[]){(char *)&a, (char *)&b}, 2, sizeof a);
+    return a;
+}
+
+typedef struct {
+    uint16_t re, im;
+} half_complex;
+
+static half_complex times(half_complex a, half_complex b) {
+    return (half_complex){half(CR_SUM, half(CR_PROD, a.re, b.re), half(CR_PROD, a.im, b.im) ^ 0x8000),
+                          half(CR_SUM, half(CR_PROD, a.re, b.im), half(CR_PROD, a.im, b.re))};
+}
+
+KERNEL(prod_half_complex, half_complex, NO_PADDING, times(a, b))
 LOGICAL_KERNELS(8, uint8_t)
 LOGICAL_KERNELS(16, uint16_t)
 LOGICAL_KERNELS(32, uint32_t)
@@ -127,6 +145,7 @@ static cr_reduce_fn *const own_kernels[ARITHMETIC_COUNT][OP_COUNT] = {
     [INT128] = {LOGICAL(128), BITWISE(128), ORDERED(128), ARITHMETIC(128)},
     [LONG_DOUBLE] = {ORDERED(extended), ARITHMETIC(extended)}, [QUAD] = {ORDERED(quad), ARITHMETIC(quad)},
     [LONG_DOUBLE_COMPLEX] = {ARITHMETIC(extended_complex)}, [QUAD_COMPLEX] = {ARITHMETIC(quad_complex)},
+    [HALF_COMPLEX] = {[OP(MPI_PROD)] = prod_half_complex},
     [SHORT_INT_PAIR] = {LOCATION(short_int)}, [INT_PAIR] = {LOCATION(int_int)},
     [LONG_INT_PAIR] = {LOCATION(long_int)}, [FLOAT_INT_PAIR] = {LOCATION(float_int)},
     [DOUBLE_INT_PAIR] = {LOCATION(double_int)}, [LONG_DOUBLE_INT_PAIR] = {LOCATION(extended_int)},
@@ -142,11 +161,11 @@ static user_op *find_user_op(MPI_Op handle) {
     return object_find(handle, MPI_OP_NULL, MPI_ERR_OP, "reduction");
 }
 
-bool find_reduction(reduction *self, MPI_Op handle, const datatype *type) {
+bool find_reducer(reducer *self, MPI_Op handle, const datatype *type) {
     if (!is_predefined(handle)) {
         const user_op *op = find_user_op(handle);
-        *self = (reduction){
-            .function = op ? op->function : NULL, .name = "user-defined", .code = CR_REDUCTION_COUNT};
+        if (op)
+            *self = (reducer){NULL, op->function, op->large_function, "user-defined", CR_REDUCTION_COUNT};
         return op;
     }
     const char *name = predefined[OP(handle)].name;
@@ -155,11 +174,11 @@ bool find_reduction(reduction *self, MPI_Op handle, const datatype *type) {
     int code = predefined[OP(handle)].code, arithmetic = type->basic->arithmetic;
     if (arithmetic == HALF_COMPLEX && handle == MPI_SUM)
         arithmetic = CR_FLOAT16;
-    *self = (reduction){.name = name,
-                        .code = code,
-                        .kernel = arithmetic < CR_TYPE_COUNT && code < CR_REDUCTION_COUNT
-                                      ? process.kernels->reduce[arithmetic][code]
-                                      : own_kernels[arithmetic][OP(handle)]};
+    *self = (reducer){.name = name,
+                      .code = code,
+                      .kernel = arithmetic < CR_TYPE_COUNT && code < CR_REDUCTION_COUNT
+                                    ? process.kernels->reduce[arithmetic][code]
+                                    : own_kernels[arithmetic][OP(handle)]};
     return self->kernel || fail(MPI_ERR_OP, "%s is not defined for %s", name, type->basic->label);
 }
 
@@ -175,16 +194,19 @@ static size_t footprint(const datatype *type, MPI_Count count, MPI_Aint *origin)
     return bytes < LONG_MAX / 4 ? (size_t)bytes & ~(size_t)15 : LONG_MAX / 4;
 }
 
-static bool needs_layout(const reduction *self, const datatype *type) {
-    return self->function && (!type->contiguous || type->true_lower);
+static bool needs_layout(const reducer *self, const datatype *type) {
+    return !self->kernel && (!type->contiguous || type->true_lower);
 }
 
-size_t combine_scratch_bytes(const reduction *self, const datatype *type, MPI_Count count) {
+size_t reducer_scratch_bytes(const reducer *self, const datatype *type, MPI_Count count) {
     return needs_layout(self, type) ? 2 * footprint(type, count, &(MPI_Aint){0}) : 0;
 }
 
-static void call_function(const reduction *self, const buffer *left, const buffer *right) {
-    for (MPI_Count done = 0; done < left->count; done += INT_MAX) {
+static void call_function(const reducer *self, const buffer *left, const buffer *right) {
+    if (self->large_function && left->count)
+        self->large_function(left->address, right->address, &(MPI_Count){left->count},
+                             &(int){left->type->head.handle});
+    for (MPI_Count done = 0; self->function && done < left->count; done += INT_MAX) {
         MPI_Aint offset = done * left->type->extent;
         self->function(displaced(left->address, offset), displaced(right->address, offset),
                        &(int){(int)cr_min((size_t)(left->count - done), INT_MAX)},
@@ -192,7 +214,8 @@ static void call_function(const reduction *self, const buffer *left, const buffe
     }
 }
 
-void combine(const reduction *self, datatype *type, MPI_Count count, char *left, char *right, char *scratch) {
+void combine_items(const reducer *self, datatype *type, MPI_Count count, char *left, char *right,
+                   char *scratch) {
     size_t bytes = (size_t)(count * type->size);
     buffer first = {left, count, type, bytes}, second = {right, count, type, bytes};
     if (self->kernel) {
@@ -212,11 +235,11 @@ void combine(const reduction *self, datatype *type, MPI_Count count, char *left,
 
 static bool reduce_local(const void *from, void *to, MPI_Count count, MPI_Datatype type, MPI_Op op) {
     buffer left, right;
-    reduction how;
+    reducer how;
     if (!check_initialized() || !open_buffer(&left, from, count, type) ||
-        !open_buffer(&right, to, count, type) || !find_reduction(&how, op, left.type))
+        !open_buffer(&right, to, count, type) || !find_reducer(&how, op, left.type))
         return false;
-    if (how.function) {
+    if (!how.kernel) {
         call_function(&how, &left, &right);
     } else if (!is_contiguous(&left)) {
         char *packed = allocate(2, left.bytes);
@@ -224,11 +247,11 @@ static bool reduce_local(const void *from, void *to, MPI_Count count, MPI_Dataty
             return false;
         pack(&left, packed);
         pack(&right, packed + left.bytes);
-        combine(&how, left.type, count, packed, packed + left.bytes, NULL);
+        combine_items(&how, left.type, count, packed, packed + left.bytes, NULL);
         unpack(&right, packed + left.bytes, left.bytes);
         free(packed);
     } else if (left.bytes) {
-        combine(&how, left.type, count, first_byte(&left), first_byte(&right), NULL);
+        combine_items(&how, left.type, count, first_byte(&left), first_byte(&right), NULL);
     }
     return true;
 }
@@ -241,14 +264,24 @@ API int MPI_Reduce_local_c(const void *from, void *to, MPI_Count count, MPI_Data
     return RESULT(NO_HANDLE, reduce_local(from, to, count, type, op));
 }
 
-API int MPI_Op_create(MPI_User_function *function, int commutes, MPI_Op *handle) {
-    bool valid = function || fail(MPI_ERR_ARG, "the function is null");
+static bool create_op(MPI_User_function *function, MPI_User_function_c *large_function, bool commutes,
+                      MPI_Op *handle) {
+    bool valid = function || large_function || fail(MPI_ERR_ARG, "the function is null");
     user_op *op = valid ? object_new(MPI_OP_NULL, sizeof *op, holds_nothing) : NULL;
     if (op) {
         op->function = function;
+        op->large_function = large_function;
         op->commutes = commutes;
     }
-    return RESULT(NO_HANDLE, give_handle(op, handle));
+    return give_handle(op, handle);
+}
+
+API int MPI_Op_create(MPI_User_function *function, int commutes, MPI_Op *handle) {
+    return RESULT(NO_HANDLE, create_op(function, NULL, commutes, handle));
+}
+
+API int MPI_Op_create_c(MPI_User_function_c *function, int commutes, MPI_Op *handle) {
+    return RESULT(NO_HANDLE, create_op(NULL, function, commutes, handle));
 }
 
 API int MPI_Op_commutative(MPI_Op handle, int *commutes) {
