@@ -92,7 +92,8 @@ static bool map_memory(window *self, const char *name, MPI_Aint own_bytes, MPI_A
     if (offset == UINT64_MAX)
         return fail(MPI_ERR_NO_MEM, "cannot allocate %zu bytes of shared memory", bytes - start);
     if (comm->rank)
-        self->locks = cr_peer_memory(process.session, *world_ranks_of(comm, comm->local), offset, bytes);
+        self->locks =
+            cr_peer_memory(self->comm->core.session, *world_ranks_of(comm, comm->local), offset, bytes);
     own.base = (char *)self->locks;
     if (!all_gather_bytes(comm, name, &own, self->segments, sizeof own))
         return false;
@@ -177,7 +178,7 @@ API int MPI_Win_fence(UNUSED int assertions, MPI_Win handle) {
 
 /* A rank that died may have held any lock, and one that has left may still be the exclusive holder. */
 static bool check_holders(const window *self, int holders) {
-    cr_job *job = &cr_session_engine(process.session)->job;
+    cr_job *job = &cr_session_engine(self->comm->core.session)->job;
     cr_job_check_peers(job, cr_now());
     for (int rank = 0; !cr_job_whole(job) && rank < self->comm->local.size; rank++) {
         int world_rank = world_ranks_of(self->comm, self->comm->local)[rank];
@@ -286,19 +287,8 @@ static bool open_epoch(const window *self, epoch *opened, MPI_Group handle) {
     const group *members = find_group(handle);
     if (!members || (opened->ranks && !fail(MPI_ERR_RMA_SYNC, "the last epoch has not been ended")))
         return false;
-    const communicator *comm = self->comm;
-    int *places = index_ranks(world_ranks_of(comm, comm->local), comm->local.size);
-    int *ranks = places ? allocate((size_t)members->size, sizeof *ranks) : NULL;
-    bool valid = ranks;
-    for (int index = 0; valid && index < members->size; index++)
-        valid = (ranks[index] = places[members->world_ranks[index]]) != MPI_UNDEFINED ||
-                fail(MPI_ERR_GROUP, "rank %d of the group is not in the window", index);
-    if (valid)
-        *opened = (epoch){ranks, members->size};
-    else
-        free(ranks);
-    free(places);
-    return valid;
+    *opened = (epoch){ranks_in(self->comm, members), members->size};
+    return opened->ranks;
 }
 
 static bool check_open(const epoch *current) {
@@ -353,8 +343,7 @@ API int MPI_Win_test(MPI_Win handle, int *flag) {
 
 API int MPI_Win_get_group(MPI_Win handle, MPI_Group *result) {
     const window *self = find_window(handle);
-    return RESULT(handle, self && give_group(world_ranks_of(self->comm, self->comm->local),
-                                             self->comm->local.size, result));
+    return RESULT(handle, self && give_group_of(self->comm, self->comm->local, result));
 }
 
 API int MPI_Win_set_info(MPI_Win handle, MPI_Info hints) {
