@@ -131,7 +131,8 @@ def case_persistent_collectives_start_in_any_order_and_outlive_their_arguments()
 
 def case_half_precision_complex_product():
     left, right = np.array([1, 2], np.float16), np.array([3, -5], np.float16)
-    MPI.PROD.Reduce_local([left, MPI.COMPLEX4], [right, MPI.COMPLEX4])
+    pair = MPI.Datatype.fromhandle(0x4C00042E)  # MPI_COMPLEX4, which mpi4py does not name
+    MPI.PROD.Reduce_local([left, pair], [right, pair])
     assert right.tolist() == [13, 1]
 
 
