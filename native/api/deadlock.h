@@ -1,33 +1,40 @@
 /* Finding ranks that wait for each other, while they wait.
  *
- * A rank that has been blocked for a second publishes whom it waits for. It then follows those records. If
- * they lead back into themselves, it wakes the ranks on the way, and each looks at its queues again. When all
- * have done so and nothing has moved, none can ever go on. The waits that would have timed out first then
- * fail; the others see that as they would see the time-out. */
+ * A process that has been blocked for a second publishes whom it waits for, in each of its sessions. It then
+ * follows those records. If they lead back into themselves, it wakes the ranks on the way, and each looks at
+ * its queues and threads again. When all have done so and nothing has moved, none can ever go on. The waits
+ * that would have timed out first then fail; the others see that as they would see the time-out. */
 #ifndef COLLRT_DEADLOCK_H
 #define COLLRT_DEADLOCK_H
 
-#include "api/text.h"
+#include "api/wait_record.h"
 #include "engine/engine.h"
 
-#define CR_PLACE_BYTES 96
+/* What `assess` returns if the program has other threads. /proc then decides whether they could act. */
+#define CR_ANOTHER_THREAD "another thread"
 
 /* The state of one wait that has no deadline. It starts as zeros, but for `assess`. */
 typedef struct {
-    /* May be NULL. Writes where the program waits, and returns what else in it could still act, or NULL. The
-     * binding that has one answers for the process's threads. */
+    /* May be NULL. Writes where the program waits, and returns what else in it could still act, or NULL. */
     const char *(*assess)(char place[CR_PLACE_BYTES]);
     cr_backoff backoff; /* for cr_wait */
 
-    uint64_t look_at, quiet_since, moves, episode, looks, tried_at;
+    uint64_t look_at; /* 0 until the first step; cr_watch_end has nothing to do before */
+    uint64_t quiet_since, moves, episode, looks, counted_at, tried_at;
     struct cr_suspect *suspects;
     int suspect_count;
-    bool warned;
+    bool listed, warned;
 } cr_watch;
 
 /* Call it whenever cr_wait or cr_wait_any has paused, with one of the ops, which it may fail. If the rank may
  * be deadlocked but that cannot be known, it prints a warning, once. */
 CR_COLD void cr_watch_step(cr_watch *watch, cr_op *op);
+/* The same for a wait that is no op: it sleeps on the engine's doorbell, and needs the world rank `awaited`.
+ * After each sleep, cr_watch_judged says whether it must fail. */
+CR_COLD void cr_watch_rank(cr_watch *watch, cr_engine *engine, const cr_call *call, int awaited,
+                           uint64_t timeout);
+CR_COLD bool cr_watch_judged(const cr_watch *watch);
+/* The engine may have been closed. */
 CR_COLD void cr_watch_end(cr_watch *watch, cr_engine *engine);
 
 /* Appends the ranks of the deadlock that this rank was in, and returns false if none is recorded. */

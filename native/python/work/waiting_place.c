@@ -44,7 +44,7 @@ static bool has_other_threads(void) {
 
 const char *assess_wait(char place[CR_PLACE_BYTES]) {
     PyGILState_STATE state = PyGILState_Ensure();
-    const char *doubt = is_traced() ? "a debugger" : has_other_threads() ? "another thread" : NULL;
+    const char *doubt = is_traced() ? "a debugger" : has_other_threads() ? CR_ANOTHER_THREAD : NULL;
     PyErr_Clear();
     find_place(place);
     PyErr_Clear();

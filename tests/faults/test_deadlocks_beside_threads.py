@@ -1,0 +1,144 @@
+"""Idle threads and a second library do not hide a deadlock, and a thread that can still act prevents one."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from collrt._cli.launch import mpi
+
+MPI_PRELUDE = "from mpi4py import MPI; comm = MPI.COMM_WORLD\n"
+STUCK = ["parked", "receiving", "alone", "ending_without_a_send"]
+ABLE = [
+    *("sleeping", "computing", "reading", "awaiting_a_child", "timed_wait"),
+    *("shared_semaphore", "alarm", "sending_to_itself"),
+]
+
+
+@pytest.mark.slow
+def test_the_threads_of_a_c_program(tmp_path):
+    program, source = tmp_path / "deadlocks", Path(__file__).with_name("deadlocks.c")
+    subprocess.run(["cc", "-pthread", source, mpi.library(), "-o", program], check=True)
+
+    def run(kind):
+        launcher = [sys.executable, "-m", "collrt._cli.launch", "--mpi", "--no-python", "-n", "2"]
+        done = subprocess.run(
+            [*launcher, "--timeout", "50", program, kind], stdin=subprocess.DEVNULL, capture_output=True
+        )
+        return done.returncode, b"deadlock: " in done.stdout
+
+    with ThreadPoolExecutor(len(STUCK + ABLE)) as pool:
+        outcomes = dict(zip(STUCK + ABLE, pool.map(run, STUCK + ABLE), strict=True))
+    assert outcomes == dict.fromkeys(STUCK, (3, True)) | dict.fromkeys(ABLE, (0, False))
+
+
+def test_a_cycle_through_both_libraries_beside_idle_threads(launch, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    body = """
+from concurrent.futures import ThreadPoolExecutor
+(pool := ThreadPoolExecutor()).submit(int).result()
+collrt.init()
+collrt.barrier() if rank else comm.Barrier()
+"""
+    done = launch("--mpi -n 2", MPI_PRELUDE + body)
+    assert done.returncode == 1
+    assert "rank 0 waits for rank 1 in MPI_Barrier" in done.stderr
+    assert "rank 1 waits for rank 0 in barrier at " in done.stderr
+
+
+@pytest.mark.slow
+def test_an_async_call_of_the_other_library_keeps_a_wait_open(launch):
+    """Rank 1 seems to wait for rank 0 and the reverse, until rank 2 lets the barriers through."""
+    body = """
+collrt.init()
+if rank == 0:
+    pending = collrt.barrier(async_op=True)
+    assert comm.recv(source=1) == "go"
+elif rank == 1:
+    collrt.barrier()
+    comm.send("go", 0)
+else:
+    time.sleep(4)
+    collrt.barrier()
+"""
+    done = launch("--mpi -n 3", MPI_PRELUDE + body)
+    assert done.returncode == 0, done.stderr
+
+
+LIBRARIES = {
+    "torch": """
+import torch, torch.distributed as dist
+torch.set_num_threads(3)
+x = torch.ones(300, 300, requires_grad=True)
+(x @ x).sum().backward()
+dist.init_process_group("gloo")
+""",
+    "jax": """
+import jax
+address = f"127.0.0.1:{os.environ['MASTER_PORT']}"
+options = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+jax.distributed.initialize(address, 2, rank, **options)
+(jax.numpy.ones((300, 300)) @ jax.numpy.ones((300, 300))).block_until_ready()
+""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_service_threads_of_a_library(launch, monkeypatch, library):
+    if not find_spec(library):
+        pytest.skip(f"needs {library}")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    body = """
+try:
+    comm.recv(source=1 - rank)
+except MPI.Exception as error:
+    print(error, flush=True)
+os._exit(0)
+"""
+    done = launch("--mpi -n 2", MPI_PRELUDE + LIBRARIES[library] + body)
+    assert "deadlock: " in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+def test_shrinks_of_two_groups_in_opposite_orders(launch):
+    body = """
+collrt.init()
+groups = [collrt.new_group([0, 1, 2]), collrt.new_group([0, 1, 3])]
+if rank < 2:
+    try:
+        collrt.shrink(groups[rank])
+    except collrt.CollectiveTimeoutError as error:
+        print(error)
+    for group in groups:
+        collrt.barrier(repaired := collrt.shrink(group))
+        assert repaired.ranks == (0, 1)
+"""
+    done = launch("-n 4", body)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("rank 0 waits for rank 1 in shrink at ") == 2
+
+
+@pytest.mark.slow
+def test_the_defaults_of_a_larger_machine(launch, monkeypatch):
+    for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("COLLRT_CPUS", "96")
+    body = """
+assert os.environ["OMP_NUM_THREADS"] == "32"
+collrt.init()
+for count in 3, 30_000, 3_000_000:
+    values = np.random.default_rng(count).integers(1000, size=(3, count))
+    collrt.all_reduce(total := values[rank].copy())
+    collrt.all_gather(gathered := np.empty_like(values), values[rank])
+    comm.Sendrecv(values[rank], (rank + 1) % 3, recvbuf=(left := np.empty_like(total)))
+    assert (total == values.sum(0)).all() and (gathered == values).all() and (left == values[rank - 1]).all()
+np.ones((300, 300)) @ np.ones((300, 300))
+comm.recv(source=(rank + 1) % 3)
+"""
+    done = launch("--mpi -n 3", MPI_PRELUDE + body)
+    assert done.returncode == 1 and "deadlock: " in done.stderr, done.stderr
