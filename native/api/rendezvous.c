@@ -192,9 +192,10 @@ static void complete_machine(rendezvous *self) {
     size_t cpus = 0;
     for (int word = 0; word < MOST_CPUS / 64; word++)
         cpus += (size_t)__builtin_popcountll(shared->cpus[word]);
+    cpus = cr_max(1, cr_min(cpus, (size_t)shared->cpu_quota));
     /* Threads share the GIL, so they wait as if they shared one CPU. */
     if (!self->session->placement.is_thread)
-        machine->cpus = (int)cr_max(1, cr_min(cpus, (size_t)shared->cpu_quota));
+        machine->cpus = cr_assumed_cpus() > 0 ? cr_assumed_cpus() : (int)cpus;
     machine->single_copy = !shared->no_single_copy;
     machine->quick_copy = !shared->no_quick_copy;
     /* A pipeline along the topology needs its stages to run at the same time. */

@@ -13,6 +13,7 @@
 #include "api/board.h"
 #include "api/host.h"
 #include "api/rendezvous.h"
+#include "api/roster.h"
 #include "api/segment.h"
 #include "api/settings.h"
 #include "shm/files.h"
@@ -190,8 +191,10 @@ cr_session *cr_join(const cr_placement *placement, const cr_join_options *option
     }
     *session = (cr_session){
         .placement = *placement, .options = *options, .board = -1, .segment = -1, .arena = -1, .trace = -1};
-    if (join(session, error))
+    if (join(session, error)) {
+        cr_roster_add(session);
         return session;
+    }
     explain_limit(error);
     cr_leave(session);
     return NULL;
@@ -200,6 +203,7 @@ cr_session *cr_join(const cr_placement *placement, const cr_join_options *option
 void cr_disconnect(cr_session *session) {
     cr_engine *engine = &session->engine;
     if (session->connected) {
+        cr_roster_remove(session);
         while (engine->messages.next)
             cr_comm_close((cr_comm *)((char *)engine->messages.next - offsetof(cr_comm, queue)));
         session->connected = false;

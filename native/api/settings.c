@@ -86,6 +86,9 @@ bool cr_read_settings(cr_settings *settings, const cr_placement *placement, cr_e
         !choose("COLLRT_KERNELS", kernel_names, &kernels, error) ||
         !choose("COLLRT_ALGORITHM", cr_forced_names, &forced, error) || !read_topology(machine, error))
         return false;
+    if (cr_assumed_cpus() < 0)
+        return cr_fail(error, CR_ERROR_VALUE, "COLLRT_CPUS is '%.200s', but it must be a positive integer",
+                       getenv("COLLRT_CPUS"));
     machine->single_copy = single_copy;
     machine->forced = (cr_forced)forced;
     settings->kernels = cr_kernels_at(kernels);

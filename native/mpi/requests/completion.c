@@ -115,7 +115,7 @@ static bool await_any(const completion *call, int *found) {
         if (cr_wait_any(ops, count, &which, &watch.backoff, deadline) != CR_WAIT_OVER && !generalized)
             cr_watch_step(&watch, *ops);
     }
-    if (watch.episode)
+    if (watch.look_at)
         cr_watch_end(&watch, ops[0]->run.queue->engine);
     free(ops);
     if (count)

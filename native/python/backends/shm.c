@@ -85,7 +85,7 @@ static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t dea
         if (deadline == CR_NEVER && !marked)
             mark_awaited(ops, count, marked = true);
     }
-    if (watch.episode && job_is_open(job))
+    if (watch.look_at)
         cr_watch_end(&watch, job->engine);
     if (marked)
         mark_awaited(ops, count, false);
