@@ -11,8 +11,9 @@ PYTHON_LAYERS = [
     "_diagnostics",
     "_backends",
     "_api",
-    "functional",
-    "torch sharding jagged _runners",
+    "functional _ndarray",
+    "torch sharding jagged",
+    "_runners",
     "_plugins _cli",
     "__main__",
 ]
