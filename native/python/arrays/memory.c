@@ -2,6 +2,7 @@
 #include "python/numpy.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* An allocator's context is the size from which it uses the heap. */
 static bool goes_to_heap(void *context, size_t bytes) {
@@ -68,13 +69,8 @@ static void unmap(PyObject *capsule) {
     munmap(PyCapsule_GetPointer(capsule, NULL), (uintptr_t)PyCapsule_GetContext(capsule));
 }
 
-/* Unlike the mmap module, this keeps no descriptor open. */
-static PyObject *map_read_only(PyObject *Py_UNUSED(module), PyObject *args) {
-    int fd;
-    npy_intp bytes;
-    if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
-        return NULL;
-    void *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, fd, 0);
+/* An array that unmaps `data` when it goes. Unlike the mmap module, it keeps no descriptor open. */
+static PyObject *array_of_mapping(void *data, npy_intp bytes, int flags) {
     if (data == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
     PyObject *capsule = PyCapsule_New(data, NULL, unmap);
@@ -83,12 +79,58 @@ static PyObject *map_read_only(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     PyCapsule_SetContext(capsule, (void *)bytes);
-    PyObject *array =
-        PyArray_New(&PyArray_Type, 1, &bytes, NPY_UINT8, NULL, data, 0, NPY_ARRAY_CARRAY_RO, NULL);
+    PyObject *array = PyArray_New(&PyArray_Type, 1, &bytes, NPY_UINT8, NULL, data, 0, flags, NULL);
     if (!array)
         Py_DECREF(capsule);
     else if (PyArray_SetBaseObject((PyArrayObject *)array, capsule))
         Py_CLEAR(array);
+    return array;
+}
+
+static PyObject *map_read_only(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    npy_intp bytes;
+    if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
+        return NULL;
+    void *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, fd, 0);
+    return array_of_mapping(data, bytes, NPY_ARRAY_CARRAY_RO);
+}
+
+/* Maps a file at an address that allows huge pages. */
+static void *map_aligned(int fd, size_t bytes, int sharing) {
+    size_t pages = cr_round_up(bytes, (size_t)getpagesize());
+    char *room = mmap(NULL, pages + CR_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return MAP_FAILED;
+    size_t before = cr_round_up((uintptr_t)room, CR_HUGE_PAGE) - (uintptr_t)room;
+    if (before)
+        munmap(room, before);
+    munmap(room + before + pages, CR_HUGE_PAGE - before);
+    void *data = mmap(room + before, pages, PROT_READ | PROT_WRITE, sharing | MAP_FIXED, fd, 0);
+    if (data == MAP_FAILED)
+        munmap(room + before, pages);
+    return data;
+}
+
+static PyObject *map_private(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    npy_intp bytes;
+    if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
+        return NULL;
+    return array_of_mapping(map_aligned(fd, (size_t)bytes, MAP_PRIVATE), bytes, NPY_ARRAY_CARRAY);
+}
+
+static PyObject *map_new(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    npy_intp bytes;
+    if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
+        return NULL;
+    void *data = ftruncate(fd, bytes) ? MAP_FAILED : map_aligned(fd, (size_t)bytes, MAP_SHARED);
+    PyObject *array = array_of_mapping(data, bytes, NPY_ARRAY_CARRAY);
+    if (array && !(cr_memory_suffices((size_t)bytes) && cr_reserve_mapped(fd, 0, data, (size_t)bytes))) {
+        Py_DECREF(array);
+        return PyErr_Format(PyExc_MemoryError, "there is no room for %zd MiB of shared memory", bytes >> 20);
+    }
     return array;
 }
 
@@ -102,5 +144,7 @@ PyMethodDef memory_functions[] = {
     {"heap_allocator", heap_allocator, METH_O, NULL},
     {"set_allocator", set_allocator, METH_O, NULL},
     {"map_read_only", map_read_only, METH_VARARGS, NULL},
+    {"map_private", map_private, METH_VARARGS, NULL},
+    {"map_new", map_new, METH_VARARGS, NULL},
     {0},
 };
