@@ -35,6 +35,7 @@ enum {
 };
 
 typedef struct datatype datatype;
+typedef struct recipe recipe;
 
 /* `count` items of a type, one extent apart. */
 typedef struct {
@@ -50,10 +51,11 @@ struct datatype {
     object head;
     MPI_Count size; /* of its data */
     MPI_Aint lower, extent, true_lower, true_extent;
+    /* The true bounds that programs are told. As in MPICH, parts without data count for them too. */
+    MPI_Aint stated_lower, stated_extent;
     bool one_run;    /* an item's data is `size` bytes in a row, from true_lower */
     bool contiguous; /* and so is that of several items */
     bool committed;
-    bool resized;   /* it has explicit bounds, which types made from it inherit */
     bool permanent; /* it is not the program's to free */
     int alignment, depth;
     MPI_Count elements, external_size; /* its scalars, and its size in external32 */
@@ -70,12 +72,8 @@ struct datatype {
 
     /* A derived type's: how many handles the program holds, and its constructor's arguments. */
     _Atomic int handles;
-    struct {
-        int combiner, integer_count, address_count, type_count;
-        int *integers;
-        MPI_Aint *addresses;
-        datatype **types;
-    } made;
+    recipe *made;
+    _Atomic(datatype *) external; /* see external_layout */
 };
 
 /* datatypes.c */
@@ -90,6 +88,9 @@ static inline datatype *find_type(MPI_Datatype handle) {
                ? type
                : object_find(handle, MPI_DATATYPE_NULL, MPI_ERR_TYPE, "datatype");
 }
+
+/* One more handle for the program to free, unless the type is predefined. */
+MPI_Datatype share_type(datatype *type);
 
 /* Addresses are computed as integers, since a buffer may be MPI_BOTTOM, which is NULL. */
 static inline char *displaced(const void *address, MPI_Aint bytes) {
@@ -135,6 +136,12 @@ static inline void set_status_bytes(MPI_Status *status, MPI_Count bytes, bool ca
     status->count_hi_and_cancelled = (int)(bytes >> 32 << 1 | cancelled);
 }
 
+/* layout.c */
+
+/* Where the type's data lies in a file in external32, which gives long and wchar_t fewer bytes. The result
+ * lasts as long as the type. */
+datatype *external_layout(datatype *type);
+
 /* packing.c */
 
 void pack(const buffer *from, char *packed);
@@ -143,6 +150,8 @@ void unpack(const buffer *to, const char *packed, size_t bytes);
 /* Each moves bytes [first, first + bytes) of the buffer's data. `packed` holds only those. */
 void pack_part(const buffer *from, size_t first, size_t bytes, char *packed);
 void unpack_part(const buffer *to, size_t first, size_t bytes, const char *packed);
+/* The same, with `packed` in external32. The part must consist of whole scalars. */
+void move_external(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking);
 
 /* reductions.c */
 

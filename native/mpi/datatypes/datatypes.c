@@ -1,4 +1,4 @@
-/* The predefined datatypes, and what can be asked of any datatype (MPI 3.1, section 4.1). */
+/* The predefined datatypes, and what can be asked of any datatype (MPI 4.1, section 5.1). */
 #include <stddef.h>
 
 #include "mpi/datatypes/datatype.h"
@@ -6,14 +6,20 @@
 #define SIZE_OF(handle) ((handle) >> 8 & 0xff)
 #define PREDEFINED(name, text, kind)                                                                         \
     .head.handle = name, .label = text, .arithmetic = kind, .committed = true, .permanent = true,            \
-    .basic = &predefined_types[TYPE_INDEX(name)], .made.combiner = MPI_COMBINER_NAMED
+    .basic = &predefined_types[TYPE_INDEX(name)]
 
 /* A number of `parts` equal parts, which takes `external` bytes in external32. */
 #define NUMBER(name, text, kind, parts, external)                                                            \
-    [TYPE_INDEX(name)] = {                                                                                   \
-        PREDEFINED(name, text, kind),       .size = SIZE_OF(name), .extent = SIZE_OF(name),                  \
-        .true_extent = SIZE_OF(name),       .one_run = true,       .contiguous = true,                       \
-        .alignment = SIZE_OF(name) / parts, .elements = 1,         .external_size = external}
+    [TYPE_INDEX(name)] = {PREDEFINED(name, text, kind),                                                      \
+                          .size = SIZE_OF(name),                                                             \
+                          .extent = SIZE_OF(name),                                                           \
+                          .true_extent = SIZE_OF(name),                                                      \
+                          .stated_extent = SIZE_OF(name),                                                    \
+                          .one_run = true,                                                                   \
+                          .contiguous = true,                                                                \
+                          .alignment = SIZE_OF(name) / parts,                                                \
+                          .elements = SIZE_OF(name) > 0,                                                     \
+                          .external_size = external}
 #define SCALAR(name, kind) NUMBER(name, #name, kind, 1, SIZE_OF(name))
 #define NARROWED(name, kind, external) NUMBER(name, #name, kind, 1, external)
 #define COMPLEX(name, kind) NUMBER(name, #name, kind, 2, SIZE_OF(name))
@@ -25,6 +31,7 @@
                           .size = SIZE_OF(value) + SIZE_OF(index),                                           \
                           .extent = 2 * INDEX_OFFSET(value, index),                                          \
                           .true_extent = INDEX_OFFSET(value, index) + SIZE_OF(index),                        \
+                          .stated_extent = INDEX_OFFSET(value, index) + SIZE_OF(index),                      \
                           .one_run = SIZE_OF(value) >= SIZE_OF(index),                                       \
                           .contiguous = SIZE_OF(value) == SIZE_OF(index),                                    \
                           .alignment = INDEX_OFFSET(value, index),                                           \
@@ -40,6 +47,7 @@ _Static_assert(sizeof(long double) == SIZE_OF(MPI_LONG_DOUBLE), "the ABI's long 
 
 /* clang-format off */
 datatype predefined_types[PREDEFINED_TYPES] = {
+    SCALAR(MPI_LB, CR_UINT8), SCALAR(MPI_UB, CR_UINT8),
     SCALAR(MPI_CHAR, CHAR_MIN ? CR_INT8 : CR_UINT8), SCALAR(MPI_CHARACTER, CR_UINT8),
     SCALAR(MPI_BYTE, CR_UINT8), SCALAR(MPI_PACKED, CR_UINT8), NARROWED(MPI_WCHAR, CR_UINT32, 2),
     SCALAR(MPI_SIGNED_CHAR, CR_INT8), SCALAR(MPI_UNSIGNED_CHAR, CR_UINT8),
@@ -87,7 +95,7 @@ bool refuse_buffer(const buffer *self) {
         return fail(MPI_ERR_COUNT, "the count is negative: %lld", self->count);
     if (!self->type->committed)
         return fail(MPI_ERR_TYPE, "the datatype has not been committed");
-    if (self->count > LLONG_MAX / self->type->size)
+    if (self->type->size && self->count > LLONG_MAX / self->type->size)
         return fail(MPI_ERR_COUNT, "%lld items of %lld bytes are too many", self->count, self->type->size);
     return fail(MPI_ERR_BUFFER, self->address ? "MPI_IN_PLACE is not allowed here" : "the buffer is null");
 }
@@ -124,8 +132,11 @@ static int narrowed(MPI_Count value) {
 COUNT_QUERY(MPI_Type_size, MPI_Type_size_x, type->size, MPI_Datatype handle)
 EXTENT_QUERY(MPI_Type_get_extent, MPI_Aint, lower, extent)
 EXTENT_QUERY(MPI_Type_get_extent_x, MPI_Count, lower, extent)
-EXTENT_QUERY(MPI_Type_get_true_extent, MPI_Aint, true_lower, true_extent)
-EXTENT_QUERY(MPI_Type_get_true_extent_x, MPI_Count, true_lower, true_extent)
+EXTENT_QUERY(MPI_Type_get_true_extent, MPI_Aint, stated_lower, stated_extent)
+EXTENT_QUERY(MPI_Type_get_true_extent_x, MPI_Count, stated_lower, stated_extent)
+ALIAS(MPI_Type_size_c, MPI_Type_size_x);
+ALIAS(MPI_Type_get_extent_c, MPI_Type_get_extent_x);
+ALIAS(MPI_Type_get_true_extent_c, MPI_Type_get_true_extent_x);
 
 /* The scalars in the first `amount` bytes of a run of items, or with `to_bytes` the reverse. Negative if the
  * bytes end within a scalar. */
@@ -164,6 +175,9 @@ API int MPI_Status_set_elements_x(MPI_Status *status, MPI_Datatype handle, MPI_C
     return MPI_SUCCESS;
 }
 
+ALIAS(MPI_Get_elements_c, MPI_Get_elements_x);
+ALIAS(MPI_Status_set_elements_c, MPI_Status_set_elements_x);
+
 API int MPI_Status_set_elements(MPI_Status *status, MPI_Datatype handle, int count) {
     return MPI_Status_set_elements_x(status, handle, count);
 }
@@ -187,36 +201,10 @@ API int MPI_Type_free(MPI_Datatype *handle) {
     return MPI_SUCCESS;
 }
 
-API int MPI_Type_get_envelope(MPI_Datatype handle, int *integers, int *addresses, int *types, int *combiner) {
-    const datatype *type = find_type(handle);
-    if (!type)
-        return RAISE(NO_HANDLE);
-    *integers = type->made.integer_count;
-    *addresses = type->made.address_count;
-    *types = type->made.type_count;
-    *combiner = type->made.combiner;
-    return MPI_SUCCESS;
-}
-
-API int MPI_Type_get_contents(MPI_Datatype handle, int integer_room, int address_room, int type_room,
-                              int integers[], MPI_Aint addresses[], MPI_Datatype types[]) {
-    const datatype *type = find_type(handle);
-    if (!type || (type->label && !fail(MPI_ERR_TYPE, "%s is predefined and has no contents", type->label)))
-        return RAISE(NO_HANDLE);
-    if (integer_room < type->made.integer_count || address_room < type->made.address_count ||
-        type_room < type->made.type_count)
-        return RESULT(NO_HANDLE, fail(MPI_ERR_ARG, "the arrays are shorter than the datatype's envelope"));
-    for (int index = 0; index < type->made.integer_count; index++)
-        integers[index] = type->made.integers[index];
-    for (int index = 0; index < type->made.address_count; index++)
-        addresses[index] = type->made.addresses[index];
-    for (int index = 0; index < type->made.type_count; index++) {
-        datatype *part = type->made.types[index];
-        if (!part->permanent)
-            ((datatype *)retain(part))->handles++;
-        types[index] = part->head.handle;
-    }
-    return MPI_SUCCESS;
+MPI_Datatype share_type(datatype *type) {
+    if (!type->permanent)
+        ((datatype *)retain(type))->handles++;
+    return type->head.handle;
 }
 
 API int MPI_Type_set_name(MPI_Datatype handle, const char *name) {
@@ -224,7 +212,8 @@ API int MPI_Type_set_name(MPI_Datatype handle, const char *name) {
 }
 
 API int MPI_Type_get_name(MPI_Datatype handle, char *name, int *length) {
-    const datatype *type = find_type(handle);
+    static const datatype null = {.label = "MPI_DATATYPE_NULL"};
+    const datatype *type = handle == MPI_DATATYPE_NULL ? &null : find_type(handle);
     return RESULT(NO_HANDLE, type && get_name(&type->head, type->label ? type->label : "", name, length));
 }
 
@@ -238,6 +227,17 @@ API int MPI_Type_match_size(int class, int size, MPI_Datatype *handle) {
             return MPI_SUCCESS;
     *handle = MPI_DATATYPE_NULL;
     return RESULT(NO_HANDLE, fail(MPI_ERR_ARG, "type class %d has no datatype of %d bytes", class, size));
+}
+
+API int MPI_Type_get_value_index(MPI_Datatype value_handle, MPI_Datatype index_handle, MPI_Datatype *pair) {
+    const datatype *value = find_type(value_handle), *index = value ? find_type(index_handle) : NULL;
+    if (!index)
+        return RAISE(NO_HANDLE);
+    *pair = MPI_DATATYPE_NULL;
+    for (const datatype *type = predefined_types; type < predefined_types + PREDEFINED_TYPES; type++)
+        if (type->block_count && type->blocks[0].type == value && type->blocks[1].type == index)
+            *pair = type->head.handle;
+    return MPI_SUCCESS;
 }
 
 API int MPI_Get_address(const void *location, MPI_Aint *address) {

@@ -63,7 +63,7 @@ static size_t convert_number(const datatype *scalar, char *place, char *packed, 
     return external;
 }
 
-static void move_external(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking) {
+void move_external(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking) {
     cursor at;
     open_scalar_cursor(&at, data->type, first, bytes);
     MPI_Aint offset;
