@@ -176,10 +176,10 @@ def case_random_datatypes_pack_as_their_type_maps_say():
         assert_array_equal(target[origin + offsets[:part]], offsets[:part])
 
 
-def case_padding_carries_into_outer_types():
+def case_only_a_struct_of_several_types_is_padded():
     inner = MPI.INT.Create_hvector(2, 1, 5)
-    assert (inner.extent, inner.true_extent) == (12, 9)
-    assert inner.Create_hvector(2, 1, 13).extent == 28
+    assert (inner.extent, inner.Create_hvector(2, 1, 13).extent) == (9, 22)
+    assert MPI.Datatype.Create_struct([1, 1], [0, 9], [inner, MPI.CHAR]).extent == 12
 
 
 def case_external32_is_big_endian_with_its_own_sizes():

@@ -55,10 +55,12 @@ struct datatype {
     MPI_Aint stated_lower, stated_extent;
     bool one_run;    /* an item's data is `size` bytes in a row, from true_lower */
     bool contiguous; /* and so is that of several items */
+    bool unordered;  /* some of an item's data lies before, or on top of, earlier data */
     bool committed;
     bool permanent; /* it is not the program's to free */
     int alignment, depth;
     MPI_Count elements, external_size; /* its scalars, and its size in external32 */
+    MPI_Count gaps;                    /* between the runs of an item, at most */
     const datatype *basic;             /* the one predefined type that it is made of, or NULL */
 
     MPI_Count repeats;
@@ -87,6 +89,11 @@ static inline datatype *find_type(MPI_Datatype handle) {
     return handle && type->head.handle == handle
                ? type
                : object_find(handle, MPI_DATATYPE_NULL, MPI_ERR_TYPE, "datatype");
+}
+
+/* Whether the data of so many items lies at ever higher addresses. */
+static inline bool is_ascending(const datatype *type, MPI_Count count) {
+    return !type->unordered && (count <= 1 || type->extent >= type->true_extent);
 }
 
 /* One more handle for the program to free, unless the type is predefined. */
@@ -152,6 +159,8 @@ void pack_part(const buffer *from, size_t first, size_t bytes, char *packed);
 void unpack_part(const buffer *to, size_t first, size_t bytes, const char *packed);
 /* The same, with `packed` in external32. The part must consist of whole scalars. */
 void move_external(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking);
+/* How much of the data of some items so many bytes of external32 hold, in whole scalars. */
+size_t native_bytes(const datatype *type, size_t external_bytes);
 
 /* reductions.c */
 

@@ -32,6 +32,7 @@
                           .extent = 2 * INDEX_OFFSET(value, index),                                          \
                           .true_extent = INDEX_OFFSET(value, index) + SIZE_OF(index),                        \
                           .stated_extent = INDEX_OFFSET(value, index) + SIZE_OF(index),                      \
+                          .gaps = SIZE_OF(value) < SIZE_OF(index),                                           \
                           .one_run = SIZE_OF(value) >= SIZE_OF(index),                                       \
                           .contiguous = SIZE_OF(value) == SIZE_OF(index),                                    \
                           .alignment = INDEX_OFFSET(value, index),                                           \

@@ -115,23 +115,27 @@ static void drop_empty_blocks(datatype *type) {
 }
 
 static bool sum_blocks(datatype *type) {
-    wide size = 0, end = 0;
-    type->one_run = true;
+    wide size = 0, begin = 0, end = 0;
+    MPI_Count runs = 0;
     for (block *item = type->blocks; item < type->blocks + type->block_count; item++) {
         const datatype *part = item->type;
         wide bytes = (wide)item->count * part->size, start = (wide)item->offset + part->true_lower;
         if (!check_size(bytes) || !check_size((size + bytes) * type->repeats))
             return false;
         item->before = (MPI_Count)size;
-        type->one_run &= (item->count == 1 ? part->one_run : part->contiguous) && (!size || start == end);
+        runs += (part->contiguous ? 1 : item->count * (part->gaps + 1)) - (size && start == end);
+        type->unordered |= !is_ascending(part, item->count) || (size && start < end);
         type->basic = !size || type->basic == part->basic ? part->basic : NULL;
         type->elements += type->repeats * item->count * part->elements;
         type->external_size += type->repeats * item->count * part->external_size;
+        begin = size ? begin : start;
+        end = start + (wide)(item->count - 1) * part->extent + part->true_extent;
         size += bytes;
-        end = start + bytes;
     }
-    type->one_run &= type->repeats <= 1 || !size || type->stride == size;
+    type->unordered |= size && type->repeats > 1 && type->stride < end - begin;
     type->size = (MPI_Count)(size * type->repeats);
+    type->one_run = !type->unordered && type->true_extent == type->size;
+    type->gaps = type->one_run ? 0 : runs * type->repeats - 1;
     type->contiguous = type->one_run && type->extent == type->size;
     return true;
 }
@@ -187,18 +191,19 @@ static const datatype *original(const datatype *type) {
 
 static datatype *structure(argument lengths, argument offsets, datatype *const *parts) {
     const datatype *first = NULL;
-    bool mixed = false;
+    bool mixed = false, has_data = false;
     for (MPI_Count index = 0; index < offsets.count; index++) {
         if (!is_marker(parts[index])) {
             first = first ? first : original(parts[index]);
             mixed |= first != original(parts[index]);
+            has_data |= value_at(lengths, index) && parts[index]->size;
         }
     }
     datatype *type = new_type(offsets.count, 1, 0);
     for (MPI_Count index = 0; type && index < offsets.count; index++) {
         MPI_Count length = value_at(lengths, index);
         type = add_block(type, value_at(offsets, index), length, parts[index],
-                         !length || is_marker(parts[index]) || (!mixed && !parts[index]->size));
+                         !length || is_marker(parts[index]) || !has_data);
     }
     if (!(type = measure(type, mixed)))
         return NULL;

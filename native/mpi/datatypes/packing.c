@@ -81,6 +81,22 @@ void move_external(const buffer *data, size_t first, size_t bytes, char *packed,
     }
 }
 
+size_t native_bytes(const datatype *type, size_t external_bytes) {
+    if (!type->size)
+        return 0;
+    size_t bytes = external_bytes / (size_t)type->external_size * (size_t)type->size,
+           rest = external_bytes % (size_t)type->external_size;
+    cursor at;
+    open_scalar_cursor(&at, type, 0, (size_t)type->size);
+    for (runs next; rest && next_runs(&at, SIZE_MAX, &next);) {
+        size_t present = next.count * next.bytes / (size_t)at.scalar->size,
+               whole = cr_min(present, rest / (size_t)at.scalar->external_size);
+        bytes += whole * (size_t)at.scalar->size;
+        rest = whole < present ? 0 : rest - whole * (size_t)at.scalar->external_size;
+    }
+    return bytes;
+}
+
 static bool check_representation(const char *name) {
     return !name || !strcmp(name, "external32") ||
            fail(MPI_ERR_UNSUPPORTED_DATAREP, "the data representation must be \"external32\", not \"%s\"",
