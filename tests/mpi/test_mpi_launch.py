@@ -1,4 +1,4 @@
-"""What `collrt-launch --mpi` does about mpi4py's builds, and the warning without the flag."""
+"""What `collrt-launch --mpi` does about mpi4py's builds, and what becomes of MPI programs without the flag."""
 
 import os
 import shutil
@@ -21,20 +21,20 @@ def test_the_flag_overrides_the_users_choice_of_library(run_code):
     assert (done.stdout, done.stderr) == ("2 collrt\n" * 2, "")
 
 
-def test_worlds_of_one_get_one_warning(launch, tmp_path):
+def test_mpi4py_forms_one_world_without_the_flag(run_code):
+    done = run_code(2, "print(comm.allreduce(rank + 1))", flags=[])
+    assert (done.stdout, done.stderr) == ("3\n" * 2, "")
+
+
+def test_ranks_that_load_another_library_end_the_job(launch, tmp_path):
     """A copy of the library under another name, which cannot see the job, stands for another MPI."""
-    other, log = tmp_path / "libmpi.so.12", tmp_path / "log"
-    shutil.copy(mpi.library(), other)
+    shutil.copy(mpi.library(), other := tmp_path / "libmpi.so.12")
     code = f"""if True:
-        import os, time
+        import os, signal
         os.environ.clear()
         os.environ["MPI4PY_LIBMPI"] = {str(other)!r}
         from mpi4py import MPI
-        print(MPI.COMM_WORLD.size)
-        while "--mpi" not in open({str(log)!r}).read():
-            time.sleep(0.01)
+        signal.pause()
     """
-    with log.open("w") as stderr:
-        done = launch(3, "-c", code, flags=[], stderr=stderr)
-    assert done.stdout == "1\n" * 3
-    assert log.read_text().count("pass --mpi") == 1
+    done = launch(2, "-c", code, flags=[])
+    assert done.returncode == 2 and done.stderr.count("pass --mpi") == 1

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _SETTLE_SECONDS = 0.5  # for the peers of a failed rank to report their own errors
 _BLAME_SECONDS = 3.0  # for a rank that has left its peers to finish exiting
-_LINGER_SECONDS = 0.25  # for the ranks' helper processes to notice that they are done
+_LINGER_SECONDS = 1.0  # for the ranks' helper processes to notice that they are done
 _KILL_SECONDS = 10.0  # for the kernel to take down a killed process
 
 
@@ -136,7 +136,7 @@ class Attempt:
         if not options.preload:
             for rank, cpus in self._new_ranks(places):
                 variables = environment.common | environment.of_rank(rank.number, cpus)
-                rank.start(options.command, variables, cpus, rank.number == options.stdin, mask)
+                rank.start(options.programs[rank.number], variables, cpus, rank.number == options.stdin, mask)
             return
         from .preload import ForkServer
 
@@ -196,12 +196,17 @@ class Attempt:
         def none_left() -> bool:
             return not linux.has_children()
 
-        self._wait_in_grace(none_left, _LINGER_SECONDS)
+        went_well = not any(rank.returncode or rank.stopped for rank in self.ranks)
+        self._wait_in_grace(none_left, _LINGER_SECONDS if went_well else _LINGER_SECONDS / 4)
         if none_left():
             return
+        if went_well and (left := linux.describe(linux.descendants())):
+            self._output.say(
+                f"the ranks are done, so these processes that they started are cut short: {left}"
+            )
         if not self.hurried and linux.send(linux.descendants(), signal.SIGTERM, signal.SIGCONT):
             self._wait_in_grace(none_left, self._options.grace_period)
         # Each death wakes the loop for another round, which catches what was forked meanwhile.
         self._loop.wait(lambda: not linux.send(linux.descendants(), signal.SIGKILL), _KILL_SECONDS)
         if survivors := linux.descendants():
-            self._output.say(f"could not end these processes: {', '.join(map(str, survivors))}")
+            self._output.say(f"could not end these processes: {linux.describe(survivors)}")

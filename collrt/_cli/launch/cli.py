@@ -5,8 +5,13 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 from .errors import LaunchError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .options import Options
 
 
 def _fill_standard_descriptors() -> None:
@@ -16,17 +21,20 @@ def _fill_standard_descriptors() -> None:
     os.close(fd)
 
 
-def main() -> int:
+def main(parse: Callable[[list[str]], Options] | None = None, name: str = "collrt-launch") -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Only now: a KeyboardInterrupt in the middle of an import prints a traceback, or is swallowed.
-    from . import guard, options
+    from . import guard, lifeline, options
     from .job import Job
 
     _fill_standard_descriptors()
     try:
-        chosen = options.parse(sys.argv[1:])
-        return guard.run(lambda signals: Job(chosen, signals).run())
+        chosen = (parse or options.parse)(sys.argv[1:])
+        status = guard.run(lambda signals: Job(chosen, signals).run())
     except LaunchError as error:
-        print(f"collrt-launch: {error}", file=sys.stderr)
-        return error.status
+        print(f"{name}: {error}", file=sys.stderr)
+        status = error.status
+    if parse and sys.argv[1:2] == ["--spawned"]:
+        lifeline.report(status)
+    return status

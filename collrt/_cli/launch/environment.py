@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-import _socket  # `socket` takes many times longer to import
-import contextlib
 import os
 
+from ..._platform import cpus, rank_variables
 from . import mpi
 from .options import Options
 
-_LOOPBACK = "127.0.0.1"
-_FALLBACK_PORT = 29500
-_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# These would tie the ranks to a job that we are part of.
+_OUTER_JOBS = (
+    "TORCHELASTIC_",
+    "PMI_",
+    "PMIX_",
+    "OMPI_COMM_WORLD_",
+    "MPI_LOCAL",
+    "COLLRT_APPNUM",
+    "COLLRT_PARENT",
+)
 _SKIP_BREAKPOINTS = f"{__package__}.breakpoints.skip"
 
 
-def _free_port() -> int:
-    try:
-        with contextlib.closing(_socket.socket()) as probe:
-            probe.bind((_LOOPBACK, 0))
-            return int(probe.getsockname()[1])
-    except OSError:  # a sandbox without a network, which collrt itself does not need
-        return _FALLBACK_PORT
-
-
-def _cpu_share(size: int) -> int:
-    if len(os.sched_getaffinity(0)) < 2 * size:
-        return 1  # whatever the quota is, so save the time of reading it
-    from ..._platform import cpus
-
-    return max(1, cpus.usable() // size)
-
-
 def _inherited() -> dict[str, str]:
-    """Our own variables, without those that would tie the ranks to a job that we are part of."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("TORCHELASTIC_")}
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_OUTER_JOBS)}
     for name in "RANK", "LOCAL_RANK":
         variables.pop(name, None)
     if "COLLRT_JOB" in variables:
@@ -48,35 +36,44 @@ class Environment:
     """The variables for one attempt at the job: those that all ranks have, and each rank's own."""
 
     def __init__(self, options: Options, restarts: int, board: str, trace_folder: str | None) -> None:
-        self._stdin = options.stdin
-        self._share = _cpu_share(options.size)
+        self._options = options
+        self._share = cpus.share(options.size)
+        inherited = _inherited()
+        if (limit := inherited.pop("COLLRT_THREADS", None)) and options.spawned:  # they share their parent's
+            self._share = max(1, int(limit) // options.size)
+            for name in rank_variables.thread_counts({}, 0):
+                if inherited.get(name) == limit:
+                    del inherited[name]
         self.common = {
             "PYTHONUNBUFFERED": "1",  # a pipe would make Python hold output back
-            **_inherited(),
+            **inherited,
+            **options.variables,
+            **rank_variables.for_torch(),
             "WORLD_SIZE": str(options.size),
             "LOCAL_WORLD_SIZE": str(options.size),
-            "MASTER_ADDR": _LOOPBACK,
-            "MASTER_PORT": str(_free_port()),
             "COLLRT_JOB": os.urandom(12).hex(),
             "COLLRT_BOARD": board,
             "COLLRT_RESTART_COUNT": str(restarts),
+            "TORCHELASTIC_RESTART_COUNT": str(restarts),
         }
         if trace_folder:
             self.common["COLLRT_TRACE"] = trace_folder
-        if options.mpi:
-            self.common = mpi.with_library(self.common, not options.no_python)
+        mpi.choose_library(self.common, options)
         if options.gloo:
             self.common["COLLRT_AS_GLOO"] = "1"
 
     def thread_counts(self, bound_to: set[int] | None) -> dict[str, str]:
-        # The BLAS libraries follow OMP_NUM_THREADS, unless their own variable overrides it.
-        if self.common.get("OMP_NUM_THREADS"):
-            return {}
         threads = min(self._share, len(bound_to)) if bound_to else self._share
-        return {name: str(threads) for name in _THREAD_COUNTS if not self.common.get(name)}
+        counts = rank_variables.thread_counts(self.common, threads)
+        return counts and counts | {"COLLRT_THREADS": str(threads)}
 
     def of_rank(self, rank: int, bound_to: set[int] | None) -> dict[str, str]:
-        variables = {"RANK": str(rank), "LOCAL_RANK": str(rank), **self.thread_counts(bound_to)}
-        if rank != self._stdin and "PYTHONBREAKPOINT" not in self.common:
+        program = self._options.programs[rank]
+        variables = {} if program.variables.get("OMP_NUM_THREADS") else self.thread_counts(bound_to)
+        variables |= program.variables | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
+        if self._options.mpi:
+            variables |= dict.fromkeys(mpi.RANK_VARIABLES, str(rank)) | {"COLLRT_APPNUM": str(program.number)}
+            mpi.prefer_library(variables, program.variables.keys())
+        if rank != self._options.stdin and "PYTHONBREAKPOINT" not in self.common:
             variables["PYTHONBREAKPOINT"] = _SKIP_BREAKPOINTS
         return variables

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import resource
+import select
 import signal
 import time
 
 from ..._platform import names
 from . import mpi, summary
 from .attempt import Attempt
-from .errors import LAUNCHER_FAILED, TIMED_OUT, LaunchError, shell_status
+from .errors import BAD_USAGE, LAUNCHER_FAILED, TIMED_OUT, LaunchError, shell_status
 from .guard import ENDING_SIGNALS, Signals
+from .lifeline import LIFELINE
 from .loop import Loop
 from .options import Options
 from .output import Output
@@ -55,8 +57,9 @@ class Job:
         if self._options.timeout:
             self._loop.call_later(self._options.timeout, self._on_timeout)
         if self._options.size > 1 and not self._options.mpi:
-            runs_python = not self._options.no_python
-            mpi.warn_of_separate_worlds(self._loop, lambda: self._attempt.pids, runs_python, self._output.say)
+            mpi.watch_for_another_library(self._loop, lambda: self._attempt.pids, self._on_another_library)
+        if self._options.spawned:
+            self._loop.watch(LIFELINE, self._on_lifeline_closed, select.EPOLLHUP)
         try:
             self._output.create_logs()
             status, last_lines = self._run_attempts(recording)
@@ -86,6 +89,8 @@ class Job:
                 reason = [self._stop_reason] if self._stop_reason else []
                 return self._stop_status, summary.describe_kills(attempt.ranks) + reason
             lines = summary.describe_failure(attempt.ranks, chain)
+            if not self._options.mpi and not self._stop_status and any("PMI" in line for line in lines):
+                lines.append(mpi.ANOTHER_LIBRARY)
             if self._interrupts:
                 return self._stop_status, [self._stop_reason, *lines]
             if self._stop_status:  # the time ran out after the failure, which says more
@@ -111,6 +116,13 @@ class Job:
         if not self._stop_status:
             self._stop_status, self._stop_reason = status, reason
         self._attempt.call_off(number, group_has_it)
+
+    def _on_another_library(self) -> None:
+        self._stop(BAD_USAGE, mpi.ANOTHER_LIBRARY, signal.SIGTERM)
+
+    def _on_lifeline_closed(self) -> None:
+        self._loop.unwatch(LIFELINE)
+        self._stop(shell_status(-signal.SIGTERM), "the rank that spawned this job has ended", signal.SIGTERM)
 
     def _on_timeout(self) -> None:
         reason = f"timed out after {self._options.timeout:g} s"

@@ -56,6 +56,15 @@ def descendants(spared: Collection[int] = ()) -> list[int]:
     return family[1:]
 
 
+def describe(pids: list[int], most: int = 8) -> str:
+    """The processes that still exist, by name and pid."""
+    names = []
+    for pid in pids[:most]:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", errors="replace") as name:
+            names.append(f"{name.read().strip()!r} (pid {pid})")
+    return ", ".join(names) + (f" and {len(pids) - most} more" if len(pids) > most else "")
+
+
 def send(pids: Iterable[int], *numbers: int) -> list[int]:
     """Signal each process; return those that exist and allow it."""
     reached = []

@@ -1,18 +1,22 @@
-"""`--mpi`: make collrt's libmpi.so.12 the ranks' MPI library, and warn of a job that needs the flag."""
+"""Makes collrt's libmpi.so.12 the ranks' MPI library. In any other, each rank would be a world of one."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from .errors import LaunchError
 from .loop import Loop
+from .options import Options
 
+# Programs read these to see whether mpiexec has started them.
+RANK_VARIABLES = ("PMI_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
+_SIZE_VARIABLES = ("PMI_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_NO_DESCRIPTOR = str(2**31 - 1)  # placement.c knows it too
 _SHORTEST_PAUSE = 0.01
-_WARNING = (
-    "warning: the ranks have loaded another MPI library, so each of them is alone in its MPI_COMM_WORLD; "
-    "pass --mpi to run them as one MPI job"
+ANOTHER_LIBRARY = (
+    "the ranks use another MPI library, which cannot join them; pass --mpi to run them on collrt's"
 )
 
 
@@ -29,54 +33,67 @@ def library() -> str:
 
 
 def _check_mpi4py() -> None:
-    """Only mpi4py's wheels choose their library at run time; any other build is linked to one."""
+    """mpi4py's wheels choose their library at run time; any other build is linked to one."""
     folder = _folder_of("mpi4py")
-    if folder and not any(name.startswith("MPI.mpich.") for name in os.listdir(folder)):
+    builds = [name for name in os.listdir(folder) if name.startswith("MPI.")] if folder else []
+    for name in builds:
+        with open(os.path.join(folder, name), "rb") as build:
+            if name.startswith("MPI.mpich.") or b"libmpi.so.12" in build.read(1 << 18):
+                return
+    if builds:
         raise LaunchError(
-            f"--mpi cannot be used with the mpi4py in {folder}, which was built for one particular MPI "
-            "library. Install a wheel: pip install --force-reinstall --only-binary mpi4py 'mpi4py>=4.1'"
+            f"--mpi cannot be used with the mpi4py in {folder}, which was built for an MPI without MPICH's "
+            "ABI. Install a wheel: pip install --force-reinstall --only-binary mpi4py 'mpi4py>=4.1'"
         )
 
 
-def with_library(variables: Mapping[str, str], runs_python: bool) -> dict[str, str]:
-    """A copy of the ranks' variables, changed so that their MPI library is collrt's."""
-    if not os.path.exists(path := library()):
-        raise LaunchError(f"--mpi needs {path}, which is missing; reinstall collrt")
-    changed = {**variables, "MPI4PY_LIBMPI": path}
-    changed.pop("MPI4PY_MPIABI", None)  # with it, mpi4py would not load the named file
-
-    def prepend(name: str, entry: str) -> None:
-        changed[name] = f"{entry}:{changed[name]}" if changed.get(name) else entry
-
-    prepend("LD_LIBRARY_PATH", os.path.dirname(path))
-    if runs_python:
-        _check_mpi4py()
-    else:  # an executable's own RPATH comes before LD_LIBRARY_PATH; a space would split the entry
-        prepend("LD_PRELOAD", os.path.basename(path) if " " in path else path)
-    return changed
+def prefer_library(variables: dict[str, str], names: Collection[str]) -> None:
+    """Add the library to those of the loader's variables that are among `names`."""
+    if "LD_LIBRARY_PATH" in names or "LD_PRELOAD" in names:
+        folder = os.path.dirname(library())
+        # A program's RPATH comes before LD_LIBRARY_PATH. A space would split an entry of LD_PRELOAD.
+        files = [name for name in ("libmpi.so.12", "libmpifort.so.12") if os.path.exists(f"{folder}/{name}")]
+        preloaded = [name if " " in folder else f"{folder}/{name}" for name in files]
+        for name, before, after in ("LD_LIBRARY_PATH", [folder], []), ("LD_PRELOAD", [], preloaded):
+            if name in names:
+                entries = [*before, *variables.get(name, "").split(":"), *after]
+                variables[name] = ":".join(dict.fromkeys(filter(None, entries)))
 
 
-def _loaded_another_library(pid: int, runs_python: bool) -> bool:
+def choose_library(variables: dict[str, str], options: Options) -> None:
+    """Without `--mpi`, mpi4py's wheels still take the library, and MPICH and its kin fail to start."""
+    if options.mpi or options.size > 1:
+        variables |= {"MPI4PY_LIBMPI": library(), "PMI_FD": _NO_DESCRIPTOR}
+        variables.pop("MPI4PY_MPIABI", None)  # with it, mpi4py would not load the named file
+    if options.mpi:
+        if not os.path.exists(library()):
+            raise LaunchError(f"--mpi needs {library()}, which is missing; reinstall collrt")
+        if not options.no_python:
+            _check_mpi4py()
+        variables |= dict.fromkeys(_SIZE_VARIABLES, str(options.size))
+        prefer_library(variables, ("LD_LIBRARY_PATH", "LD_PRELOAD"))
+
+
+def _loaded_another_library(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/maps", "rb") as file:
             mapped = file.read()
     except OSError:
         return False
     # Python packages such as PyTorch may be linked to an MPI that they never start.
-    uses_mpi = b"/mpi4py/MPI." in mapped or (not runs_python and b"/libmpi" in mapped)
+    uses_mpi = b"/mpi4py/MPI." in mapped or (b"/libmpi.so" in mapped and b"python" not in mapped)
     return uses_mpi and b"/collrt/lib/libmpi.so" not in mapped
 
 
-def warn_of_separate_worlds(
-    loop: Loop, live_pids: Callable[[], Sequence[int]], runs_python: bool, say: Callable[[str], None]
+def watch_for_another_library(
+    loop: Loop, pids: Callable[[], Sequence[int]], found: Callable[[], None]
 ) -> None:
-    """Say once that the ranks have loaded another MPI library. The pauses between looks grow with time."""
+    """The pauses between looks grow with time."""
     start = time.monotonic()
 
     def look() -> None:
-        pids = live_pids()
-        if any(_loaded_another_library(pid, runs_python) for pid in {*pids[:1], *pids[-1:]}):
-            say(_WARNING)
+        if any(map(_loaded_another_library, {*pids()[:1], *pids()[-1:]})):
+            found()
         else:
             loop.call_later(max(_SHORTEST_PAUSE, (time.monotonic() - start) / 20), look)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from ..._platform import cpus
 from .errors import BAD_USAGE, CANNOT_RUN, NOT_FOUND, LaunchError
 
 MAX_RANKS = 4096  # that of the extension, which the launcher does not load
@@ -23,6 +24,7 @@ program:
   --preload MODULES       import these once and fork the ranks, such as numpy or torch,mylib
   --mpi                   run an MPI program (mpi4py, or built for MPICH) on collrt's MPI library
   --gloo                  make PyTorch's Gloo groups collrt's
+  --jax                   run a JAX program: jax.distributed.initialize() finds the ranks and uses collrt
   --bind core|numa|none   pin each rank to a core or a NUMA node (default: none)
 
 input and output:
@@ -44,13 +46,24 @@ ending:
 The exit status is that of the first rank that failed, or 128 + the number of a signal."""
 
 
+class Program:
+    def __init__(self, command: list[str]) -> None:
+        self.command = command
+        self.number = 0  # MPI_APPNUM
+        self.variables: dict[str, str] = {}
+        self.folder: str | None = None
+
+
 class Options:
     size: int = 0
-    command: list[str]
+    programs: list[Program]  # one for each rank
+    variables: Mapping[str, str] = {}
+    spawned: bool = False  # by MPI_Comm_spawn
     no_python: bool = False
     preload: str = ""
     mpi: bool = False
     gloo: bool = False
+    jax: bool = False
     bind: str = "none"
     tag_output: bool = False
     show_ranks: frozenset[int] | None = None
@@ -75,8 +88,6 @@ def _count(text: str, least: int = 0, most: int = sys.maxsize) -> int:
 def _size(text: str) -> int:
     if text != "auto":
         return _count(text, 1, MAX_RANKS)
-    from ..._platform import cpus
-
     return cpus.usable()
 
 
@@ -122,7 +133,7 @@ def _path(text: str) -> str:
     return text
 
 
-_FLAGS = {"--no-python": "no_python", "--tag-output": "tag_output", "--mpi": "mpi", "--gloo": "gloo"}
+_FLAGS = ("--no-python", "--tag-output", "--mpi", "--gloo", "--jax")
 _SIZE = ("size", _size, f'a number of ranks from 1 to {MAX_RANKS}, or "auto"')
 _VALUED: dict[str, tuple[str, Callable[[str], object], str]] = {
     "-n": _SIZE,
@@ -155,13 +166,27 @@ def _unknown(name: str) -> LaunchError:
     return _misuse(f"unknown option {name}; {hint}")
 
 
-def _version() -> str:
+def version(command: str) -> str:
     from importlib import metadata
 
     try:
-        return f"collrt-launch {metadata.version('collrt')}"
+        return f"{command} {metadata.version('collrt')}"
     except metadata.PackageNotFoundError:
-        return "collrt-launch (from a source tree)"
+        return f"{command} (from a source tree)"
+
+
+def show_and_exit(text: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # no traceback if the reader has left
+    print(text)
+    sys.exit(0)
+
+
+def set_option(options: Options, name: str, value: str, spelled: str) -> None:
+    attribute, convert, expected = _VALUED[name]
+    try:
+        setattr(options, attribute, convert(value))
+    except ValueError:
+        raise LaunchError(f"{spelled} needs {expected}, not {value!r}", BAD_USAGE) from None
 
 
 def _take_option(options: Options, words: list[str]) -> None:
@@ -170,37 +195,31 @@ def _take_option(options: Options, words: list[str]) -> None:
     if word.startswith("-n") and (word[2:].isdecimal() or word == "-nauto"):
         name, attached, value = "-n", "=", word[2:]
     if word in ("-h", "--help", "--version"):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # no traceback if the reader has left
-        print(_version() if word == "--version" else HELP)
-        sys.exit(0)
+        show_and_exit(version("collrt-launch") if word == "--version" else HELP)
     if name in _FLAGS:
         if attached:
             raise _misuse(f"{name} takes no value")
-        setattr(options, _FLAGS[name], True)
+        setattr(options, name[2:].replace("-", "_"), True)
         return
     if name not in _VALUED:
         raise _unknown(name)
-    attribute, convert, expected = _VALUED[name]
     if not attached:
         if not words:
-            raise _misuse(f"{name} needs {expected}")
+            raise _misuse(f"{name} needs {_VALUED[name][2]}")
         value = words.pop(0)
     if name == "--preload" and options.preload:
         value = f"{options.preload},{value}"
-    try:
-        setattr(options, attribute, convert(value))
-    except ValueError:
-        raise _misuse(f"{name} needs {expected}, not {value!r}") from None
+    set_option(options, name, value, name)
 
 
-def _check_program(program: str) -> None:
-    paths = [program] if "/" in program else [os.path.join(place, program) for place in os.get_exec_path()]
-    files = [path for path in paths if os.path.isfile(path)]
-    if not files:
-        hint = f"; did you mean ./{program}?" if os.path.isfile(program) else ""
+def find_program(program: str, places: list[str], folder: str = "") -> str:
+    paths = [os.path.join(folder, place, program) for place in ([""] if "/" in program else places)]
+    if not (files := list(filter(os.path.isfile, paths))):
+        hint = f"; did you mean ./{program}?" if os.path.isfile(program) and not folder else ""
         raise LaunchError(f"cannot find the program {program!r}{hint}", NOT_FOUND)
-    if not any(os.access(path, os.X_OK) for path in files):
+    if not (runnable := [path for path in files if os.access(path, os.X_OK)]):
         raise LaunchError(f"{files[0]!r} is not executable", CANNOT_RUN)
+    return runnable[0]
 
 
 def _check_script(script: str) -> None:
@@ -224,7 +243,7 @@ def _command(words: list[str], no_python: bool) -> list[str]:
     if not words:
         raise _misuse("there is nothing to run")
     if no_python:
-        _check_program(words[0])
+        find_program(words[0], os.get_exec_path())
         return words
     _check_script(words[0])
     return [sys.executable, *(["--"] if words[0].startswith("-") else []), *words]
@@ -247,5 +266,6 @@ def parse(arguments: list[str]) -> Options:
         raise _misuse("--preload and --no-python exclude each other")
     if "mpi4py.MPI" in options.preload.split(","):
         raise _misuse("--preload cannot take mpi4py.MPI, whose import joins the job; preload mpi4py instead")
-    options.command = _command(words, options.no_python)
+    options.mpi |= options.jax
+    options.programs = [Program(_command(words, options.no_python))] * options.size
     return options

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from ..._diagnostics.board import describe_exit
 from . import linux, summary
 from .errors import LaunchError
-from .options import Options
+from .options import Options, Program
 from .output import Output
 from .rank import Rank
 
@@ -40,11 +40,12 @@ class ForkServer:
         """It runs with the supervisor's signals blocked; each rank restores `signal_mask`."""
         shared = self._far_socket.fileno(), self._far_gate
         setup = ",".join(map(str, [*shared, *map(int, signal_mask)]))
-        command = [sys.executable, "-c", _START, setup, self._options.preload, *self._options.command[1:]]
+        words = self._options.programs[0].command[1:]
+        command = [sys.executable, "-c", _START, setup, self._options.preload, *words]
         try:
             for fd in shared:
                 os.set_inheritable(fd, True)
-            self.process.start(command, variables, None, True, None)
+            self.process.start(Program(command), variables, None, True, None)
         finally:
             self._far_socket.close()
             os.close(self._far_gate)

@@ -11,6 +11,7 @@ from .errors import CANNOT_RUN, NOT_FOUND
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .options import Program
     from .output import Stream
 
 
@@ -43,13 +44,13 @@ class Rank:
 
     def start(
         self,
-        command: list[str],
+        program: Program,
         variables: dict[str, str],
         cpus: set[int] | None,
         reads_stdin: bool,
         signal_mask: set[int] | None,
     ) -> None:
-        parent = os.getpid()
+        parent, command = os.getpid(), program.command
         try:
             self.pid = os.fork()
             if not self.pid:
@@ -61,6 +62,8 @@ class Rank:
                         signal.signal(number, signal.SIG_DFL)
                     if signal_mask is not None:
                         signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
+                    if program.folder:
+                        os.chdir(program.folder)
                     os.execvpe(command[0], command, variables)
                 except OSError as error:
                     status = NOT_FOUND if error.errno == errno.ENOENT else status

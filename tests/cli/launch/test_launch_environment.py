@@ -28,7 +28,10 @@ def test_each_rank_gets_its_variables(launcher):
     assert [(each["RANK"], each["LOCAL_RANK"]) for each in seen] == [("0", "0"), ("1", "1"), ("2", "2")]
     expected = {"WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MINE": "kept"}
     for each in seen:
-        assert each.items() >= {**expected, "COLLRT_RESTART_COUNT": "0"}.items()
+        assert (
+            each.items()
+            >= {**expected, "COLLRT_RESTART_COUNT": "0", "TORCHELASTIC_RESTART_COUNT": "0"}.items()
+        )
         assert not each.keys() & {"TORCHELASTIC_RUN_ID", "COLLRT_TRACE"}
         assert each["COLLRT_JOB"] == seen[0]["COLLRT_JOB"] != "outer"
         assert each["MASTER_PORT"] == seen[0]["MASTER_PORT"]

@@ -29,7 +29,7 @@ def test_spellings():
     assert parse(["-np=2", "--preload", "a, b.c", "--preload=d", "-c", ""]).preload == "a,b.c,d"
     options = parse(["-n4", "--timeout=2m", "--show-ranks", "0,2-3", "--stdin", "none", "--", __file__, "-n"])
     assert (options.size, options.timeout, options.show_ranks, options.stdin) == (4, 120, {0, 2, 3}, None)
-    assert options.command == [sys.executable, __file__, "-n"]
+    assert options.programs[3].command == [sys.executable, __file__, "-n"]
     assert 1 <= parse(["--nproc", "auto", "-c", "pass"]).size <= len(os.sched_getaffinity(0))
 
 

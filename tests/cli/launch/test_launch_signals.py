@@ -191,7 +191,8 @@ def test_ranks_die_with_both_launcher_processes(launcher):
 
 def test_a_clean_job_leaves_no_descendant_even_one_that_ignores_sigterm(launcher):
     result = launcher.run("-n 2 --grace-period 0.1 --no-python sh -c", None, f"trap '' TERM; {FAMILY}")
-    assert (result.returncode, result.stderr, len(result.stdout.split())) == (0, b"", 8)
+    assert (result.returncode, len(result.errors), len(result.stdout.split())) == (0, 1, 8)
+    assert "cut short" in result.errors[0] and result.errors[0].count("'sleep' (pid ") == 4
     assert not any(map(launcher.state, map(int, result.stdout.split())))
 
 
