@@ -118,11 +118,21 @@ static int find_setter(const char *const *variables, int *pid, cr_process *proce
 static long long distance_to(int index) {
     int pid;
     cr_process process = {0};
-    int generations = find_setter((const char *[]){launchers[index].marker, NULL}, &pid, &process);
+    /* Open MPI's marker is a rank, which may well be that of the outer job. */
+    const char *job = index == OPEN_MPI && is_set("PMIX_NAMESPACE") ? "PMIX_NAMESPACE" : NULL;
+    int generations = find_setter((const char *[]){launchers[index].marker, job, NULL}, &pid, &process);
     return 2LL * generations - (index == SRUN && !strcmp(process.name, SLURM_DAEMON));
 }
 
+/* For MPI programs, collrt-launch also sets the rank and size variables of mpiexec. A real one has more. */
+static bool mpiexec_is_imitated(void) {
+    return number_in("PMI_FD") == INT_MAX && !is_set("PMI_PORT") && !is_set("PMIX_NAMESPACE") &&
+           !is_set("OMPI_MCA_ess_base_jobid") && is_set("COLLRT_APPNUM");
+}
+
 static bool has_started_us(int index) {
+    if ((index == OPEN_MPI || index == MPICH) && mpiexec_is_imitated())
+        return false;
     long long step = number_in("SLURM_STEP_ID");
     return is_set(launchers[index].marker) && (index != SRUN || (step >= 0 && step < SLURM_RESERVED_STEPS));
 }
@@ -226,10 +236,12 @@ static bool check_alone(cr_error *error) {
     static const char *const ours[] = {"COLLRT_JOB", "RANK", "WORLD_SIZE", NULL};
     static const char *const any[] = {"RANK",      "WORLD_SIZE",           "PMI_RANK",
                                       "PMIX_RANK", "OMPI_COMM_WORLD_SIZE", NULL};
+    static const char *const plain[] = {"RANK", "WORLD_SIZE", NULL};
     static const char *const step[] = {"SLURM_STEP_ID", NULL};
     static const char *const task[] = {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", NULL};
     bool slurm_task = number_in("SLURM_PROCID") > 0 || number_in("SLURM_STEP_NUM_TASKS") > 1;
-    return require(ours, any, "collrt-launch, torchrun, mpiexec or srun", error) &&
+    return require(ours, mpiexec_is_imitated() ? plain : any, "collrt-launch, torchrun, mpiexec or srun",
+                   error) &&
            (!slurm_task || require(step, task, "srun", error));
 }
 

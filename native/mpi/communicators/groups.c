@@ -1,5 +1,7 @@
-/* Groups (MPI 3.1, section 6.3): ordered lists of world ranks. */
-#include "mpi/base/objects.h"
+/* Groups (MPI 4.1, section 7.3). */
+#include "mpi/communicators/group.h"
+
+process_id first_of_job;
 
 static group empty = {.head.handle = MPI_GROUP_EMPTY};
 
@@ -7,42 +9,93 @@ group *find_group(MPI_Group handle) {
     return handle == MPI_GROUP_EMPTY ? &empty : object_find(handle, MPI_GROUP_NULL, MPI_ERR_GROUP, "group");
 }
 
-bool give_group(const int *world_ranks, int size, MPI_Group *handle) {
-    size_t bytes = (size_t)size * sizeof(int);
-    group *self = size ? object_new(MPI_GROUP_NULL, sizeof *self + bytes, holds_nothing) : &empty;
+group *new_group(int size, MPI_Session session) {
+    size_t bytes = sizeof(group) + (size_t)size * sizeof(process_id);
+    group *self = size ? object_new(MPI_GROUP_NULL, bytes, holds_nothing) : &empty;
     if (self && size) {
         self->size = size;
-        memcpy(self->world_ranks, world_ranks, bytes);
+        self->session = session;
     }
-    return give_handle(self, handle);
+    return self;
 }
 
-int *index_ranks(const int *world_ranks, int size) {
-    int *places = allocate((size_t)process.size, sizeof *places);
-    for (int rank = 0; places && rank < process.size; rank++)
-        places[rank] = MPI_UNDEFINED;
-    for (int place = 0; places && place < size; place++)
-        places[world_ranks[place]] = place;
+/* Gives a new group that has turned out to have only `size` members. */
+static bool give_first(group *self, int size, MPI_Group *handle) {
+    if (size)
+        self->size = size;
+    else
+        release(self);
+    return give_handle(size ? self : &empty, handle);
+}
+
+typedef struct {
+    process_id id;
+    int place;
+} entry;
+
+static int by_id(const void *left, const void *right) {
+    process_id a = ((const entry *)left)->id, b = ((const entry *)right)->id;
+    return (a > b) - (a < b);
+}
+
+int *places_in(const group *list, const group *wanted) {
+    entry *sorted = allocate((size_t)list->size, sizeof *sorted);
+    int *places = sorted ? allocate((size_t)wanted->size, sizeof *places) : NULL;
+    if (places) {
+        for (int place = 0; place < list->size; place++)
+            sorted[place] = (entry){list->members[place], place};
+        qsort(sorted, (size_t)list->size, sizeof *sorted, by_id);
+    }
+    for (int index = 0; places && index < wanted->size; index++) {
+        const entry *found =
+            bsearch(&(entry){wanted->members[index], 0}, sorted, (size_t)list->size, sizeof *sorted, by_id);
+        places[index] = found ? found->place : MPI_UNDEFINED;
+    }
+    free(sorted);
     return places;
 }
 
-int place_of(int world_rank, const int *world_ranks, int size) {
-    for (int place = 0; place < size; place++)
-        if (world_ranks[place] == world_rank)
+static int place_of(process_id id, const group *list) {
+    for (int place = 0; place < list->size; place++)
+        if (list->members[place] == id)
             return place;
     return MPI_UNDEFINED;
 }
 
-bool compare_ranks(const int *first, int first_size, const int *second, int second_size, int *result) {
-    int *places = index_ranks(first, first_size);
-    if (!places)
-        return false;
-    *result = first_size == second_size ? MPI_IDENT : MPI_UNEQUAL;
-    for (int place = 0; place < second_size && *result != MPI_UNEQUAL; place++)
-        if (places[second[place]] != place)
-            *result = places[second[place]] == MPI_UNDEFINED ? MPI_UNEQUAL : MPI_SIMILAR;
+int own_place(const group *list) {
+    return place_of(process_of_job(process.rank), list);
+}
+
+bool compare_groups(const group *first, const group *second, int *result) {
+    *result = first->size == second->size ? MPI_IDENT : MPI_UNEQUAL;
+    if (*result == MPI_UNEQUAL ||
+        !memcmp(first->members, second->members, (size_t)first->size * sizeof(process_id)))
+        return true;
+    int *places = places_in(first, second);
+    for (int place = 0; places && place < second->size && *result != MPI_UNEQUAL; place++)
+        *result = places[place] == MPI_UNDEFINED ? MPI_UNEQUAL : MPI_SIMILAR;
     free(places);
-    return true;
+    return *result != MPI_IDENT;
+}
+
+uint64_t hash_group(const group *list, uint64_t salt) {
+    for (int place = 0; place < list->size; place++)
+        salt = cr_mix(salt + 1, list->members[place]);
+    return salt;
+}
+
+group *join_disjoint(const group *first, const group *second) {
+    int *places = places_in(first, second);
+    bool disjoint = places;
+    for (int place = 0; disjoint && place < second->size; place++)
+        disjoint = places[place] == MPI_UNDEFINED || fail(MPI_ERR_COMM, "world rank %d is in both groups",
+                                                          world_rank_of(second->members[place]));
+    free(places);
+    group *both = disjoint ? new_group(first->size + second->size, first->session) : NULL;
+    for (int place = 0; both && place < both->size; place++)
+        both->members[place] =
+            place < first->size ? first->members[place] : second->members[place - first->size];
+    return both;
 }
 
 static bool check_member(const group *self, long rank) {
@@ -60,47 +113,51 @@ API int MPI_Group_size(MPI_Group handle, int *size) {
 API int MPI_Group_rank(MPI_Group handle, int *rank) {
     const group *self = find_group(handle);
     if (self)
-        *rank = place_of(process.rank, self->world_ranks, self->size);
+        *rank = own_place(self);
     return RESULT(NO_HANDLE, self);
 }
 
 API int MPI_Group_translate_ranks(MPI_Group from_handle, int count, const int ranks[], MPI_Group to_handle,
                                   int translated[]) {
     const group *from = find_group(from_handle), *to = from ? find_group(to_handle) : NULL;
-    int *places = to ? index_ranks(to->world_ranks, to->size) : NULL;
-    bool valid = places;
-    for (int index = 0; valid && index < count; index++) {
-        if (ranks[index] == MPI_PROC_NULL)
-            translated[index] = MPI_PROC_NULL;
-        else if ((valid = check_member(from, ranks[index])))
-            translated[index] = places[from->world_ranks[ranks[index]]];
-    }
+    bool valid = to && (count >= 0 || fail(MPI_ERR_ARG, "the count is negative: %d", count));
+    group *wanted = valid ? new_group(count, 0) : NULL;
+    valid = wanted;
+    for (int index = 0; valid && index < count; index++)
+        if (ranks[index] != MPI_PROC_NULL && (valid = check_member(from, ranks[index])))
+            wanted->members[index] = from->members[ranks[index]];
+    /* Programs translate one rank at a time in a loop, which must not sort the group each time. */
+    int *places = valid && count > 1 ? places_in(to, wanted) : NULL;
+    valid = valid && (places || count <= 1);
+    for (int index = 0; valid && index < count; index++)
+        translated[index] = ranks[index] == MPI_PROC_NULL ? MPI_PROC_NULL
+                            : places                      ? places[index]
+                                                          : place_of(wanted->members[index], to);
     free(places);
+    release(wanted);
     return RESULT(NO_HANDLE, valid);
 }
 
 API int MPI_Group_compare(MPI_Group first_handle, MPI_Group second_handle, int *result) {
     const group *first = find_group(first_handle), *second = first ? find_group(second_handle) : NULL;
-    return RESULT(NO_HANDLE, second && compare_ranks(first->world_ranks, first->size, second->world_ranks,
-                                                     second->size, result));
+    return RESULT(NO_HANDLE, second && compare_groups(first, second, result));
 }
 
 /* All of `prefix`, and then those members of `candidates` that are, or are not, in `filter`. */
 static bool merge(const group *prefix, const group *candidates, const group *filter, bool inside,
                   MPI_Group *handle) {
-    if (!candidates || !filter)
-        return false;
-    int *places = index_ranks(filter->world_ranks, filter->size), size = prefix->size;
-    int *ranks = places ? allocate((size_t)process.size, sizeof *ranks) : NULL;
-    if (ranks)
-        memcpy(ranks, prefix->world_ranks, (size_t)size * sizeof *ranks);
-    for (int place = 0; ranks && place < candidates->size; place++)
-        if ((places[candidates->world_ranks[place]] != MPI_UNDEFINED) == inside)
-            ranks[size++] = candidates->world_ranks[place];
-    bool made = ranks && give_group(ranks, size, handle);
+    int *places = candidates && filter ? places_in(filter, candidates) : NULL;
+    group *merged =
+        places ? new_group(prefix->size + candidates->size, (prefix->size ? prefix : candidates)->session)
+               : NULL;
+    int size = 0;
+    for (; merged && size < prefix->size; size++)
+        merged->members[size] = prefix->members[size];
+    for (int place = 0; merged && place < candidates->size; place++)
+        if ((places[place] != MPI_UNDEFINED) == inside)
+            merged->members[size++] = candidates->members[place];
     free(places);
-    free(ranks);
-    return made;
+    return merged && give_first(merged, size, handle);
 }
 
 API int MPI_Group_union(MPI_Group first, MPI_Group second, MPI_Group *result) {
@@ -121,11 +178,9 @@ static bool subset(MPI_Group handle, int count, const int *singles, int (*ranges
     const group *self = find_group(handle);
     if (!self || (count < 0 && !fail(MPI_ERR_ARG, "the count is negative: %d", count)))
         return false;
-    int *ranks = allocate(2 * (size_t)self->size, sizeof *ranks), size = 0;
-    if (!ranks)
-        return false;
-    int *named = ranks + self->size;
-    bool valid = true;
+    int *named = allocate((size_t)self->size, sizeof *named), size = 0;
+    group *chosen = named ? new_group(self->size, self->session) : NULL;
+    bool valid = chosen;
     for (int index = 0; valid && index < count; index++) {
         const int *range = ranges ? ranges[index] : (int[]){singles[index], singles[index], 1};
         valid = range[2] || fail(MPI_ERR_ARG, "range %d has a stride of 0", index);
@@ -134,15 +189,16 @@ static bool subset(MPI_Group handle, int count, const int *singles, int (*ranges
             valid = check_member(self, rank) &&
                     (!named[rank]++ || fail(MPI_ERR_RANK, "rank %ld is named twice", rank));
             if (valid && include)
-                ranks[size++] = self->world_ranks[rank];
+                chosen->members[size++] = self->members[rank];
         }
     }
-    for (int rank = 0; !include && rank < self->size; rank++)
+    for (int rank = 0; valid && !include && rank < self->size; rank++)
         if (!named[rank])
-            ranks[size++] = self->world_ranks[rank];
-    valid = valid && give_group(ranks, size, result);
-    free(ranks);
-    return valid;
+            chosen->members[size++] = self->members[rank];
+    free(named);
+    if (!valid)
+        release(chosen);
+    return valid && give_first(chosen, size, result);
 }
 
 API int MPI_Group_incl(MPI_Group handle, int count, const int ranks[], MPI_Group *result) {
