@@ -1,4 +1,4 @@
-/* Datatypes, and the reductions that work on them.
+/* Datatypes.
  *
  * The core moves bytes. A buffer whose data is one run of bytes is passed as it is; any other is packed
  * first. So two ranks' datatypes agree whenever they describe the same number of bytes. */
@@ -161,21 +161,5 @@ void unpack_part(const buffer *to, size_t first, size_t bytes, const char *packe
 void move_external(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking);
 /* How much of the data of some items so many bytes of external32 hold, in whole scalars. */
 size_t native_bytes(const datatype *type, size_t external_bytes);
-
-/* reductions.c */
-
-/* A reduction of one datatype: a kernel for packed data, or else the program's function. */
-typedef struct {
-    cr_reduce_fn *kernel;
-    MPI_User_function *function;
-    const char *name;
-    int code; /* what the ranks must agree on; a cr_reduction if the core has the kernel */
-} reduction;
-
-bool find_reduction(reduction *self, MPI_Op handle, const datatype *type);
-/* The scratch memory that `combine` needs for so many items. */
-size_t combine_scratch_bytes(const reduction *self, const datatype *type, MPI_Count count);
-/* Replaces `right` with `left op right`. Both hold `count` packed items. */
-void combine(const reduction *self, datatype *type, MPI_Count count, char *left, char *right, char *scratch);
 
 #endif
