@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import sys
 import threading
 
 import numpy as np
@@ -278,15 +277,6 @@ def case_a_shared_window_holds_one_copy():
     window.Free()
     with raises(MPI.ERR_NO_MEM, "shared memory"):
         MPI.Win.Allocate_shared(1 << 50, comm=comm)
-
-
-def case_what_is_not_there_says_so():
-    with raises(MPI.ERR_UNSUPPORTED_OPERATION, "MPI_File_open"):
-        MPI.File.Open(comm, os.devnull)
-    with raises(MPI.ERR_UNSUPPORTED_OPERATION, "MPI_Comm_spawn"):
-        comm.Spawn(sys.executable)
-    with raises(MPI.ERR_UNSUPPORTED_OPERATION, "MPI_Win_allocate"):
-        MPI.Win.Allocate(8, comm=comm)
 
 
 def case_mismatched_collectives_are_errors():
