@@ -23,6 +23,9 @@ def sweep_segments() -> None: ...
 def find_placement() -> tuple[str, int, int, str, str, bool] | None:
     """The job's name, the rank, the size, the board's address, the launcher, and whether it spans hosts."""
 
+def inherited_place() -> tuple[int, int]:
+    """The rank and size that the launcher's variables give, even if another process is that rank."""
+
 def board_write(fd: int, rank: int, field: int, value: int, /) -> None: ...
 def board_read(fd: int, rank: int, field: int, /) -> int | None: ...
 def describe_exit(returncode: int, /) -> str:

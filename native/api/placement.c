@@ -210,6 +210,8 @@ static bool place_under(int index, cr_placement *placement, cr_error *error) {
     if (rank < 0 || rank >= size || size > INT_MAX)
         return cr_fail(error, CR_ERROR_STATE, "%s=%s and %s=%s do not name a rank of a job", starter->rank,
                        value_of(starter->rank), starter->size, value_of(starter->size));
+    placement->rank = (int)rank; /* a rank's worker may ask whose it is */
+    placement->size = (int)size;
     if (size > 1 && index != COLLRT_LAUNCH && inherited_from_rank(starter))
         return cr_fail(
             error, CR_ERROR_STATE,

@@ -91,6 +91,13 @@ FUNCTION(find_placement) {
                          decode_text(found.board), found.launcher, PyBool_FromLong(found.spans_hosts));
 }
 
+FUNCTION(inherited_place) {
+    cr_placement found;
+    cr_error ignored;
+    cr_find_placement(&found, &ignored);
+    return PyArg_ParseTuple(args, "") ? Py_BuildValue("ii", found.rank, found.size) : NULL;
+}
+
 FUNCTION(board_write) {
     int fd, rank, field, value;
     if (!PyArg_ParseTuple(args, "iiii", &fd, &rank, &field, &value))
@@ -221,6 +228,7 @@ static PyMethodDef functions[] = {
     LISTED(claim_rank),
     LISTED(sweep_segments),
     LISTED(find_placement),
+    LISTED(inherited_place),
     LISTED(board_write),
     LISTED(board_read),
     LISTED(describe_exit),
