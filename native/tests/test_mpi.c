@@ -11,11 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#ifdef WITH_MPI_HEADER
 #include <mpi.h>
-#else
-#include "tests/mpi_prototypes.h"
-#endif
 
 #define RANKS 3
 #define WORLD MPI_COMM_WORLD
@@ -289,8 +285,7 @@ static void mistakes_are_errors(void) {
     require_error(MPI_Bcast(data, -1, MPI_INT, 0, comm), MPI_ERR_COUNT, "-1");
     require_error(MPI_Bcast(data, 1, 12345, 0, comm), MPI_ERR_TYPE, "0x3039");
     require_error(MPI_Allreduce(data, got, 1, MPI_FLOAT, MPI_BAND, comm), MPI_ERR_OP, "MPI_FLOAT");
-    require_error(MPI_Win_create(data, 4, 1, MPI_INFO_NULL, comm, &window), MPI_ERR_UNSUPPORTED_OPERATION,
-                  "MPI_Win_create");
+    require_error(MPI_Win_create(data, -4, 1, MPI_INFO_NULL, comm, &window), MPI_ERR_SIZE, "MPI_Win_create");
     MPI_Send(data, 4, MPI_INT, next, 0, comm);
     require_error(MPI_Recv(got, 2, MPI_INT, previous, 0, comm, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE,
                   "16 bytes");

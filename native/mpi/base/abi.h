@@ -6,7 +6,7 @@
 #include "mpi/base/constants.h"
 
 typedef int MPI_Comm, MPI_Datatype, MPI_Errhandler, MPI_Group, MPI_Info, MPI_Message, MPI_Op, MPI_Request,
-    MPI_Session, MPI_Win, MPI_Fint;
+    MPI_Session, MPI_Win, MPI_Fint, MPIX_Stream;
 typedef long MPI_Aint;
 typedef long long MPI_Count, MPI_Offset;
 typedef struct ADIOI_FileD *MPI_File; /* the tags are part of the names of C++ functions */
@@ -45,6 +45,27 @@ typedef int MPI_Datarep_conversion_function(void *memory, MPI_Datatype type, int
 typedef int MPI_Datarep_conversion_function_c(void *memory, MPI_Datatype type, MPI_Count count, void *file,
                                               MPI_Offset position, void *state);
 typedef int MPI_Datarep_extent_function(MPI_Datatype type, MPI_Aint *extent, void *state);
+
+/* MPICH's callbacks with a state of their own, which its C++ binding uses */
+typedef void MPIX_User_function_x(void *in, void *in_out, MPI_Count count, MPI_Datatype type, void *state);
+typedef void MPIX_Comm_errhandler_function_x(int handle, int code, void *state);
+typedef void MPIX_File_errhandler_function_x(MPI_File handle, int code, void *state);
+typedef MPIX_Comm_errhandler_function_x MPIX_Win_errhandler_function_x, MPIX_Session_errhandler_function_x;
+typedef void MPIX_Destructor_function(void *state);
+
+MPI_Copy_function MPIR_Dup_fn;
+#define MPI_DUP_FN MPIR_Dup_fn
+#define MPI_NULL_COPY_FN ((MPI_Copy_function *)0)
+#define MPI_NULL_DELETE_FN ((MPI_Delete_function *)0)
+#define MPI_COMM_DUP_FN MPIR_Dup_fn
+#define MPI_COMM_NULL_COPY_FN ((MPI_Copy_function *)0)
+#define MPI_COMM_NULL_DELETE_FN ((MPI_Delete_function *)0)
+#define MPI_TYPE_DUP_FN MPIR_Dup_fn
+#define MPI_TYPE_NULL_COPY_FN ((MPI_Copy_function *)0)
+#define MPI_TYPE_NULL_DELETE_FN ((MPI_Delete_function *)0)
+#define MPI_WIN_DUP_FN MPIR_Dup_fn
+#define MPI_WIN_NULL_COPY_FN ((MPI_Copy_function *)0)
+#define MPI_WIN_NULL_DELETE_FN ((MPI_Delete_function *)0)
 
 #define MPI_FILE_NULL ((MPI_File)0)
 #define MPI_BOTTOM ((void *)0)

@@ -2,6 +2,9 @@
 #ifndef COLLRT_MPI_CONSTANTS_H
 #define COLLRT_MPI_CONSTANTS_H
 
+#define MPI_VERSION 4
+#define MPI_SUBVERSION 1
+
 /* Null and predefined handles */
 #define MPI_COMM_NULL 0x04000000
 #define MPI_COMM_WORLD 0x44000000

@@ -4,16 +4,21 @@
 
 #include "mpi/communicators/communicator.h"
 
-#define KIND_MASK 0x3c000000
+/* MPICH's C++ binding sets this handler, and throws when a call returns an error. */
+#define ERRORS_THROW 0x54000002
 
 typedef struct {
     object head;
     int kind; /* of the objects that it is for; 0 for all */
     void (*function)(void);
+    bool has_state; /* the function is of MPICH's kind that ends in _x */
+    void *state;
+    MPIX_Destructor_function *destroy_state;
 } errhandler;
 
 static errhandler predefined[] = {{.head.handle = MPI_ERRORS_ARE_FATAL},
                                   {.head.handle = MPI_ERRORS_RETURN},
+                                  {.head.handle = ERRORS_THROW},
                                   {.head.handle = MPI_ERRORS_ABORT}};
 
 object null_file = {.handle = FILE_KIND, .errhandler = &predefined[1].head};
@@ -22,7 +27,7 @@ static errhandler *find_errhandler(MPI_Errhandler handle) {
     for (int index = 0; index < LENGTH(predefined); index++)
         if (predefined[index].head.handle == handle)
             return &predefined[index];
-    return object_find(handle, MPI_ERRHANDLER_NULL, MPI_ERR_ARG, "error handler");
+    return object_find(handle, MPI_ERRHANDLER_NULL, MPI_ERR_ERRHANDLER, "error handler");
 }
 
 /* Returns a new reference. */
@@ -38,11 +43,15 @@ void inherit_errhandler(object *self, const object *parent) {
 }
 
 static void call(const errhandler *handler, int handle, int code) {
-    if (handler->function && handler->kind == FILE_KIND) {
+    if (handler->has_state && handler->kind == FILE_KIND) {
+        ((MPIX_File_errhandler_function_x *)handler->function)(file_handle(handle), code, handler->state);
+    } else if (handler->has_state) {
+        ((MPIX_Comm_errhandler_function_x *)handler->function)(handle, code, handler->state);
+    } else if (handler->function && handler->kind == FILE_KIND) {
         ((MPI_File_errhandler_function *)handler->function)(&(MPI_File){file_handle(handle)}, &code);
     } else if (handler->function) {
         ((MPI_Comm_errhandler_function *)handler->function)(&handle, &code);
-    } else if (handler->head.handle != MPI_ERRORS_RETURN) {
+    } else if (handler->head.handle != MPI_ERRORS_RETURN && handler->head.handle != ERRORS_THROW) {
         char text[MPI_MAX_ERROR_STRING];
         error_text(code, text);
         fprintf(stderr, "collrt: fatal MPI error: %s\n", text);
@@ -81,15 +90,34 @@ int call_errhandler(MPI_Errhandler handle, int kind, int code) {
     return code;
 }
 
-static bool create_errhandler(int kind, void (*function)(void), MPI_Errhandler *handle) {
-    if (!function)
-        return fail(MPI_ERR_ARG, "the function is null");
-    errhandler *handler = object_new(MPI_ERRHANDLER_NULL, sizeof *handler, holds_nothing);
+int refuse(int handle, const char *function) {
+    fail(MPI_ERR_UNSUPPORTED_OPERATION, "collrt's MPI library does not support this function");
+    return handle_error(handle, error_code(function));
+}
+
+static void destroy_errhandler(void *self) {
+    const errhandler *handler = self;
+    if (handler->destroy_state)
+        handler->destroy_state(handler->state);
+}
+
+static errhandler *new_errhandler(int kind, void (*function)(void)) {
+    bool valid = function || fail(MPI_ERR_ARG, "the function is null");
+    errhandler *handler = valid ? object_new(MPI_ERRHANDLER_NULL, sizeof *handler, destroy_errhandler) : NULL;
     if (handler) {
         handler->kind = kind;
         handler->function = function;
     }
-    return give_handle(handler, handle);
+    return handler;
+}
+
+static errhandler *with_state(errhandler *handler, void *state, MPIX_Destructor_function *destroy) {
+    if (handler) {
+        handler->has_state = true;
+        handler->state = state;
+        handler->destroy_state = destroy;
+    }
+    return handler;
 }
 
 bool set_errhandler(object *self, int kind, MPI_Errhandler handle) {
@@ -117,7 +145,13 @@ static object *find_owner(int handle, int kind) {
 #define ERRHANDLER_FUNCTIONS(Kind, kind, number)                                                             \
     API int MPI_##Kind##_create_errhandler(MPI_##Kind##_errhandler_function *function,                       \
                                            MPI_Errhandler *handler) {                                        \
-        return RESULT(NO_HANDLE, create_errhandler(kind, (void (*)(void))function, handler));                \
+        return RESULT(NO_HANDLE, give_handle(new_errhandler(kind, (void (*)(void))function), handler));      \
+    }                                                                                                        \
+    API int MPIX_##Kind##_create_errhandler_x(MPIX_##Kind##_errhandler_function_x *function,                 \
+                                              MPIX_Destructor_function *destroy, void *state,                \
+                                              MPI_Errhandler *handler) {                                     \
+        errhandler *made = new_errhandler(kind, (void (*)(void))function);                                   \
+        return RESULT(NO_HANDLE, give_handle(with_state(made, state, destroy), handler));                    \
     }                                                                                                        \
     API int MPI_##Kind##_set_errhandler(MPI_##Kind handle, MPI_Errhandler handler) {                         \
         return RESULT(number, set_errhandler(find_owner(number, kind), kind, handler));                      \

@@ -38,7 +38,10 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static description recent[KEPT_TEXTS];
 static unsigned serial;
-static description *added; /* the program's own codes, from MPI_ERR_LASTCODE + 1; `code` is the class */
+/* Programs compare with MPI_ERR_IN_STATUS itself, so it gets no serial number. */
+static _Thread_local description in_status;
+/* The program's own codes, from MPI_ERR_LASTCODE + 1. `code` is the class, or 0 after a removal. */
+static description *added;
 int last_used_code = MPI_ERR_LASTCODE;
 
 /* Without a text, `code` is a callback's and is passed on as it is. */
@@ -77,8 +80,9 @@ int error_code(const char *function) {
         return recorded.code;
     pthread_mutex_lock(&lock);
     serial = serial % (MPI_ERR_LASTCODE / CLASS_LIMIT - 1) + 1;
-    description *kept = &recent[serial % KEPT_TEXTS];
-    int code = kept->code = (int)serial * CLASS_LIMIT + recorded.code;
+    bool bare = recorded.code == MPI_ERR_IN_STATUS;
+    description *kept = bare ? &in_status : &recent[serial % KEPT_TEXTS];
+    int code = kept->code = (bare ? 0 : (int)serial * CLASS_LIMIT) + recorded.code;
     int length = (int)strlen(function);
     length -= strcmp(function + length - 2, "_c") ? 0 : 2; /* mpi4py calls the large-count form unasked */
     if (snprintf(kept->text, sizeof kept->text, "%.*s: %s", length, function, recorded.text) >=
@@ -88,15 +92,23 @@ int error_code(const char *function) {
     return code;
 }
 
+/* NULL unless the program added this code. Needs the lock. */
+static description *own_code(int code) {
+    description *own =
+        code > MPI_ERR_LASTCODE && code <= last_used_code ? &added[code - MPI_ERR_LASTCODE - 1] : NULL;
+    return own && own->code ? own : NULL;
+}
+
 /* Gives a code's class and, unless `text` is NULL, its text. */
 static bool describe(int code, int *class, char *text) {
     pthread_mutex_lock(&lock);
-    bool known = code >= 0 && code <= last_used_code;
+    const description *own = own_code(code);
+    bool known = own || (code >= 0 && code <= MPI_ERR_LASTCODE);
     if (known) {
-        const description *own = code > MPI_ERR_LASTCODE ? &added[code - MPI_ERR_LASTCODE - 1] : NULL;
-        const description *kept = &recent[code / CLASS_LIMIT % KEPT_TEXTS];
+        const description *kept =
+            code == MPI_ERR_IN_STATUS ? &in_status : &recent[code / CLASS_LIMIT % KEPT_TEXTS];
         *class = own ? own->code : code == MPI_ERR_LASTCODE ? code : code % CLASS_LIMIT;
-        if (text && (own || (code >= CLASS_LIMIT && kept->code == code)))
+        if (text && (own || (code && kept->code == code)))
             strcpy(text, own ? own->text : kept->text);
         else if (text && class_texts[code % CLASS_LIMIT])
             strcpy(text, class_texts[code % CLASS_LIMIT]);
@@ -142,14 +154,48 @@ API int MPI_Add_error_class(int *class) {
 }
 
 API int MPI_Add_error_code(int class, int *code) {
-    return RESULT(NO_HANDLE, describe(class, &class, NULL) && add_code(class, code));
+    return RESULT(NO_HANDLE, describe(class, &class, NULL) &&
+                                 (class || fail(MPI_ERR_ARG, "MPI_SUCCESS is not an error class")) &&
+                                 add_code(class, code));
+}
+
+static bool set_text(int code, const char *text) {
+    pthread_mutex_lock(&lock);
+    description *own = own_code(code);
+    if (own)
+        snprintf(own->text, sizeof own->text, "%s", text);
+    pthread_mutex_unlock(&lock);
+    return own || fail(MPI_ERR_ARG, "%d is not a code that the program added", code);
 }
 
 API int MPI_Add_error_string(int code, const char *text) {
+    return RESULT(NO_HANDLE, set_text(code, text));
+}
+
+API int MPI_Remove_error_string(int code) {
+    return RESULT(NO_HANDLE, set_text(code, ""));
+}
+
+static bool remove_code(int code, bool is_class) {
     pthread_mutex_lock(&lock);
-    bool own = code > MPI_ERR_LASTCODE && code <= last_used_code;
-    if (own)
-        snprintf(added[code - MPI_ERR_LASTCODE - 1].text, MPI_MAX_ERROR_STRING, "%s", text);
+    description *own = own_code(code);
+    bool valid = own && (own->code == code) == is_class, used = false;
+    for (int index = 0; valid && index < last_used_code - MPI_ERR_LASTCODE; index++)
+        used |= &added[index] != own && added[index].code == code;
+    if (valid && !used)
+        own->code = 0;
+    while (last_used_code > MPI_ERR_LASTCODE && !own_code(last_used_code))
+        last_used_code--;
     pthread_mutex_unlock(&lock);
-    return RESULT(NO_HANDLE, own || fail(MPI_ERR_ARG, "%d is not a code that the program added", code));
+    if (!valid)
+        return fail(MPI_ERR_ARG, "%d is not a %s that the program added", code, is_class ? "class" : "code");
+    return !used || fail(MPI_ERR_ARG, "class %d still has codes", code);
+}
+
+API int MPI_Remove_error_class(int class) {
+    return RESULT(NO_HANDLE, remove_code(class, true));
+}
+
+API int MPI_Remove_error_code(int code) {
+    return RESULT(NO_HANDLE, remove_code(code, false));
 }

@@ -10,12 +10,8 @@
 #include <string.h>
 
 #include "api/collrt.h"
-#include "mpi/base/abi.h"
+#include "mpi/base/exports.h"
 
-#define API __attribute__((visibility("default")))
-/* Exports a function under a second name too. */
-#define ALIAS(name, function) API __typeof__(function) name __attribute__((alias(#function)))
-#define UNUSED __attribute__((unused))
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* errors.c */
@@ -34,6 +30,8 @@ __attribute__((cold)) int handle_error(int handle, int code);
 #define RAISE(handle) handle_error(handle, error_code(__func__))
 #define RESULT(handle, succeeded) ((succeeded) ? MPI_SUCCESS : RAISE(handle))
 #define NO_HANDLE 0
+/* The body of a function that the library does not have. */
+__attribute__((cold)) int refuse(int handle, const char *function);
 extern int last_used_code;
 /* The same for a call that is given its handler, and failed to make an object of this kind. */
 __attribute__((cold)) int call_errhandler(MPI_Errhandler handler, int kind, int code);
@@ -42,6 +40,9 @@ __attribute__((cold)) int call_errhandler(MPI_Errhandler handler, int kind, int 
 void *allocate(size_t count, size_t item_bytes);
 
 /* handles.c */
+
+/* The bits of a handle that are those of its kind's null handle. */
+#define KIND_MASK 0x3c000000
 
 typedef struct attribute attribute;
 
@@ -96,27 +97,15 @@ extern object null_file;
 bool set_errhandler(object *self, int kind, MPI_Errhandler handle);
 void inherit_errhandler(object *self, const object *parent);
 
+/* tools.c */
+
+/* The code, if the tool interface is initialized. */
+int tool_error(int code);
+
 /* attributes.c */
 
 bool copy_attributes(object *from, object *to);
 bool delete_attributes(object *self);
-
-#if !__has_include("mpi/communicators/group.h")
-/* groups.c */
-
-typedef struct {
-    object head;
-    int size;
-    int world_ranks[];
-} group;
-
-group *find_group(MPI_Group handle);
-bool give_group(const int *world_ranks, int size, MPI_Group *handle);
-/* For each world rank, its place in the list or MPI_UNDEFINED. The caller frees it. */
-int *index_ranks(const int *world_ranks, int size);
-int place_of(int world_rank, const int *world_ranks, int size);
-bool compare_ranks(const int *first, int first_size, const int *second, int second_size, int *result);
-#endif
 
 /* info.c */
 
