@@ -73,7 +73,7 @@ def test_spawned_programs_get_their_words_and_work_with_their_parents(launch, sc
         mixed = merged.Split(merged.rank % 2).Create_intercomm(0, merged, 1 - merged.rank % 2)
         assert mixed.allgather(merged.rank) == list(range(1 - merged.rank % 2, 5, 2))
         both.Disconnect()
-        seen = merged.gather((comm.Get_attr(MPI.APPNUM), sys.argv[1:], os.path.basename(os.getcwd()) == "sub"))
+        seen = merged.gather((comm.Get_attr(MPI.APPNUM), sys.argv[1:], os.getcwd().endswith("/sub")))
         seen and print(seen)
     """
     done = launch(2, script(body), cwd=tmp_path)
