@@ -10,14 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._api.arrays import to_ndarray
+from .._ndarray.functions import Functions
+from .._ndarray.methods import ArrayMethods
 from . import _interop
 from ._building import checked_fill, checked_ragged_axis, concatenated, narrowed, unpadded
 from ._layout import Indices, Layout, first
-from ._methods import FUNCTIONS, NumPyMethods
 from ._size import RaggedSize
 
+FUNCTIONS = Functions()
+implements, implements_each = FUNCTIONS.implements, FUNCTIONS.implements_each
 
-class JaggedArray(NumPyMethods):
+
+class JaggedArray(ArrayMethods):
     """A batch of arrays that differ in length along one axis, in one buffer.
 
     Item i is `values[offsets[i]:offsets[i + 1]]` or, with `lengths`, the first `lengths[i]` rows of that.
@@ -196,6 +200,14 @@ class JaggedArray(NumPyMethods):
         if np.dtype(dtype) == self.dtype and not copy:
             return self
         return self._like(self._packed_values().astype(dtype, casting=casting))
+
+    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function not in FUNCTIONS or kwargs.get("out") is not None:
+            raise TypeError(
+                f"numpy.{function.__name__}{' with out' * ('out' in kwargs)} does not take a JaggedArray; "
+                "use to_padded() or contiguous().values"
+            )
+        return FUNCTIONS[function](*args, **{name: x for name, x in kwargs.items() if name != "out"})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or ufunc.signature is not None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from .._api.arrays import to_ndarray
-from ._array import JaggedArray
+from .._ndarray.arguments import as_axis
+from ._array import FUNCTIONS, JaggedArray, implements, implements_each
 from ._indexing import within
 from ._layout import Layout, first
-from ._methods import implements
-from ._reductions import checked_axis
 from ._segments import per_segment
 
 
@@ -20,6 +18,7 @@ def _lead(values: Any) -> JaggedArray:
     return next(value for value in values if isinstance(value, JaggedArray))
 
 
+@implements_each("clip round around isclose angle sinc")
 def _elementwise(function: Any, /, *args: Any, **options: Any) -> JaggedArray:
     """Every argument is an operand."""
     lead = _lead([*args, *options.values()])
@@ -27,11 +26,7 @@ def _elementwise(function: Any, /, *args: Any, **options: Any) -> JaggedArray:
     return lead._like(values.copy() if np.may_share_memory(values, lead.values) else values)
 
 
-_function: Any
-for _function in np.clip, np.round, np.around, np.isclose, np.angle, np.sinc:
-    implements(_function)(functools.partial(_elementwise, _function))
-
-
+@implements_each("copy zeros_like ones_like empty_like nan_to_num isin digitize")
 def _on_values(function: Any, j: JaggedArray, /, *args: Any, **options: Any) -> JaggedArray:
     """Only the first argument is an operand."""
     if options.get("shape") is not None or options.get("copy") is False:
@@ -39,40 +34,33 @@ def _on_values(function: Any, j: JaggedArray, /, *args: Any, **options: Any) -> 
     return j._like(function(j._packed_values(), *args, **options))
 
 
-for _function in np.copy, np.zeros_like, np.ones_like, np.empty_like, np.nan_to_num, np.isin, np.digitize:
-    implements(_function)(functools.partial(_on_values, _function))
-
-implements(np.full_like)(
+implements("full_like")(
     lambda j, fill_value, dtype=None: _on_values(np.full_like, j, j._operand(fill_value), dtype)
 )
-implements(np.real)(lambda j: j._trusted(j.values.real, j._layout, j.ragged_axis))
-implements(np.imag)(lambda j: j._trusted(j.values.imag, j._layout, j.ragged_axis))
-implements(np.allclose)(
-    lambda *args, **options: bool(_elementwise(np.isclose, *args, **options).values.all())
-)
-implements(np.shape)(lambda j: j.shape)
-implements(np.ndim)(lambda j: j.ndim)
-if hasattr(np, "astype"):
-    implements(np.astype)(JaggedArray.astype)
+implements("real")(lambda j: j._trusted(j.values.real, j._layout, j.ragged_axis))
+implements("imag")(lambda j: j._trusted(j.values.imag, j._layout, j.ragged_axis))
+implements("allclose")(lambda *args, **options: bool(_elementwise(np.isclose, *args, **options).values.all()))
+FUNCTIONS.inherit("shape ndim")
+implements("astype")(JaggedArray.astype)
 
 
-@implements(np.where)
+@implements("where")
 def where(condition: Any, *choices: Any) -> JaggedArray:
     if not choices:
         raise TypeError("np.where of a JaggedArray needs both choices; index with the mask to select")
     return _elementwise(np.where, condition, *choices)
 
 
-@implements(np.array_equal)
+@implements("array_equal")
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     if not (isinstance(a1, JaggedArray) and isinstance(a2, JaggedArray) and a1.shape == a2.shape):
         return False
     return np.array_equal(a1._packed_values(), a2._packed_values(), equal_nan)
 
 
-@implements(np.transpose)
+@implements("transpose")
 def transpose(j: JaggedArray, axes: Any = None) -> JaggedArray:
-    order = [checked_axis(axis, j.ndim) for axis in (range(j.ndim)[::-1] if axes is None else axes)]
+    order = [as_axis(axis, j.ndim) for axis in (range(j.ndim)[::-1] if axes is None else axes)]
     if sorted(order) != list(range(j.ndim)) or order[0]:
         raise ValueError(
             f"the axes {order} must order all {j.ndim}, with axis 0, which counts the items, first"
@@ -82,37 +70,34 @@ def transpose(j: JaggedArray, axes: Any = None) -> JaggedArray:
     )
 
 
+@implements_each("swapaxes moveaxis")
 def _permuted(function: Any, j: JaggedArray, *args: Any, **options: Any) -> JaggedArray:
     """NumPy moves the axes of an array whose lengths are their numbers."""
     return transpose(j, function(np.empty(range(j.ndim)), *args, **options).shape)
-
-
-implements(np.swapaxes)(functools.partial(_permuted, np.swapaxes))
-implements(np.moveaxis)(functools.partial(_permuted, np.moveaxis))
 
 
 def _at(j: JaggedArray, axis: int, entry: Any) -> Any:
     return j[(*[slice(None)] * axis, entry)]
 
 
-implements(np.expand_dims)(lambda j, axis: _at(j, checked_axis(axis, j.ndim + 1), None))
+implements("expand_dims")(lambda j, axis: _at(j, as_axis(axis, j.ndim + 1), None))
 
 
-@implements(np.squeeze)
+@implements("squeeze")
 def squeeze(j: JaggedArray, axis: int) -> Any:
-    if j.shape[checked_axis(axis, j.ndim)] != 1:
+    if j.shape[as_axis(axis, j.ndim)] != 1:
         raise ValueError(f"cannot squeeze axis {axis} out of shape {j.shape}: its length is not 1")
-    return _at(j, checked_axis(axis, j.ndim), 0)
+    return _at(j, as_axis(axis, j.ndim), 0)
 
 
-@implements(np.flip)
+@implements("flip")
 def flip(j: JaggedArray, axis: int | None = None) -> Any:
-    return _at(j, j.ragged_axis if axis is None else checked_axis(axis, j.ndim), slice(None, None, -1))
+    return _at(j, j.ragged_axis if axis is None else as_axis(axis, j.ndim), slice(None, None, -1))
 
 
-@implements(np.diff)
+@implements("diff")
 def diff(j: Any, n: int = 1, axis: int = -1) -> Any:
-    axis = checked_axis(axis, j.ndim)
+    axis = as_axis(axis, j.ndim)
     if n < 0:
         raise ValueError(f"the order of a difference must not be negative, but is {n}")
     for _ in range(n):
@@ -122,10 +107,10 @@ def diff(j: Any, n: int = 1, axis: int = -1) -> Any:
     return j
 
 
-@implements(np.take_along_axis)
+@implements("take_along_axis")
 def take_along_axis(j: Any, indices: Any, axis: int = -1) -> Any:
     lead = _lead([j, indices])
-    axis, j, batch = checked_axis(axis, lead.ndim), _as_batch(j, lead), _as_batch(indices, lead)
+    axis, j, batch = as_axis(axis, lead.ndim), _as_batch(j, lead), _as_batch(indices, lead)
     if not axis:
         raise TypeError("take_along_axis works within the items; select items with j[indices]")
     if axis != j.ragged_axis:
@@ -151,10 +136,10 @@ def _as_batch(x: Any, model: JaggedArray) -> JaggedArray:
     raise ValueError(f"cannot combine arrays of shapes {model.shape} and {np.shape(x)}")
 
 
-@implements(np.concatenate)
+@implements("concatenate")
 def concatenate(arrays: Any, axis: int = 0, **options: Any) -> JaggedArray:
     lead = _lead(arrays)
-    batches, axis = [_as_batch(x, lead) for x in arrays], checked_axis(axis, lead.ndim)
+    batches, axis = [_as_batch(x, lead) for x in arrays], as_axis(axis, lead.ndim)
     if axis not in (0, lead.ragged_axis):
         return lead._like(np.concatenate([lead._operand(batch) for batch in batches], axis - 1, **options))
     values = np.concatenate([batch._packed_values() for batch in batches], lead.ragged_axis - 1, **options)
@@ -171,8 +156,8 @@ def concatenate(arrays: Any, axis: int = 0, **options: Any) -> JaggedArray:
     return lead._trusted(values.take(rows, axis - 1), Layout.packed(lengths.sum(axis=0)), axis)
 
 
-@implements(np.stack)
+@implements("stack")
 def stack(arrays: Any, axis: int = 0, **options: Any) -> JaggedArray:
-    if checked_axis(axis, _lead(arrays).ndim + 1) == 0:
+    if as_axis(axis, _lead(arrays).ndim + 1) == 0:
         raise ValueError("no axis can come before axis 0, which counts the items; use np.concatenate")
     return concatenate([np.expand_dims(x, axis) for x in arrays], axis, **options)

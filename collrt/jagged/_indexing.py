@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._api.arrays import to_ndarray
-from ._array import JaggedArray
+from ._array import JaggedArray, implements
 from ._layout import Indices, Layout, first
-from ._methods import implements
 
 _ALL = slice(None)
 
@@ -169,7 +168,7 @@ def _elements(j: JaggedArray, mask: JaggedArray) -> tuple[tuple[Indices, ...], L
     return tuple(index[order] for index in found), Layout.packed(np.bincount(items, minlength=len(j)))
 
 
-@implements(operator.getitem)
+@implements(".getitem")
 def getitem(j: JaggedArray, key: Any) -> Any:
     if _is_integer(key):
         return j._item(key)
@@ -188,7 +187,7 @@ def getitem(j: JaggedArray, key: Any) -> Any:
     return result[(_ALL, *key)]
 
 
-@implements(operator.setitem)
+@implements(".setitem")
 def setitem(j: JaggedArray, key: Any, value: Any) -> None:
     if not isinstance(value, (JaggedArray, int, float, complex, str, bytes)):
         value = to_ndarray(value, "the value", j.dtype if isinstance(value, (list, tuple)) else None)

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._api.arrays import to_ndarray
-from ._array import JaggedArray
+from ._array import JaggedArray, implements
 from ._layout import first
-from ._methods import implements
 from ._segments import buckets
 
 
-@implements(np.matmul)
+@implements("matmul")
 def matmul(left: Any, right: Any) -> Any:
     left, right = (x if isinstance(x, JaggedArray) else to_ndarray(x, "an operand") for x in (left, right))
     j, other = (left, right) if isinstance(left, JaggedArray) else (right, left)
@@ -57,7 +56,7 @@ def _over_rows(left: JaggedArray, right: JaggedArray) -> Any:
     return result
 
 
-@implements(np.dot)
+@implements("dot")
 def dot(a: Any, b: Any) -> Any:
     if isinstance(b, JaggedArray) or np.ndim(b) > 2:
         raise TypeError("np.dot takes a JaggedArray and a dense vector or matrix; use @ for other products")

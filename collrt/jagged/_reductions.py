@@ -14,21 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ._array import JaggedArray
+from .._ndarray.arguments import as_axes, is_half
+from ._array import FUNCTIONS, JaggedArray, implements, implements_each
 from ._building import checked_fill
 from ._layout import Layout, first
-from ._methods import implements
 from ._segments import Rows, buckets, by_position, per_segment, reduce_segments, sort_segments
-
-
-def checked_axis(axis: Any, ndim: int) -> int:
-    if not -ndim <= operator.index(axis) < ndim:
-        raise np.exceptions.AxisError(axis, ndim)
-    return operator.index(axis) % ndim
-
-
-def _is_half(dtype: np.dtype[Any]) -> bool:
-    return dtype.name in ("float16", "bfloat16")
 
 
 def without_nan(rows: Rows, value: float) -> Rows:
@@ -47,7 +37,7 @@ def _reduce_with(
         _require_rows(layout, ufunc.__name__, "; pass initial= to give it one")
     wanted = ufunc.reduce(np.ones(1, rows.dtype), dtype=dtype, keepdims=True).dtype
     result = reduce_segments(
-        ufunc, rows, layout, np.float32 if ufunc is np.add and _is_half(wanted) else dtype
+        ufunc, rows, layout, np.float32 if ufunc is np.add and is_half(wanted) else dtype
     )
     if initial is not None:
         start = np.array(checked_fill(initial, result.dtype), result.dtype)
@@ -60,7 +50,7 @@ def _moments(skip_nan: bool, rows: Rows, layout: Layout, dtype: Any) -> tuple[Ro
     """The means, in float32 at least, and how many elements each has. An empty item's mean is NaN."""
     wanted = np.ones(1, rows.dtype).mean(dtype=dtype, keepdims=True).dtype
     counts = reduce_segments(np.add, rows == rows, layout) if skip_nan else per_segment(layout.lengths, rows)
-    accumulator = np.float32 if _is_half(wanted) else None if wanted.kind == "m" else wanted
+    accumulator = np.float32 if is_half(wanted) else None if wanted.kind == "m" else wanted
     sums = reduce_segments(np.add, without_nan(rows, 0) if skip_nan else rows, layout, accumulator)
     with np.errstate(invalid="ignore", divide="ignore"):
         return (sums / counts).astype(sums.dtype, copy=False), counts
@@ -122,13 +112,7 @@ def _reduce(
 ) -> Any:
     """`dense` is NumPy's function, and `segmented` does the same for each segment."""
     ragged = j.ragged_axis
-    axes = (
-        [ragged]
-        if axis is None
-        else [checked_axis(x, j.ndim) for x in (axis if np.iterable(axis) else [axis])]
-    )
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"an axis is repeated in {axis!r}")
+    axes = (ragged,) if axis is None else as_axes(axis, j.ndim)
     if (0 in axes) == (ragged in axes):
         within = tuple(each - 1 for each in axes if each)
         values = dense(
@@ -145,16 +129,14 @@ def _reduce(
     if merged := [1 + fixed.index(each) for each in axes if each in fixed]:
         rows = np.moveaxis(rows, merged, range(1, 1 + len(merged)))
         width = math.prod(rows.shape[1 : 1 + len(merged)])
-        rows, layout = (
-            rows.reshape(len(rows) * width, *rows.shape[1 + len(merged) :]),
-            Layout.packed(layout.lengths * width),
-        )
+        rows = rows.reshape(len(rows) * width, *rows.shape[1 + len(merged) :])
+        layout = Layout.packed(layout.lengths * width)
     result = segmented(rows, layout, *args, **options)
     if 0 in axes:
         if dense in _ARG_FUNCTIONS:  # count all items, not only those that reach a position
             result = j._layout.compact.item_numbers()[order][per_segment(layout.offsets[:-1], rows) + result]
         result = np.moveaxis(result, 0, sum(each < ragged and each not in axes for each in fixed))
-    return np.expand_dims(result, tuple(axes)) if keepdims else result
+    return np.expand_dims(result, axes) if keepdims else result
 
 
 def _nanarg(find: Any, worst: float, rows: Rows, layout: Layout) -> Rows:
@@ -202,36 +184,30 @@ _SEGMENTED: dict[Any, Callable[..., Rows]] = {
     np.nanmedian: functools.partial(_quantile, True, None),
 }
 for _function, _segmented in _SEGMENTED.items():
-    implements(_function)(functools.partial(_reduce, _function, _segmented))
+    FUNCTIONS[_function] = functools.partial(_reduce, _function, _segmented)
 
 
+@implements_each("argmin argmax nanargmin nanargmax")
 def _arg_along(function: Any, j: JaggedArray, axis: int | None = None, *, keepdims: bool = False) -> Any:
     axis = axis if axis is None else operator.index(axis)
     return _reduce(function, _ARG_FUNCTIONS[function], j, axis, keepdims=keepdims)
 
 
-for _function in _ARG_FUNCTIONS:
-    implements(_function)(functools.partial(_arg_along, _function))
-
-
-@implements(np.quantile)
+@implements("quantile")
 def quantile(j: JaggedArray, q: float, axis: Any = None, *, keepdims: bool = False) -> Any:
     if np.ndim(q):
         raise TypeError("a JaggedArray's quantile takes one q at a time")
-    segmented = functools.partial(_quantile, False, q)
-    return _reduce(
-        lambda x, axis, keepdims: np.quantile(x, q, axis, keepdims=keepdims),
-        segmented,
-        j,
-        axis,
-        keepdims=keepdims,
-    )
+
+    def dense(x: Rows, axis: Any, keepdims: bool) -> Any:
+        return np.quantile(x, q, axis, keepdims=keepdims)
+
+    return _reduce(dense, functools.partial(_quantile, False, q), j, axis, keepdims=keepdims)
 
 
-implements(np.percentile)(lambda j, q, *args, **options: quantile(j, q / 100, *args, **options))
+implements("percentile")(lambda j, q, *args, **options: quantile(j, q / 100, *args, **options))
 
 
-@implements(np.linalg.norm)
+@implements("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is not None and (np.iterable(axis) or ord not in (1, 2, np.inf)):
         raise TypeError(
@@ -240,13 +216,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     sizes = abs(x if x.dtype.kind in "fcV" else x.astype(float))
     if ord == np.inf:
         return sizes.max(axis, keepdims=keepdims, initial=0)
-    return (
-        sizes.sum(axis, keepdims=keepdims)
-        if ord == 1
-        else np.sqrt((sizes * sizes).sum(axis, keepdims=keepdims))
-    )
+    total = (sizes if ord == 1 else sizes * sizes).sum(axis, keepdims=keepdims)
+    return total if ord == 1 else np.sqrt(total)
 
 
-@implements("reduce")
+@implements(".reduce")
 def reduce(ufunc: np.ufunc, j: JaggedArray, axis: Any = None, **options: Any) -> Any:
     return _reduce(ufunc.reduce, functools.partial(_reduce_with, ufunc), j, axis, **options)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ._array import JaggedArray
-from ._methods import implements
-from ._reductions import checked_axis, without_nan
+from .._ndarray.arguments import as_axis
+from ._array import JaggedArray, implements, implements_each
+from ._reductions import without_nan
 from ._segments import Rows, by_position, map_segments, per_segment, sort_segments
 
 
@@ -17,7 +17,7 @@ def _along(
     dense: Any, segmented: Any, j: JaggedArray, axis: int | None, gives_indices: bool = False
 ) -> JaggedArray:
     """An operation that keeps the shape: `dense(values, axis)` or `segmented(rows, layout)`."""
-    axis = j.ragged_axis if axis is None else checked_axis(axis, j.ndim)
+    axis = j.ragged_axis if axis is None else as_axis(axis, j.ndim)
     layout = j._layout.compact
     if axis == j.ragged_axis:
         return j._from_rows(segmented(j._packed_rows(), layout), layout)
@@ -34,7 +34,7 @@ def _along(
     return j._from_rows(rows, layout)
 
 
-@implements("accumulate")
+@implements(".accumulate")
 def accumulate(ufunc: np.ufunc, j: JaggedArray, axis: int | None = None, dtype: Any = None) -> JaggedArray:
     def scan(values: Rows, axis: int = 1) -> Rows:
         return ufunc.accumulate(values, axis, dtype)
@@ -47,19 +47,16 @@ def _nan_scan(ufunc: np.ufunc, j: JaggedArray, *args: Any, **options: Any) -> Ja
     return accumulate(ufunc, j._like(without_nan(j._packed_values(), ufunc.identity)), *args, **options)
 
 
-implements(np.cumsum)(functools.partial(accumulate, np.add))
-implements(np.cumprod)(functools.partial(accumulate, np.multiply))
-implements(np.nancumsum)(functools.partial(_nan_scan, np.add))
-implements(np.nancumprod)(functools.partial(_nan_scan, np.multiply))
+implements("cumsum")(functools.partial(accumulate, np.add))
+implements("cumprod")(functools.partial(accumulate, np.multiply))
+implements("nancumsum")(functools.partial(_nan_scan, np.add))
+implements("nancumprod")(functools.partial(_nan_scan, np.multiply))
 
 
+@implements_each("sort argsort")
 def _sort(
     function: Any, j: JaggedArray, axis: int | None = -1, kind: Any = None, *, stable: Any = None
 ) -> JaggedArray:
     kind = "stable" if stable or function is np.argsort else kind
     segmented = functools.partial(sort_segments, function, kind=kind)
     return _along(lambda x, axis: function(x, axis, kind), segmented, j, axis, function is np.argsort)
-
-
-implements(np.sort)(functools.partial(_sort, np.sort))
-implements(np.argsort)(functools.partial(_sort, np.argsort))

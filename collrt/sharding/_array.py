@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._api.init import get_rank
+from .._api.operation import raise_shared
 from .._native import all_reduce, extreme, get_world
+from .._ndarray.arguments import Array, Shape, as_array, is_half
 from . import _comm, _creation, _storage
-from ._arguments import Array, Shape, as_array
 from ._comm import group_of
-from ._dispatch import IMPLEMENTATIONS, options_by_position, unsupported
-from ._geometry import Geometry, standard
+from ._dispatch import FUNCTIONS, HINT
+from ._geometry import Geometry, is_cut, standard
 from ._layout import replicated
+from ._memory import OUTDATED, Memory
 from ._mesh import member_rank, peers
 from ._methods import NumPyMethods
 from ._operations import guarded, on_mesh, operation, operation_for, shortcuts
-from ._placements import is_half, is_reducible
+from ._placements import is_reducible
 from ._redistribute import make_plan, move
 from ._sharding import Sharding, checked_sharding, layout_of, sharding_of
 
@@ -69,12 +71,12 @@ class ShardedArray(NumPyMethods):
     work on the global shape, and take a plain array as a whole one that every rank has.
     """
 
-    _local: Array
-    _geometry: Geometry
     _sharding: Sharding | None = None  # the user's spelling, such as Shard(-1)
     # Finishing a Partial array in place gives it new memory, so its views must be made again.
     _base: tuple[ShardedArray, Derive] | None = None
     _views: weakref.WeakValueDictionary[int, ShardedArray] | None = None
+    _memory: Memory | None = None  # from its first view on
+    _strides: Shape | None = None  # in elements, that NumPy's view would have; None for C order
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make a ShardedArray with ShardedArray.distribute, .from_local or .load")
@@ -103,14 +105,9 @@ class ShardedArray(NumPyMethods):
         """Read a .npy file, each rank a part of it. An error on any rank is raised on all."""
         return cls._create("load", sharding, lambda: _storage.load(path, sharding))
 
-    @classmethod
-    def _create(
-        cls, name: str, sharding: Sharding, make: Callable[[], tuple[Array, Geometry]]
-    ) -> ShardedArray:
-        self = object.__new__(cls)
-        self._local, self._geometry = on_mesh(f"ShardedArray.{name}", checked_sharding(sharding).mesh, make)
-        self._sharding = sharding
-        return self
+    @staticmethod
+    def _create(name: str, sharding: Sharding, make: Callable[[], tuple[Array, Geometry]]) -> ShardedArray:
+        return wrap(*on_mesh(f"ShardedArray.{name}", checked_sharding(sharding).mesh, make), sharding)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npy file at exactly `path`, each rank a part of it.
@@ -127,11 +124,9 @@ class ShardedArray(NumPyMethods):
         A view that shifts an axis that is cut, such as `a[1:]`, has to fetch its shard: all ranks must
         ask together, and they get a read-only copy.
         """
-        if self._geometry.boxes is None:
-            return self._local
-        shard = self._copy_under("ShardedArray.local", self._own.standard())
-        shard.flags.writeable = False
-        return shard
+        if self._geometry.boxes is not None:
+            return read_only(self._copy_under("ShardedArray.local", self._own.standard()))
+        return read_only(self._local) if self._memory and self._memory.is_doubled else self._local
 
     @local.setter
     def local(self, values: ArrayLike) -> None:
@@ -140,36 +135,6 @@ class ShardedArray(NumPyMethods):
             if values.shape != shard.shape:
                 raise ValueError(f"the shard has shape {shard.shape}, not {values.shape}; use from_local")
             np.copyto(shard, values)
-
-    @property
-    def shape(self) -> Shape:
-        """The global shape."""
-        return self._geometry.shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self._geometry.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements in the whole array."""
-        return math.prod(self._geometry.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the elements."""
-        return self._local.dtype
-
-    @property
-    def itemsize(self) -> int:
-        """The size of an element in bytes."""
-        return self._local.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the whole array in bytes."""
-        return self.size * self.itemsize
 
     @property
     def sharding(self) -> Sharding:
@@ -184,13 +149,7 @@ class ShardedArray(NumPyMethods):
             run = None
         if run is None:
             return self._redistribute(sharding)
-        result = _new(ShardedArray)
-        result._local, result._geometry, result._sharding = (
-            run(native_move, self._local, group),
-            target,
-            sharding,
-        )
-        return result
+        return wrap(run(native_move, self._local, group), target, sharding)
 
     def _redistribute(self, sharding: Sharding) -> ShardedArray:
         source = self._geometry
@@ -203,13 +162,8 @@ class ShardedArray(NumPyMethods):
         local = run(guarded, move, (self._local, source, target, True))
         if source.is_plain and target.is_plain and (exchange := make_plan(source, target).exchange).members:
             # Holding the sharding keeps its id from being reused.
-            shortcuts()[source, id(sharding)] = (
-                run,
-                exchange.move,
-                group_of(exchange.members),
-                target,
-                sharding,
-            )
+            group = group_of(exchange.members)
+            shortcuts()[source, id(sharding)] = run, exchange.move, group, target, sharding
         return wrap(local, target, sharding)
 
     def full(self) -> Array:
@@ -218,62 +172,50 @@ class ShardedArray(NumPyMethods):
         target = standard(source.shape, replicated(source.layout.mesh, self.ndim), source.rank)
         return self._copy_under("ShardedArray.full", target)
 
-    def map_shards(self, fn: Callable[[Array], ArrayLike]) -> ShardedArray:
+    def map_shards(self, fn: Callable[..., Any], *others: Any) -> Any:
         """Join the results of `fn` on each shard, as `from_local` does. An error on one rank raises on all.
 
-        `fn` sees finished values, also of a Partial array, and cannot write to them.
+        `fn` also gets the matching shards of `others`, and may return a tuple of arrays. It sees finished
+        values, also of a Partial array, and cannot write to them.
         """
+        return operation("ShardedArray.map_shards", FUNCTIONS["map_shards"], self, fn, *others)
 
-        def run(self: ShardedArray) -> ShardedArray:
-            geometry = self._own.resolved()
-            shard = self._shard_under(geometry).view()
-            shard.flags.writeable = False
-            local, geometry = _creation.from_local(lambda: fn(shard), sharding_of(geometry.layout), None)
-            return wrap(local if local.flags.writeable else local.copy(), geometry)
+    def partition_by(self, keys: Any, *, return_keys: bool = False) -> Any:
+        """The rows in the stable order of their `keys`, cut so that the rows of a key are on one rank.
 
-        return operation("ShardedArray.map_shards", run, self)
+        With `return_keys`, a pair of those rows and their keys.
+        """
+        return operation("ShardedArray.partition_by", FUNCTIONS["partition_by"], self, keys, return_keys)
 
     def astype(
         self, dtype: DTypeLike, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
-    ) -> ShardedArray:
+    ) -> Any:
         """A copy with another dtype. Its shards are in C order, whatever `order` says."""
-        result: ShardedArray = self._call("astype", (self, dtype), {"casting": casting, "copy": copy})
-        return result
+        return self._call("astype", (self, dtype), {"casting": casting, "copy": copy})
 
-    def view(self, dtype: DTypeLike | None = None) -> ShardedArray:
+    def view(self, dtype: DTypeLike | None = None) -> Any:
         """The same memory as another dtype of the same size."""
-        result: ShardedArray = self._call("view", (self, self.dtype if dtype is None else dtype), {})
-        return result
+        return self._call("view", (self, self.dtype if dtype is None else dtype), {})
 
     sum = _reduction(np.sum, np.add, "sum")
     min = _reduction(np.min, np.minimum, "min")
     max = _reduction(np.max, np.maximum, "max")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return IMPLEMENTATIONS[np.ufunc](ufunc, method, inputs, options)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return self._call(function, args, kwargs)
+        return FUNCTIONS["ufunc"](ufunc, method, inputs, options)
 
     def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run a NumPy function's sharded form. `out` is handled here, for all of them."""
-        name = getattr(function, "__name__", function)
-        implementation = IMPLEMENTATIONS.get(function) or unsupported(name)
-        start, names = options_by_position(function)
-        if len(args) > start:
-            args, kwargs = args[:start], dict(zip(names, args[start:], strict=False), **kwargs)
-        if "out" not in kwargs:
-            return operation(name, implementation, *args, **kwargs)
-        options = dict(kwargs)
-        if (out := options.pop("out")) is None:
-            return self._call(function, args, options)
-        if not isinstance(out, ShardedArray):
-            unsupported(f"{name} with out of type {type(out).__name__}", "pass a ShardedArray as out")
-        result = self._call(function, args, options)
-        if np.shape(result) != out.shape:
-            raise ValueError(f"the output has shape {out.shape}, but the result has shape {np.shape(result)}")
-        np.copyto(out, result)  # type: ignore[arg-type]
-        return out
+        return FUNCTIONS["call"](function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Replicas convert. So do the keys of `table[keys]` and `table.take(keys)`, which NumPy needs so."""
+        is_index, self._is_index = self._is_index or (self.dtype.kind in "iu" and dtype == np.intp), False
+        if not is_index and is_cut(self._own, range(self.ndim)):
+            raise TypeError(f"a ShardedArray that is cut does not turn into an ndarray by itself; {HINT}")
+        if self._geometry.is_plain and not is_cut(self._own, range(self.ndim)):
+            return self.local.astype(dtype or self.dtype, copy=bool(copy))
+        whole = self.full().astype(dtype or self.dtype, copy=False)
+        return whole if copy else read_only(whole)
 
     def _require_own_rank(self) -> None:
         """A pickle can carry a shard to the wrong rank."""
@@ -285,13 +227,10 @@ class ShardedArray(NumPyMethods):
     @property
     def _own(self) -> Geometry:
         """The geometry, for work that involves other ranks."""
-        self._require_member()
-        return self._geometry
-
-    def _require_member(self) -> None:
         self._require_own_rank()
         if not self._geometry.is_member:
             member_rank(self._geometry.layout.mesh)
+        return self._geometry
 
     def _shard_under(self, target: Geometry, copy: bool = False) -> Array:
         return move(self._local, self._geometry, target, copy)
@@ -299,8 +238,26 @@ class ShardedArray(NumPyMethods):
     def _copy_under(self, name: str, target: Geometry) -> Array:
         return operation(name, lambda self: self._shard_under(target, copy=True), self)  # type: ignore[no-any-return]
 
-    def _view(self, derive: Derive) -> ShardedArray:
-        view = wrap(*derive(self._local, self._own))
+    def _alias(self, other: ShardedArray, is_copy: bool = False) -> ShardedArray:
+        """Note that in NumPy the new array `other` would be a view of this one."""
+        self._memory = self._memory or Memory()
+        other._memory = Memory(self._memory) if is_copy else self._memory
+        if other._memory.originals is not None:
+            other._memory.copies[id(other)] = other
+        return other
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        if self._memory:
+            self._memory.require_writable()
+        self._finish_in_place()
+        yield
+        for outdated in self._memory.other_copies() if self._memory else ():
+            outdated.__class__ = _Outdated
+
+    def _view(self, derive: Derive, strides: Shape | None) -> ShardedArray:
+        view = self._alias(wrap(*derive(self._local, self._own)))
+        view._strides = strides
         if self._geometry.layout.partial:
             view._base = self, derive
             if self._views is None:
@@ -332,13 +289,16 @@ class ShardedArray(NumPyMethods):
         # Only public types, so that later releases can load it.
         geometry = self._geometry
         state = self._local, self.shape, self.sharding, geometry.rank
+        if geometry.layout.uneven:
+            return *state, geometry.boxes, geometry.spread, geometry.layout.uneven
         return state if geometry.boxes is None else (*state, geometry.boxes, geometry.spread)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._local, shape, sharding, rank, *boxes = state
-        self._sharding = sharding
-        self._geometry = (Geometry if boxes else standard)(
-            shape, layout_of(sharding, len(shape)), rank, *boxes
+        local, shape, sharding, rank, boxes, spread, uneven = (*state, None, None, None)[:7]
+        layout = layout_of(sharding, len(shape))._replace(uneven=uneven or ())
+        self._local, self._sharding = as_array(local, "the shard"), sharding
+        self._geometry = (
+            Geometry(shape, layout, rank, boxes, spread) if boxes else standard(shape, layout, rank)
         )
 
     def __repr__(self) -> str:
@@ -346,6 +306,18 @@ class ShardedArray(NumPyMethods):
             f"ShardedArray(shape={self.shape}, dtype={self.dtype}, "
             f"local_shape={self._geometry.standard().local_shape}, sharding={self.sharding!r})"
         )
+
+
+class _Outdated(ShardedArray):
+    @property
+    def _local(self) -> Array:  # type: ignore[override]
+        raise_shared(ValueError(OUTDATED))
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def wrap(local: Array, geometry: Geometry, sharding: Sharding | None = None) -> ShardedArray:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ._arguments import Shape
+from .._ndarray.arguments import Shape
 
 Box = tuple[tuple[int, int], ...]
 Index = tuple[Any, ...]

@@ -14,7 +14,7 @@ from .._api.group import ProcessGroup
 from .._api.init import get_rank, is_initialized, private_group, resolve
 from .._api.objects import all_gather_object
 from .._api.operation import raise_shared
-from ._arguments import Array, Shape
+from .._ndarray.arguments import Array, Shape
 
 T = TypeVar("T")
 Ranks = tuple[int, ...]

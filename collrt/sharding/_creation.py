@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._api.operation import raise_shared
+from .._ndarray.arguments import Array, Shape, as_array, as_integer, as_shape, builtin
 from . import _comm
-from ._arguments import Array, Shape, as_array, as_integer, as_shape
 from ._boxes import Box, index_of, whole
 from ._comm import Ranks, on_every_rank, require_same
 from ._exchange import plan_exchange
@@ -18,6 +18,7 @@ from ._geometry import Geometry, standard
 from ._layout import Layout, box_at
 from ._mesh import everyone, member_rank, peers, world_rank
 from ._partials import check_reducible, holds_neutral, neutral
+from ._redistribute import move
 from ._sharding import Sharding, layout_of
 
 
@@ -77,7 +78,7 @@ def distribute(array: Any, sharding: Sharding, src: int | None) -> tuple[Array, 
     with _comm.checked_alike():
         target = geometry_of(source.shape, sharding)
     check_reducible(source.dtype, target.layout)
-    return _send_out(x if rank == src else np.empty(0, source.dtype), target, src), target
+    return _send_out(x if rank == src else np.empty(0, builtin(source.dtype)), target, src), target
 
 
 def _send_out(x: Array, target: Geometry, src: int) -> Array:
@@ -128,11 +129,11 @@ def from_local(get_shard: Callable[[], Any], sharding: Sharding, shape: Any) -> 
 
 def join(local: Array, like: Geometry, axis: int) -> tuple[Array, Geometry]:
     """The array of shards that are those of `like`, but for their lengths along `axis`."""
-    layout = like.layout
-    lengths = _comm.stacked(np.array(local.shape[axis]), like.ordered_peers(axis))
-    edges = [layout.edges(each, length) for each, length in enumerate(like.shape)]
-    edges[axis] = (0, *itertools.accumulate(lengths.tolist()))
-    return _recut(local, layout, like.rank, edges)
+    found = like.with_pieces(axis, _comm.stacked(np.array(local.shape[axis]), like.ordered_peers(axis)))
+    if like.layout.uneven_cut(axis, like.shape[axis]):  # rows that were brought together stay so
+        return local, found
+    target = like.like(found.shape, like.layout.cuts)
+    return move(local, found, target), target
 
 
 def _recut(local: Array, layout: Layout, rank: int, edges: list[tuple[int, ...]]) -> tuple[Array, Geometry]:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._ndarray.arguments import Array, Shape
 from . import _comm
-from ._arguments import Array, Shape
 from ._boxes import Box, Index, box_shape, index_of, overlap, relative_to
 from ._comm import Ranks
 

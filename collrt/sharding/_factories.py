@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._ndarray.arguments import Array, as_array
 from . import _comm
-from ._arguments import Array, as_array
 from ._array import ShardedArray, wrap
 from ._boxes import index_of, runs
 from ._creation import generate, geometry_of

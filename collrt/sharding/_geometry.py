@@ -8,13 +8,14 @@ which makes them cheap keys for plans.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from ._arguments import Array, Shape
+from .._ndarray.arguments import Array, Shape
 from ._boxes import Box, Index, box_shape, is_empty, run_axis
 from ._comm import Ranks
 from ._layout import Layout, MeshAxes, replicated
@@ -78,7 +79,15 @@ class Geometry:
 
     def like(self, shape: Iterable[int], cuts: Any) -> Geometry:
         """The standard geometry of another array on the same mesh."""
-        return standard(tuple(shape), Layout(self.layout.mesh, tuple(cuts)), self.rank)
+        layout = Layout(self.layout.mesh, tuple(cuts), uneven=self.layout.uneven)
+        return standard(tuple(shape), layout, self.rank)
+
+    def with_pieces(self, axis: int, lengths: Iterable[int]) -> Geometry:
+        """The geometry in which the pieces of `axis` have these lengths, in place of the standard ones."""
+        edges, cut = (0, *itertools.accumulate(map(int, lengths))), self.layout.cuts[axis]
+        shape = (*self.shape[:axis], edges[-1], *self.shape[axis + 1 :])
+        uneven = ((cut, edges),) * bool(cut) + self.layout.uneven
+        return standard(shape, self.layout._replace(uneven=uneven), self.rank)
 
     def mapped(self, shape: Shape, layout: Layout, change: Callable[[Box], Box | None]) -> Geometry:
         """The geometry in which each rank's box is changed so. It is the standard one if possible."""
@@ -88,7 +97,7 @@ class Geometry:
         pairs = ((box, usual.box_of(rank)) for rank, box in boxes.items())
         if all(box == other or (is_empty(box) and is_empty(other)) for box, other in pairs):
             return usual
-        return Geometry(shape, layout, self.rank, boxes, self.spread)
+        return Geometry(shape, usual.layout, self.rank, boxes, self.spread)
 
     def fitted(self, local: Array) -> Array:
         """`local`, or an array of the right shape in place of an empty one."""
@@ -101,7 +110,14 @@ class Geometry:
 
 @functools.lru_cache(maxsize=2048)
 def standard(shape: Shape, layout: Layout, rank: int) -> Geometry:
+    used = tuple(filter(None, map(layout.uneven_cut, itertools.count(), shape)))
+    if used != layout.uneven:
+        return standard(shape, layout._replace(uneven=used), rank)
     return Geometry(shape, layout, rank)
+
+
+def is_cut(geometry: Geometry, axes: Iterable[int]) -> bool:
+    return any(geometry.layout.mesh.shape[axis] > 1 for axis in geometry.layout.mesh_axes(axes))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -159,7 +175,7 @@ def operand_of(result: Geometry, shape: Shape) -> Geometry:
         triples = zip(values[added:], shape, result.shape[added:], strict=True)
         return tuple(value if own == full else stretched for value, own, full in triples)
 
-    layout = Layout(result.layout.mesh, trailing(result.layout.cuts, ()))
+    layout = result.layout.resolved().with_cuts(trailing(result.layout.cuts, ()))
     if result.boxes is None:
         return standard(shape, layout, result.rank)
     return result.mapped(shape, layout, lambda box: trailing(box, (0, 1)))

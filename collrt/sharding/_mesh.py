@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from .._api.group import ProcessGroup
 from .._api.init import get_rank, get_world_size
-from ._arguments import Array, Shape, as_integer, as_shape
+from .._ndarray.arguments import Array, Shape, as_integer, as_shape
 from ._comm import Ranks, calling_rank, group_of
 
 

@@ -1,108 +1,45 @@
-"""The ndarray methods of a sharded array. Each is the NumPy function of its name."""
+"""The ndarray methods that only a sharded array has, and its conversions to Python's values."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ._arguments import Shape
-from ._dispatch import HINT, unsupported
-
-
-def _method(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
-    def method(self: NumPyMethods, *args: Any, **kwargs: Any) -> Any:
-        return self._call(function, (self, *args), kwargs)
-
-    method.__name__ = method.__qualname__ = name or function.__name__
-    method.__doc__ = f"`np.{function.__name__}` of the whole array."
-    return method
+from .._ndarray.arguments import Shape
+from .._ndarray.methods import ArrayMethods, method
+from ._dispatch import HINT
+from ._geometry import Geometry
 
 
-def _refused(name: str) -> Callable[..., NoReturn]:
-    def method(self: NumPyMethods, *args: Any, **kwargs: Any) -> NoReturn:
-        unsupported(name, f"use .full().{name}() to gather the whole array, or .save(path)")
+class NumPyMethods(ArrayMethods):
+    _local: np.ndarray[Any, Any]
+    _geometry: Geometry
+    _is_index = False  # NumPy is about to convert the array, to index a plain one
 
-    return method
-
-
-class NumPyMethods(NDArrayOperatorsMixin):
     @property
     def shape(self) -> Shape:
-        raise NotImplementedError
+        """The global shape."""
+        return self._geometry.shape
 
-    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
+    dtype = property(lambda self: self._local.dtype, doc="The type of the elements.")
+    ndim = property(lambda self: len(self._geometry.shape), doc="The number of axes.")
+    size = property(lambda self: math.prod(self.shape), doc="The number of elements in the whole array.")
+    itemsize = property(lambda self: self._local.itemsize, doc="The size of an element in bytes.")
+    nbytes = property(lambda self: self.size * self.itemsize, doc="The size of the whole array in bytes.")
+    T = property(ArrayMethods.transpose, doc="A view with the axes reversed.")
+    real = property(method(np.real), lambda self, value: self.real.fill(value))
+    imag = property(method(np.imag), lambda self, value: self.imag.fill(value))
 
-    all = _method(np.all)
-    any = _method(np.any)
-    argmax = _method(np.argmax)
-    argmin = _method(np.argmin)
-    argpartition = _method(np.argpartition)
-    argsort = _method(np.argsort)
-    clip = _method(np.clip)
-    copy = _method(np.copy)
-    cumprod = _method(np.cumprod)
-    cumsum = _method(np.cumsum)
-    diagonal = _method(np.diagonal)
-    dot = _method(np.dot)
-    mean = _method(np.mean)
-    nonzero = _method(np.nonzero)
-    prod = _method(np.prod)
-    ravel = _method(np.ravel)
-    repeat = _method(np.repeat)
-    round = _method(np.round)
-    searchsorted = _method(np.searchsorted)
-    squeeze = _method(np.squeeze)
-    std = _method(np.std)
-    swapaxes = _method(np.swapaxes)
-    take = _method(np.take)
-    trace = _method(np.trace)
-    var = _method(np.var)
-    __getitem__ = _method(operator.getitem, "__getitem__")
-    __setitem__ = _method(operator.setitem, "__setitem__")
-    tolist = _refused("tolist")
-    tobytes = _refused("tobytes")
-    tofile = _refused("tofile")
-
-    @property
-    def T(self) -> Any:
-        """A view with the axes reversed."""
-        return self.transpose()
-
-    @property
-    def mT(self) -> Any:
-        """A view with the last two axes swapped."""
-        return self.swapaxes(-1, -2)
-
-    @property
-    def real(self) -> Any:
-        """A view of the real part."""
-        return self._call(np.real, (self,), {})
-
-    @real.setter
-    def real(self, value: Any) -> None:
-        self.real[...] = value
-
-    @property
-    def imag(self) -> Any:
-        """A view of the imaginary part."""
-        return self._call(np.imag, (self,), {})
-
-    @imag.setter
-    def imag(self, value: Any) -> None:
-        self.imag[...] = value
-
-    def transpose(self, *axes: Any) -> Any:
-        """A view with the axes permuted, by default reversed. The sharding follows, so nothing moves."""
-        return self._call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+    argpartition, searchsorted = method(np.argpartition), method(np.searchsorted)
+    diagonal, nonzero, trace = method(np.diagonal), method(np.nonzero), method(np.trace)
+    ravel, repeat, squeeze, take = method(np.ravel), method(np.repeat), method(np.squeeze), method(np.take)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        """The same elements in another shape: a view if none of them has to move."""
+        """The same elements in another shape: a view where NumPy gives one."""
         return self._call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
     def flatten(self, order: str = "C") -> Any:
@@ -115,17 +52,13 @@ class NumPyMethods(NDArrayOperatorsMixin):
 
     def conj(self) -> Any:
         """The complex conjugate."""
-        return np.conjugate(self) if np.iscomplexobj(self) else self.copy()
+        return np.conjugate(self) if np.iscomplexobj(self) else self
 
     conjugate = conj
 
     def fill(self, value: Any) -> None:
         """Set every element."""
         self[...] = value
-
-    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
-        """Sort in place."""
-        self[...] = self._call(np.sort, (self, operator.index(axis), *args), kwargs)
 
     def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         """Partition in place."""
@@ -140,6 +73,10 @@ class NumPyMethods(NDArrayOperatorsMixin):
             flat = range(math.prod(self.shape))[key]
             key = np.unravel_index(flat, self.shape) if self.shape else ()
         return self[key].item()
+
+    def tolist(self) -> Any:
+        """Nested lists, of a replicated array."""
+        return np.asarray(self).tolist()
 
     def __bool__(self) -> bool:
         if set(self.shape) - {1}:
@@ -163,6 +100,7 @@ class NumPyMethods(NDArrayOperatorsMixin):
         return complex(self._scalar())
 
     def __index__(self) -> int:
+        self._is_index = bool(self.shape) and self.dtype.kind in "biu"  # NumPy tries this first
         return operator.index(self._scalar())
 
     def __round__(self, ndigits: int | None = None) -> Any:
@@ -181,6 +119,3 @@ class NumPyMethods(NDArrayOperatorsMixin):
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TypeError(f"a ShardedArray does not turn into an ndarray by itself; {HINT}")

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from ._arguments import Array, Shape, as_shape
+from .._ndarray.arguments import Array, Shape, as_shape
 from ._boxes import Box, box_shape, runs
 
 _MAGIC = b"\x93NUMPY"

@@ -20,7 +20,7 @@ from .._api.group import ProcessGroup
 from .._api.init import get_rank
 from .._api.operation import signature_of
 from ._comm import group_of
-from ._dispatch import HINT
+from ._dispatch import HINT, Unsupported
 from ._geometry import Geometry
 from ._mesh import Mesh, ranks_along
 from ._methods import NumPyMethods
@@ -60,7 +60,7 @@ def guarded(function: Callable[..., T], args: Any = (), kwargs: Any = None, name
         # These come from shapes, dtypes and bounds, which all ranks know, so the ranks stay in step.
         _native.failure_is_shared()
         if name and error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments did not bind
-            raise TypeError(f"{name} of a ShardedArray {str(error).partition('() ')[2]}; {HINT}") from None
+            raise Unsupported(f"{name} of a ShardedArray {str(error).partition('() ')[2]}; {HINT}") from None
         raise
 
 
@@ -70,7 +70,7 @@ def _key(value: Any) -> Any:
     if value is None or kind in (int, str, Geometry):
         return value
     if isinstance(value, NumPyMethods):
-        return _Sharded(value._local.dtype.str, value._geometry)  # type: ignore[attr-defined]
+        return _Sharded(value._local.dtype.str, value._geometry)
     if kind is slice:
         return "slice", _key(value.start), _key(value.stop), _key(value.step)
     if kind in (tuple, list):

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._ndarray.arguments import Array, Shape, kind_of
 from . import _comm
-from ._arguments import Array, Shape
 from ._boxes import Index, box_shape, index_of, relative_to
 from ._comm import Ranks
 from ._layout import Layout, MeshAxes
 from ._mesh import peers
-from ._placements import is_reducible, kind_of
+from ._placements import is_reducible
 
 # Under the other reductions, equal copies reduce to themselves.
 _NEUTRAL = {"sum": 0, "bxor": 0, "prod": 1}

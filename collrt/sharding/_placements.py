@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arguments import as_integer
+from .._ndarray.arguments import as_integer, kind_of
 
 # The dtype kinds that the collectives take for each reduction.
 _KINDS = {
@@ -20,16 +20,6 @@ _KINDS = {
     "bor": "biu",
     "bxor": "biu",
 }
-
-
-def kind_of(dtype: np.dtype[Any]) -> str:
-    """NumPy's letter for the dtype's kind, with bfloat16 among the floats."""
-    return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
-
-
-def is_half(dtype: np.dtype[Any]) -> bool:
-    """float16 or bfloat16, whose sums are accumulated in float32."""
-    return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 def is_reducible(dtype: np.dtype[Any], op: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from ._arguments import Array
+from .._ndarray.arguments import Array
 from ._boxes import Box
 from ._exchange import Exchange, plan_exchange
 from ._geometry import Geometry, standard
@@ -67,7 +67,7 @@ def make_plan(source: Geometry, target: Geometry) -> Plan:
 
 def _crossed_axes(source: Layout, target: Layout) -> MeshAxes:
     """The mesh axes that data may travel along: no data crosses the outer cuts that both layouts share."""
-    if source.mesh != target.mesh:
+    if source.mesh != target.mesh or source.uneven != target.uneven:
         return source.cutting
     crossed: MeshAxes = ()
     for old, new in zip(source.cuts, target.cuts, strict=True):

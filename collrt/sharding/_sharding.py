@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arguments import Shape, as_integer, as_shape
+from .._ndarray.arguments import Shape, as_integer, as_shape
 from ._boxes import box_shape, slices
 from ._comm import Ranks, calling_rank
 from ._layout import Layout, MeshAxes

@@ -17,8 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from .._api.init import resolve
+from .._backends.fake import FakeCommunicator
+from .._ndarray.arguments import Array, builtin
 from . import _npy
-from ._arguments import Array
 from ._comm import checked_alike, on_every_rank, require_same
 from ._geometry import Geometry, slabs, standard, transposed
 from ._layout import Layout
@@ -58,7 +60,10 @@ def save(local: Array, source: Geometry, path: Any) -> None:
                 os.fsync(fd)
 
     def publish() -> None:
-        if is_leader:
+        if (dry_files := _dry_files()) is not None:
+            dry_files[target] = _npy.Header(shape, dtype, False, len(header))
+            os.unlink(temporary)
+        elif is_leader:
             with _blamed_on(target):
                 _publish(temporary, target)
 
@@ -75,6 +80,9 @@ def save(local: Array, source: Geometry, path: Any) -> None:
 def load(path: Any, sharding: Sharding) -> tuple[Array, Geometry]:
     rank = member_rank(sharding.mesh)
     members = everyone(sharding.mesh)
+    if (dry_files := _dry_files()) and (saved := dry_files.get(_real_path(path))):
+        target = standard(saved.shape, layout_of(sharding, len(saved.shape)), rank)
+        return np.zeros(target.local_shape, saved.dtype), target
     fd = -1
     local: Array = np.empty(0)
 
@@ -103,9 +111,16 @@ def load(path: Any, sharding: Sharding) -> tuple[Array, Geometry]:
         # A Fortran-ordered file is a C-ordered one of the transpose.
         order = tuple(range(len(header.shape)))[:: -1 if header.fortran_order else 1]
         shares = slabs(transposed(target.resolved(), order), header.dtype.itemsize)
-        header = header._replace(shape=shares.shape)
+        header = header._replace(shape=shares.shape, dtype=builtin(header.dtype))
         on_every_rank(members, read)
     return move(local.transpose(order), transposed(shares, order), target), target
+
+
+def _dry_files() -> dict[str, _npy.Header] | None:
+    """On the fake back end, what `save` has pretended to write: one rank's share is no file. Else None."""
+    group = resolve(None)
+    is_dry = isinstance(group._communicator, FakeCommunicator)
+    return vars(group._world).setdefault("_dry_files", {}) if is_dry else None
 
 
 def _without_copies(layout: Layout) -> Layout:

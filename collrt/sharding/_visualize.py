@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 
-from ._arguments import Shape
+from .._ndarray.arguments import Shape
 from ._layout import Layout
 from ._mesh import everyone
 

@@ -26,7 +26,7 @@ np.nan_to_num(a, copy=False)
 np.angle(a), np.sinc(a), np.isreal(a), np.iscomplex(a), a.conj()
 np.fix(a / 3), np.i0(a / 9)
 np.real(a), np.imag(a), (a * 1j).imag
-np.isin(a, [1, 2, 7]), np.polyval([1, 2, 3], a)
+np.isin(a, [1, 2, 7]), np.isin(a, v), np.searchsorted(np.sort(v), a), np.polyval([1, 2, 3], a)
 np.digitize(a, [0, 3, 5]), np.interp(a, [0, 9], [1, 2]), np.searchsorted([1, 4], a, side="right")
 np.copy(a), a.astype("c16"), copy.copy(a), copy.deepcopy(a), a.view()
 np.zeros_like(a), np.ones_like(a, "i2"), np.full_like(a, 2.5), np.full_like(a, x), np.empty_like(a).shape
@@ -89,6 +89,7 @@ a = a * 1j; a.imag = 2; a.real += 1
 np.copyto(a, b, where=x > 3)
 np.add.at(v, np.argsort(w) // 3, w)
 np.maximum.at(a, key(), 4)
+i = key(); np.subtract.at(a, i, b[i])
 np.negative.at(v, [0, 0, 0, -1])
 np.put_along_axis(a, b.argmax(k, keepdims=True), -1, k)
 np.cumsum(b, k, a.dtype, out=a)
@@ -161,6 +162,9 @@ np.tensordot(a, b, (k, k)), np.tensordot(a, b, a.ndim), np.tensordot(v, a, 0)
 np.trace(a, n - 2, k, j)
 np.einsum("...i,...i", a, b), np.einsum("i...,j->j...", a, v), np.einsum("i,i,i", v, w, v)
 np.einsum("ij,kj->ik", a, x, optimize=True), np.einsum("ji", a), np.einsum("ij,ij->j", a, b[:1])
+np.linalg.qr(np.nan_to_num(v)[:, None] + 3), np.linalg.cond(np.nan_to_num(v)[:, None] + 3)
+np.linalg.svd(np.nan_to_num(np.stack([v, w], 1)), compute_uv=False)
+np.linalg.lstsq(np.nan_to_num(v)[:, None] + 3, np.nan_to_num(w), None)[::3]
 np.einsum("ii,i->i", np.outer(v, w), v), np.einsum("ii", np.outer(v, w))
 """
 SORTING = """
@@ -186,7 +190,7 @@ np.fft.fftshift(a, axes), np.fft.ifftshift(a)
 NUMPY_2 = """
 a.mT, np.astype(a, "c8"), np.matrix_transpose(a), np.linalg.matrix_transpose(a), np.unstack(a, axis=k)
 np.vecdot(a, b), np.linalg.vecdot(a, b), np.linalg.matmul(v, w), np.linalg.outer(v, w)
-np.linalg.tensordot(a, b, axes=a.ndim)
+np.linalg.tensordot(a, b, axes=a.ndim), np.linalg.svdvals(np.nan_to_num(v)[:, None])
 np.sort(np.unique_values(a)), np.unique_counts(a), np.unique_inverse(np.nan_to_num(a))
 np.unique_all(a)
 np.cumulative_sum(a, axis=k, include_initial=True), np.cumulative_prod(v / 4)

@@ -12,7 +12,17 @@ from sharding.sharding_cases import MESH_SHAPES, shard_of
 
 import collrt
 from collrt.sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Sharding, _dispatch
-from collrt.sharding._numpy import operands, products, reductions, routing, tiles, ufuncs
+from collrt.sharding._numpy import (
+    linalg,
+    operands,
+    products,
+    reductions,
+    routing,
+    sorting,
+    splitters,
+    tiles,
+    ufuncs,
+)
 
 FAMILIES = ["ELEMENTWISE", "INDEXING", "ASSIGNING", "REDUCING", "SHAPING", "MULTIPLYING", "SORTING"]
 FAMILIES += ["NUMPY_2"] * (not np.__version__.startswith("1."))
@@ -34,6 +44,9 @@ def sizes(request, monkeypatch):
             (products, "PANEL"),
             (routing, "ROUND"),
             (ufuncs, "_POOLED"),
+            (linalg, "BLOCK"),
+            (sorting, "PACKED"),
+            (splitters, "PARTITIONED"),
             (reductions, "_GATHERED"),
         ]:
             monkeypatch.setattr(module, name, 1)
@@ -56,7 +69,7 @@ def random_mesh(rng, size):
 
 
 def randomly_sharded(rng, x, mesh):
-    """Cut in any way, perhaps as terms of a sum, perhaps as a shifted view of a larger array."""
+    """Cut in any way, perhaps unevenly or as terms of a sum, perhaps as a shifted view of a larger array."""
     key = (...,)
     if rng.random() < 0.3:
         key = tuple(rng.choice([slice(None), slice(2, -1), slice(None, None, -1)]) for _ in x.shape)
@@ -67,6 +80,8 @@ def randomly_sharded(rng, x, mesh):
     placements = [rng.choice(choices) for _ in mesh.shape]
     sharding = Sharding(mesh, placements, rng.sample(mesh.axis_names, len(mesh.shape)))
     a = ShardedArray.distribute(x, sharding, src=None)
+    if x.ndim and Partial() not in placements and rng.random() < 0.3:
+        a = a.partition_by(sorted(rng.choices(range(3), k=len(x))))
     for size, place, placement in zip(
         mesh.shape, mesh.coordinates(collrt.get_rank()), placements, strict=True
     ):
@@ -140,7 +155,7 @@ def assert_matches(actual, expected):
     if isinstance(actual, ShardedArray):
         sharded, actual = actual, actual.full()
         assert (sharded.shape, sharded.dtype) == (actual.shape, actual.dtype)
-        if not any(isinstance(placement, Partial) for placement in sharded.sharding.placements):
+        if not sharded._geometry.layout.partial and not sharded._geometry.layout.uneven:
             np.testing.assert_array_equal(
                 sharded.local, shard_of(actual, sharded.sharding, collrt.get_rank()), strict=True
             )
@@ -234,6 +249,6 @@ def test_every_operation_and_chains(sizes, ranks):
 
 
 def test_every_registered_function_has_a_line():
-    words = set(re.findall(r"\w+", "\n".join(LINES))) | {"getitem", "setitem", "ufunc"}
-    names = {function.__name__ for function in _dispatch.IMPLEMENTATIONS if not isinstance(function, str)}
+    words = set(re.findall(r"\w+", "\n".join(LINES)))
+    names = {function.__name__ for function in _dispatch.FUNCTIONS if not isinstance(function, str)}
     assert names - words == set()

@@ -4,20 +4,8 @@ Most are written in terms of a few others: an elementwise rule, a view, an assig
 combining step, and a local function along axes that are first made whole.
 """
 
-from . import (  # noqa: F401
-    derived,
-    elementwise,
-    fft,
-    histograms,
-    indexing,
-    joining,
-    products,
-    quantiles,
-    reductions,
-    reshaping,
-    scans,
-    sorting,
-    statistics,
-    ufuncs,
-    views,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

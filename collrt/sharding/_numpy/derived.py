@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from ..._api.operation import raise_shared
-from .._arguments import as_axis, as_shape
+from ..._ndarray.arguments import as_axis, as_shape
 from .._array import ShardedArray
-from .._dispatch import implements, unsupported
+from .._dispatch import FUNCTIONS, implements, implements_each, unsupported
 from .operands import all_sharded, along, axes_of, map_elements, positions, replaced, whole_array
-from .views import transpose
+from .reshaping import flat
 
-implements(np.rollaxis)(
-    lambda a, *args, **kw: transpose(a, np.rollaxis(np.empty(range(a.ndim)), *args, **kw).shape)
-)
-implements(np.union1d)(lambda ar1, ar2: np.unique(np.concatenate([ar1, ar2], axis=None)))
-implements("linalg.trace")(lambda x, *, offset=0, dtype=None: np.trace(x, offset, -2, -1, dtype))
-implements("linalg.diagonal")(lambda x, *, offset=0: np.diagonal(x, offset, -2, -1))
+FUNCTIONS.inherit("linalg.trace linalg.diagonal")
 implements("linalg.matrix_norm")(
     lambda x, *, keepdims=False, ord="fro": np.linalg.norm(x, ord, (-2, -1), keepdims)
 )
@@ -37,28 +31,26 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
     return np.expand_dims(result, axes) if keepdims else result[()] if axis is None else result
 
 
+@implements_each("cumulative_sum cumulative_prod")
 def _cumulative(
-    scan: Any, start: int, x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    function: Any, x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
 ) -> Any:
     if axis is None and x.ndim > 1:
         raise ValueError(f"an array of shape {x.shape} needs an axis")
+    scan, start = (np.cumsum, 0) if function.__name__.endswith("sum") else (np.cumprod, 1)
     result = scan(x, axis, dtype)
     widths = replaced([(0, 0)] * result.ndim, as_axis(axis or 0, result.ndim), (1, 0))
     return np.pad(result, widths, constant_values=start) if include_initial else result
 
 
-implements(".cumulative_sum")(functools.partial(_cumulative, np.cumsum, 0))
-implements(".cumulative_prod")(functools.partial(_cumulative, np.cumprod, 1))
-
-
-@implements(".trapezoid", ".trapz")
+@implements("trapezoid trapz")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = np.moveaxis(y, axis, -1)
     steps = dx if x is None else np.diff(x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
     return (steps * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1 if y.ndim > 1 else None)
 
 
-@implements(np.block)
+@implements("block")
 def block(arrays: Any) -> Any:
     def nesting(nested: Any) -> tuple[int, int]:
         """The depth of the lists, and the most axes that a block has."""
@@ -78,10 +70,10 @@ def block(arrays: Any) -> Any:
     return joined(arrays, depth) if depth else arrays.copy()
 
 
-@implements(np.insert)
+@implements("insert")
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     arr = all_sharded(arr, values)[0]
-    arr, axis = (arr.ravel(), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    arr, axis = (flat(arr), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
     length, places = arr.shape[axis], np.asarray(whole_array(obj))
     if places.ndim > 1 or places.dtype.kind not in "iu":
         unsupported("insert at a slice or mask", "pass one integer or a list of them")
@@ -99,18 +91,18 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return result
 
 
-@implements(np.resize)
+@implements("resize")
 def resize(a: Any, new_shape: Any) -> Any:
     shape = as_shape(new_shape)
     if not a.size:
         return np.zeros_like(a, shape=shape)
     size = math.prod(shape)
-    flat = a.ravel()
-    repeated: Any = np.concatenate([flat] * (size // a.size) + [flat[: size % a.size]])
+    line = flat(a)
+    repeated: Any = np.concatenate([line] * (size // a.size) + [line[: size % a.size]])
     return repeated.reshape(shape, copy=True)
 
 
-@implements(np.kron)
+@implements("kron")
 def kron(a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
     ndim = max(a.ndim, b.ndim)
@@ -119,7 +111,7 @@ def kron(a: Any, b: Any) -> Any:
     return product.reshape([n * m for n, m in zip(a.shape, b.shape, strict=True)], copy=True)
 
 
-@implements(np.lexsort)
+@implements("lexsort")
 def lexsort(keys: Any, axis: int = -1) -> Any:
     first, *others = all_sharded(*keys)
     order = first.argsort(axis)
@@ -131,7 +123,7 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
     return order
 
 
-@implements(np.meshgrid)
+@implements("meshgrid")
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
@@ -144,7 +136,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     return tuple(grid.copy() if copy else grid for grid in (grids if sparse else np.broadcast_arrays(*grids)))
 
 
-@implements(np.choose)
+@implements("choose")
 def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     a, count = all_sharded(a, *choices)[0].astype(np.intp, casting="same_kind", copy=False), len(choices)
     if mode == "raise" and a.size and not 0 <= a.min() <= a.max() < count:
@@ -152,23 +144,23 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     return map_elements(lambda index, *local: np.choose(index, local, mode=mode), a, *choices)  # type: ignore[call-overload]
 
 
-@implements(np.putmask)
+@implements("putmask")
 def putmask(a: Any, mask: Any, values: Any) -> None:
     _require_target("putmask", a, np.size(values) == 1 or np.shape(values) == np.shape(a))
     np.copyto(a, values, "unsafe", np.reshape(mask, a.shape).astype(bool, copy=False))
 
 
-@implements(np.put)
+@implements("put")
 def put(a: Any, ind: Any, v: Any) -> None:
     _require_target("put", a, np.size(v) in (1, np.size(ind)))
-    flat = np.ravel(ind)
-    if flat.size and not -a.size <= flat.min() <= flat.max() < a.size:
+    places = np.ravel(ind)
+    if places.size and not -a.size <= places.min() <= places.max() < a.size:
         raise IndexError(f"an index is out of bounds for size {a.size}")
-    if flat.size:
-        a[np.unravel_index(flat % np.intp(a.size), a.shape)] = np.ravel(v)
+    if places.size:
+        a[np.unravel_index(places % np.intp(a.size), a.shape)] = np.ravel(v)
 
 
-@implements(np.fill_diagonal)
+@implements("fill_diagonal")
 def fill_diagonal(a: Any, val: Any) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"shape {a.shape} has no diagonal")

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..._ndarray.arguments import Array, as_array, as_shape
 from .. import _comm
-from .._arguments import Array, as_array, as_shape
 from .._array import ShardedArray, wrap
-from .._dispatch import implements, unsupported
-from .operands import all_sharded, axes_of, map_elements, operand, shape_of, shard, spread, whole_array
+from .._dispatch import FUNCTIONS, implements, implements_each, unsupported
+from .operands import all_sharded, map_elements, operand, shape_of, shard, spread, whole_array
 from .tiles import assign
 
 
+@implements_each("clip isclose fix angle sinc i0 isposinf isneginf isreal iscomplex")
 def _broadcasting(function: Callable[..., Any], /, *args: Any, **options: Any) -> ShardedArray:
     """Every argument is an operand."""
 
@@ -26,41 +25,25 @@ def _broadcasting(function: Callable[..., Any], /, *args: Any, **options: Any) -
     return map_elements(local, *args, *options.values())
 
 
-_function: Any
-for _function in (
-    np.clip,
-    np.isclose,
-    np.fix,
-    np.angle,
-    np.sinc,
-    np.i0,
-    np.isposinf,
-    np.isneginf,
-    np.isreal,
-    np.iscomplex,
-):
-    implements(_function)(functools.partial(_broadcasting, _function))
-
-
-@implements(np.round, np.around)
+@implements("round around")
 def round_(a: ShardedArray, decimals: int = 0) -> ShardedArray:
     return map_elements(
         lambda x: np.round(x, decimals) if x.dtype.kind in "fc" else np.round(x.copy(), decimals), a
     )
 
 
-@implements(np.where)
+@implements("where")
 def where(condition: Any, *choices: Any) -> Any:
     return map_elements(np.where, condition, *choices) if choices else np.nonzero(condition)
 
 
-@implements(np.select)
+@implements("select")
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> ShardedArray:
     count = len(condlist)
     return map_elements(lambda *x: np.select(x[:count], x[count:-1], x[-1]), *condlist, *choicelist, default)
 
 
-@implements(np.nan_to_num)
+@implements("nan_to_num")
 def nan_to_num(x: ShardedArray, copy: bool = True, *args: Any, **options: Any) -> ShardedArray:
     result = _broadcasting(np.nan_to_num, x, True, *args, **options)
     if not copy:
@@ -68,36 +51,40 @@ def nan_to_num(x: ShardedArray, copy: bool = True, *args: Any, **options: Any) -
     return result if copy else x
 
 
-def _lookup(function: Callable[..., Any], position: int, /, *args: Any, **options: Any) -> ShardedArray:
-    """One argument is looked up, element by element, in tables that every rank has."""
-    before, x, after = args[:position], args[position : position + 1], args[position + 1 :]
-    if not x or any(isinstance(table, ShardedArray) for table in (*before, *after, *options.values())):
-        unsupported(f"{function.__name__} with a sharded table", "pass the table's .full()")
-    return map_elements(lambda local: function(*before, local, *after, **options), *x)
+@implements_each("isin digitize interp polyval")
+def _lookup(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """One argument is looked up, element by element, in tables that every rank needs whole."""
+    position = int(function in (np.polyval, np.searchsorted))
+    if len(args) <= position:
+        unsupported(f"{function.__name__} with its values by name", "pass them by position")
+    before, x, after = args[:position], args[position], args[position + 1 :]
+    before, after = tuple(map(whole_array, before)), tuple(map(whole_array, after))
+    options = {name: whole_array(value) for name, value in options.items()}
+
+    def look_up(local: Any) -> Any:
+        return function(*before, local, *after, **options)
+
+    return map_elements(look_up, x) if isinstance(x, ShardedArray) else look_up(x)
 
 
-for _function, _position in (np.isin, 0), (np.digitize, 0), (np.interp, 0), (np.polyval, 1):
-    implements(_function)(functools.partial(_lookup, _function, _position))
-
-
-@implements(np.searchsorted)
+@implements("searchsorted")
 def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    if not isinstance(a, ShardedArray):
-        return _lookup(np.searchsorted, 1, a, v, side)
-    if a.ndim != 1 or (isinstance(v, ShardedArray) and v._geometry.layout.cutting):
-        unsupported("searchsorted of two cut arrays, or in one with several axes,", "pass one's .full()")
+    if (
+        not isinstance(a, ShardedArray)
+        or a.ndim != 1
+        or (isinstance(v, ShardedArray) and v._own.layout.cutting)
+    ):
+        return _lookup(np.searchsorted, a, v, side)
     local, geometry = shard(a)
     counts = np.array(np.searchsorted(local, whole_array(v), side))
     _comm.all_reduce(counts, "sum", geometry.peers())
     return counts[()]
 
 
-@implements(np.allclose)
-def allclose(*args: Any, **options: Any) -> bool:
-    return bool(_broadcasting(np.isclose, *args, **options).all())
+implements("allclose")(lambda *args, **options: bool(np.isclose(*args, **options).all()))
 
 
-@implements(np.array_equal)
+@implements("array_equal")
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     first, second = all_sharded(a1, a2)
     if first.shape != second.shape:
@@ -109,20 +96,20 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return bool(equal)
 
 
-@implements(np.array_equiv)
+@implements("array_equiv")
 def array_equiv(a1: Any, a2: Any) -> bool:
     a1, a2 = operand(a1), operand(a2)
     pairs = zip(shape_of(a1)[::-1], shape_of(a2)[::-1], strict=False)
     return all(n == m or 1 in (n, m) for n, m in pairs) and bool((a1 == a2).all())
 
 
-@implements(np.copy)
+@implements("copy")
 def copy(a: ShardedArray, order: Any = "K", subok: bool = False) -> ShardedArray:
     geometry = a._own.standard()
     return wrap(a._shard_under(geometry, copy=True), geometry, a._sharding)
 
 
-@implements(np.copyto)
+@implements("copyto")
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, ShardedArray):
         unsupported("copyto into a plain array")
@@ -150,7 +137,7 @@ def _checked_dtype(dtype: Any) -> np.dtype[Any]:
     return as_array(np.empty(0, checked), "the result").dtype
 
 
-@implements("astype", ".astype")
+@implements(".astype astype")
 def astype(a: ShardedArray, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> ShardedArray:
     dtype = _checked_dtype(dtype)
     if dtype == a.dtype and not copy:
@@ -161,7 +148,7 @@ def astype(a: ShardedArray, dtype: Any, *, casting: Any = "unsafe", copy: bool =
     return result
 
 
-@implements(np.empty_like)
+@implements("empty_like")
 def empty_like(
     a: ShardedArray, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
 ) -> ShardedArray:
@@ -175,48 +162,34 @@ def empty_like(
     return wrap(local, geometry, a._sharding if geometry is a._geometry else None)
 
 
-@implements(np.full_like)
+@implements("full_like")
 def full_like(a: ShardedArray, fill_value: Any, *args: Any, **options: Any) -> ShardedArray:
     result = empty_like(a, *args, **options)
     copyto(result, fill_value, "unsafe")
     return result
 
 
-@implements(np.ones_like)
-def ones_like(a: ShardedArray, *args: Any, **options: Any) -> ShardedArray:
-    return full_like(a, 1, *args, **options)
+implements("ones_like")(lambda a, *args, **options: full_like(a, 1, *args, **options))
 
 
-@implements(np.zeros_like)
+@implements("zeros_like")
 def zeros_like(a: ShardedArray, *args: Any, **options: Any) -> ShardedArray:
     result = empty_like(a, *args, **options)
     result._local[...] = np.zeros((), result.dtype)
     return result
 
 
-@implements(np.tril)
-def tril(m: ShardedArray, k: int = 0) -> ShardedArray:
-    return _triangle(np.less_equal, m, k)
-
-
-@implements(np.triu)
-def triu(m: ShardedArray, k: int = 0) -> ShardedArray:
-    return _triangle(np.greater_equal, m, k)
-
-
-def _triangle(compare: np.ufunc, m: ShardedArray, k: int) -> ShardedArray:
-    local, geometry = shard(np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)  # type: ignore[arg-type]
+@implements_each("tril triu")
+def _triangle(function: Any, m: Any, k: int = 0) -> ShardedArray:
+    compare = np.less_equal if function is np.tril else np.greater_equal
+    local, geometry = shard(np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)
     *_, rows, columns = geometry.coordinates()
     return wrap(np.where(compare(columns, rows + k), local, np.zeros(1, m.dtype)), geometry)
 
 
+@implements_each("result_type can_cast")
 def _of_dtypes(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     return function(*(np.empty(0, x.dtype) if isinstance(x, ShardedArray) else x for x in args), **options)
 
 
-for _function in np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj:
-    implements(_function)(functools.partial(_of_dtypes, _function))
-
-implements(np.shape)(lambda a: a.shape)
-implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(axis, a.ndim)))
+FUNCTIONS.inherit("shape ndim size common_type iscomplexobj isrealobj")

@@ -7,29 +7,28 @@ a convolution of a length that has them (Bluestein's algorithm).
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from .._arguments import as_axis
-from .._array import ShardedArray, wrap
-from .._dispatch import implements
+from ..._ndarray.arguments import as_axis
+from .._array import wrap
+from .._dispatch import implements_each
 from .operands import axes_of, can_uncut, map_lanes, positions, uncut
 from .reshaping import reshape
-from .views import moveaxis
 
 
-def _transform(name: str, a: ShardedArray, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
-    function, axis = getattr(np.fft, name), as_axis(axis, a.ndim)
+@implements_each("fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft")
+def _transform(function: Any, a: Any, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
+    name, axis = function.__name__, as_axis(axis, a.ndim)
     is_real_output = name in ("irfft", "hfft")
     if n is None:
         n = 2 * (a.shape[axis] - 1) if is_real_output else a.shape[axis]
     dtype = function(np.zeros(2, a.dtype), min(n, 2), norm=norm).dtype  # NumPy checks the arguments
     if can_uncut(a, [axis]):
         return map_lanes(lambda local: function(local, n, axis, norm), a, axis)
-    x = _resized(moveaxis(a, axis, -1), n // 2 + 1 if is_real_output else n)
+    x = _resized(np.moveaxis(a, axis, -1), n // 2 + 1 if is_real_output else n)
     if is_real_output:
         x = np.concatenate([x, x[..., (n - 1) // 2 : 0 : -1].conj()], axis=-1)
     is_inverse = name.startswith("i")
@@ -37,8 +36,8 @@ def _transform(name: str, a: ShardedArray, n: int | None = None, axis: int = -1,
     if norm == "ortho" or is_inverse != (norm == "forward"):
         x /= math.sqrt(n) if norm == "ortho" else n
     x = x.real.astype(dtype) if is_real_output else x[..., : n // 2 + 1] if name in ("rfft", "ihfft") else x
-    target = a._geometry.like(moveaxis(x, -1, axis).shape, a._geometry.layout.cuts)
-    return wrap(moveaxis(x, -1, axis)._shard_under(target), target)
+    target = a._geometry.like(np.moveaxis(x, -1, axis).shape, a._geometry.layout.cuts)
+    return wrap(np.moveaxis(x, -1, axis)._shard_under(target), target)
 
 
 def _resized(x: Any, n: int) -> Any:
@@ -80,39 +79,24 @@ def _four_step(x: Any, rows: int, sign: int) -> Any:
     return reshape(x.mT, shape, copy=True)
 
 
-def _transform_axes(name: str, a: ShardedArray, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+@implements_each("fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2")
+def _transform_axes(function: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    name, is_plane = function.__name__[:-1], function.__name__.endswith("2")
     if axes is None:
-        axes = range(-(a.ndim if s is None else len(s)), 0)
+        axes = range(-(2 if is_plane else a.ndim if s is None else len(s)), 0)
     if s is not None and len(s) != len(axes):
         raise ValueError(f"s has {len(s)} lengths for {len(axes)} axes")
-    lengths = (
-        [None] * len(axes)
-        if s is None
-        else [a.shape[axis] if n == -1 else n for n, axis in zip(s, axes, strict=True)]
-    )
+    given = [None] * len(axes) if s is None else s
+    lengths = [a.shape[axis] if n == -1 else n for n, axis in zip(given, axes, strict=True)]
     # Only the last axis has a real side, so it comes first going forward and last going back.
     steps = [(name.replace("r", ""), n, axis) for n, axis in zip(lengths, axes, strict=True)]
     steps[-1:] = [(name, n, axis) for _, n, axis in steps[-1:]]
     for step, n, axis in steps if name == "irfft" else steps[::-1]:
-        a = _transform(step, a, n, axis, norm)
+        a = _transform(getattr(np.fft, step), a, n, axis, norm)
     return a
 
 
-def _transform_planes(
-    name: str, a: ShardedArray, s: Any = None, axes: Any = (-2, -1), norm: Any = None
-) -> Any:
-    return _transform_axes(name, a, s, axes, norm)
-
-
-def _shift(sign: int, x: ShardedArray, axes: Any = None) -> Any:
-    axes = axes_of(axes, x.ndim)
+@implements_each("fft.fftshift fft.ifftshift")
+def _shift(function: Any, x: Any, axes: Any = None) -> Any:
+    axes, sign = axes_of(axes, x.ndim), 1 if function is np.fft.fftshift else -1
     return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
-
-
-for _name in "fft", "ifft", "rfft", "irfft", "hfft", "ihfft":
-    implements(getattr(np.fft, _name))(functools.partial(_transform, _name))
-for _name in "fft", "ifft", "rfft", "irfft":
-    implements(getattr(np.fft, f"{_name}n"))(functools.partial(_transform_axes, _name))
-    implements(getattr(np.fft, f"{_name}2"))(functools.partial(_transform_planes, _name))
-implements(np.fft.fftshift)(functools.partial(_shift, 1))
-implements(np.fft.ifftshift)(functools.partial(_shift, -1))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
+from ..._ndarray.arguments import Array
 from .. import _comm
-from .._arguments import Array
 from .._array import ShardedArray, wrap
 from .._dispatch import implements, unsupported
 from .._geometry import Geometry
@@ -47,14 +47,14 @@ def _checked_bins(bins: Any) -> Any:
     return whole_array(bins)
 
 
-@implements(np.histogram_bin_edges)
+@implements("histogram_bin_edges")
 def histogram_bin_edges(a: ShardedArray, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
     extremes, bins = _extremes(*shard(a)), _checked_bins(bins)
     with _comm.checked_alike():
         return np.histogram_bin_edges(extremes, bins, range)
 
 
-@implements(np.histogram)
+@implements("histogram")
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     bins = _checked_bins(bins)
     geometry, (local, weights) = _shards_with(weights, a)
@@ -67,7 +67,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
 
 
-@implements(np.histogram2d)
+@implements("histogram2d")
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
@@ -78,7 +78,7 @@ def histogram2d(
     return counts, *edges
 
 
-@implements(np.histogramdd)
+@implements("histogramdd")
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
@@ -93,7 +93,7 @@ def histogramdd(
     return counts, edges
 
 
-@implements(np.bincount)
+@implements("bincount")
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     geometry, (local, weights) = _shards_with(weights, x)
     if local.ndim != 1:

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._api.operation import raise_shared
-from .._arguments import Shape, as_array, as_axis
-from .._array import ShardedArray, wrap
+from ..._ndarray.arguments import Shape, as_array, as_axis
+from .._array import ShardedArray, read_only, wrap
 from .._creation import join
 from .._dispatch import implements, unsupported
 from .._geometry import BasicKey
 from . import routing
-from .operands import aligned, all_sharded, along, operand, positions, shard
-from .reshaping import ravel, reshape
+from .operands import aligned, all_sharded, along, lead_among, operand, positions, shard, sharded
+from .reshaping import flat, reshape
 from .tiles import assign, assignable
-from .views import field, moveaxis, select
+from .views import field, select
 
 
 class _Key(NamedTuple):
@@ -111,20 +111,20 @@ def _sole_mask(key: _Key) -> Any:
     return key.arrays[0] if len(key.arrays) == 1 and key.arrays[0].dtype == bool else None
 
 
-@implements(operator.getitem)
+@implements(".getitem")
 def getitem(a: ShardedArray, index: Any) -> Any:
     if _is_field(index):
         return field(a, index)
     key = _parse(index, a.shape)
     view = select(a, key.basic)
     if not key.arrays:
-        return view.full()[()] if key.is_scalar else view
-    view = moveaxis(view, key.axes, range(len(key.axes)))
+        return read_only(view.full())[()] if key.is_scalar else view
+    view = np.moveaxis(view, key.axes, range(len(key.axes)))
     if (mask := _sole_mask(key)) is not None:
         rows = reshape(view, (mask.size, *view.shape[mask.ndim :])) if mask.ndim > 1 else view
-        return moveaxis(_rows_where(rows, mask.ravel()), 0, key.position)
+        return np.moveaxis(_rows_where(rows, flat(mask)), 0, key.position)
     indices, shape = _integer_arrays(key)
-    return moveaxis(routing.gather(view, indices, shape), *_leading(key, shape))
+    return np.moveaxis(routing.gather(view, indices, shape), *_leading(key, shape))
 
 
 def _leading(key: _Key, shape: Shape) -> tuple[range, range]:
@@ -133,10 +133,11 @@ def _leading(key: _Key, shape: Shape) -> tuple[range, range]:
 
 def _rows_where(a: ShardedArray, mask: Any) -> ShardedArray:
     local, geometry = shard(a)
-    return wrap(*join(local[aligned(mask, geometry.like(mask.shape, geometry.layout.cuts[:1]))], geometry, 0))
+    own = aligned(mask, geometry.like(mask.shape, geometry.layout.cuts[:1]))
+    return wrap(*join(local.compress(own, 0) if local.flags.c_contiguous else local[own], geometry, 0))
 
 
-@implements(operator.setitem)
+@implements(".setitem")
 def setitem(a: ShardedArray, index: Any, value: Any) -> None:
     if _is_field(index):
         return assign(field(a, index), value)
@@ -146,44 +147,42 @@ def setitem(a: ShardedArray, index: Any, value: Any) -> None:
         return assign(view, value)
     value = assignable(value, a.dtype, None)
     if (mask := _sole_mask(key)) is not None and not value.ndim:
-        view = moveaxis(view, key.axes, range(len(key.axes)))
+        view = np.moveaxis(view, key.axes, range(len(key.axes)))
         return np.copyto(view, value, "unsafe", mask[(..., *[None] * (view.ndim - mask.ndim))])  # type: ignore[arg-type]
     _write(view, key, value, operator.setitem)
 
 
 def update_at(ufunc: np.ufunc, a: Any, index: Any, *values: Any) -> None:
     """`ufunc.at`."""
-    if not isinstance(a, ShardedArray):
-        unsupported(f"{ufunc.__name__}.at into a plain array", "shard that array, or use np.bincount")
+    if not isinstance(a, (np.ndarray, ShardedArray)):
+        raise TypeError(f"the first operand of {ufunc.__name__}.at must be an array")
+    a = sharded(a, lead_among([a, *values, *(index if isinstance(index, tuple) else [index])]))
     key = _parse(index, a.shape)
     view = select(a, key.basic)
     if not key.arrays:
         ufunc(view, *values, out=view, casting="unsafe")
     elif values:
-        _write(
-            view,
-            key,
-            as_array(values[0], "the value") if np.isscalar(values[0]) else operand(values[0]),
-            ufunc.at,
-        )
+        value = as_array(values[0], "the value") if np.isscalar(values[0]) else operand(values[0])
+        _write(view, key, value, ufunc.at, ufunc)
     else:
         _write(view, key, np.zeros(()), lambda local, indices, _: ufunc.at(local, indices))
 
 
-def _write(view: ShardedArray, key: _Key, value: Any, write: Any) -> None:
-    view = moveaxis(view, key.axes, range(len(key.axes)))
+def _write(view: ShardedArray, key: _Key, value: Any, write: Any, ufunc: np.ufunc | None = None) -> None:
+    view = np.moveaxis(view, key.axes, range(len(key.axes)))
     indices, shape = _integer_arrays(key)
     rest = view.shape[len(indices) :]
     value = assignable(value, view.dtype, (*rest[: key.position], *shape, *rest[key.position :]))
     if value.ndim:
         value = value[(*[None] * (len(shape) + len(rest) - value.ndim), ...)]
         value = np.moveaxis(value, *_leading(key, shape)[::-1])
-    routing.scatter(view, indices, shape, value, write)
+    if not (ufunc and routing.accumulate(view, indices, shape, value, ufunc)):
+        routing.scatter(view, indices, shape, value, write)
 
 
-@implements(np.take)
+@implements("take")
 def take(a: ShardedArray, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
-    a, axis = (ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    a, axis = (flat(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
     indices = operand(np.asarray(indices, np.intp) if isinstance(indices, (int, list, tuple)) else indices)
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}")
@@ -208,24 +207,24 @@ def _along_axis_key(a: ShardedArray, indices: ShardedArray, axis: int) -> tuple[
     )
 
 
-@implements(np.take_along_axis)
+@implements("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     arr, indices = all_sharded(arr, indices)
-    arr, axis = (ravel(arr), 0) if axis is None else (arr, axis)
+    arr, axis = (flat(arr), 0) if axis is None else (arr, axis)
     return arr[_along_axis_key(arr, indices, axis)]
 
 
-@implements(np.put_along_axis)
+@implements("put_along_axis")
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     if not isinstance(arr, ShardedArray) or axis is None:
         unsupported("put_along_axis into a plain or flattened array", "assign to an indexed ShardedArray")
     arr[_along_axis_key(arr, all_sharded(arr, indices)[1], axis)] = values
 
 
-@implements(np.compress)
+@implements("compress")
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     condition, a = all_sharded(condition, a)
-    a, axis = (ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    a, axis = (flat(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
     if condition.ndim != 1:
         raise ValueError(f"the condition must have one axis, not shape {condition.shape}")
     mask, length = condition.astype(bool, copy=False), a.shape[axis]
@@ -234,18 +233,18 @@ def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     return a[along(axis, slice(len(mask)))][along(axis, mask[:length])]
 
 
-implements(np.extract)(lambda condition, arr: compress(np.ravel(condition), arr))
+implements("extract")(lambda condition, arr: compress(np.ravel(condition), arr))
 
 
-@implements(np.flatnonzero)
+@implements("flatnonzero")
 def flatnonzero(a: ShardedArray) -> ShardedArray:
-    local, geometry = shard(ravel(a))
+    local, geometry = shard(flat(a))
     found = np.flatnonzero(local)
     found += geometry.span[0][0]
     return wrap(*join(found, geometry, 0))
 
 
-@implements(np.unravel_index)
+@implements("unravel_index")
 def unravel_index(indices: ShardedArray, shape: Any) -> tuple[Any, ...]:
     if indices.size and not 0 <= indices.min() <= indices.max() < np.prod(shape):
         raise_shared(ValueError(f"an index is out of bounds for shape {shape}"))
@@ -260,26 +259,27 @@ def _unravel(indices: ShardedArray, shape: Any) -> tuple[Any, ...]:
     return tuple(wrap(index.reshape(local.shape), geometry) for index in found)
 
 
-@implements(np.nonzero)
+@implements("nonzero")
 def nonzero(a: ShardedArray) -> tuple[Any, ...]:
     if not a.ndim:
         raise ValueError("nonzero needs an array with an axis")
     return (flatnonzero(a),) if a.ndim == 1 else _unravel(flatnonzero(a), a.shape)
 
 
-implements(np.argwhere)(lambda a: np.stack(nonzero(a if a.ndim else a[None]), axis=1)[:, : a.ndim])
+implements("argwhere")(lambda a: np.stack(nonzero(a if a.ndim else a[None]), axis=1)[:, : a.ndim])
 
 
-@implements(np.diagonal)
+@implements("diagonal")
 def diagonal(a: ShardedArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    matrices = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(0, -offset) :, max(0, offset) :]
+    matrices = np.moveaxis(a, (axis1, axis2), (-2, -1))[..., max(0, -offset) :, max(0, offset) :]
     geometry, length = matrices._own, min(matrices.shape[-2:])
     steps = positions(geometry, length, geometry.layout.mesh_axes((-2, -1)))
     # Indexed in `a` itself, since its shards need no moving.
-    return moveaxis(a, (axis1, axis2), (-2, -1))[..., steps + max(0, -offset), steps + max(0, offset)]
+    result = np.moveaxis(a, (axis1, axis2), (-2, -1))[..., steps + max(0, -offset), steps + max(0, offset)]
+    return a._alias(result, is_copy=True)
 
 
-@implements(np.diag)
+@implements("diag")
 def diag(v: ShardedArray, k: int = 0) -> Any:
     if v.ndim == 2:
         return diagonal(v, k)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
-from .._arguments import as_array, as_axis, as_shape
+from ..._ndarray.arguments import as_array, as_axis, as_shape
 from .._array import ShardedArray, wrap
 from .._creation import join
 from .._dispatch import implements, unsupported
@@ -26,16 +26,16 @@ from .operands import (
     shard,
     whole_array,
 )
-from .reshaping import ravel, reshape
+from .reshaping import flat, reshape
 from .tiles import assign
 from .views import broadcast_to, expand_dims
 
 
-@implements(np.concatenate)
+@implements("concatenate")
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     pieces = all_sharded(*arrays)
     if axis is None:
-        pieces, axis = [ravel(piece) for piece in pieces], 0
+        pieces, axis = [flat(piece) for piece in pieces], 0
     if not pieces[0].ndim:
         raise ValueError("arrays without an axis cannot be concatenated")
     axis = as_axis(axis, pieces[0].ndim)
@@ -53,7 +53,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
     return result
 
 
-@implements(np.stack)
+@implements("stack")
 def stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
     pieces = all_sharded(*arrays)
     if len({piece.shape for piece in pieces}) > 1:
@@ -66,29 +66,29 @@ def _stack_along(at_least: Any, axis: int, tup: Any, **options: Any) -> Any:
     return concatenate(pieces, min(axis, pieces[0].ndim - 1), **options)
 
 
-implements(np.vstack)(functools.partial(_stack_along, np.atleast_2d, 0))
-implements(np.hstack)(functools.partial(_stack_along, np.atleast_1d, 1))
-implements(np.dstack)(functools.partial(_stack_along, np.atleast_3d, 2))
-implements(np.column_stack)(
+implements("vstack")(functools.partial(_stack_along, np.atleast_2d, 0))
+implements("hstack")(functools.partial(_stack_along, np.atleast_1d, 1))
+implements("dstack")(functools.partial(_stack_along, np.atleast_3d, 2))
+implements("column_stack")(
     functools.partial(_stack_along, lambda x: x if x.ndim > 1 else np.atleast_2d(x).T, 1)
 )
-implements(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
 
-@implements(np.delete)
+@implements("delete")
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     arr, _ = all_sharded(arr, obj if isinstance(obj, ShardedArray) else 0)
-    arr, axis = (ravel(arr), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    arr, axis = (flat(arr), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
     keep = empty(arr._own.like([arr.shape[axis]], [arr._geometry.layout.cuts[axis]]), bool)
     keep[...] = True
     keep[obj] = False
     return arr[along(axis, keep)]
 
 
-@implements(np.roll)
+@implements("roll")
 def roll(a: ShardedArray, shift: Any, axis: Any = None) -> Any:
     if axis is None:
-        return reshape(roll(ravel(a), shift, 0), a.shape).redistribute(sharding_of(a._own.resolved().layout))
+        return reshape(roll(flat(a), shift, 0), a.shape).redistribute(sharding_of(a._own.resolved().layout))
     shifts = [0] * a.ndim
     for amount, each in np.broadcast(shift, axis):
         shifts[as_axis(each, a.ndim)] += int(amount)
@@ -114,7 +114,7 @@ _PAD_SOURCES = {  # where in an axis of length n the value for position i comes 
 _PAD_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 
 
-@implements(np.pad)
+@implements("pad")
 def pad(array: ShardedArray, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if isinstance(pad_width, dict):
         by_axis = {as_axis(axis, array.ndim): width for axis, width in pad_width.items()}
@@ -158,10 +158,10 @@ def _pad_lanes(array: ShardedArray, widths: Any, mode: Any, options: dict[str, A
     return array if padded else array.copy()
 
 
-@implements(np.repeat)
+@implements("repeat")
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> ShardedArray:
     a, repeats = all_sharded(a, repeats)
-    a, axis = (ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    a, axis = (flat(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
     if repeats.shape not in ((), (1,), (a.shape[axis],)) or (repeats.size and repeats.min() < 0):
         raise_shared(ValueError(f"repeats must be one count or {a.shape[axis]}, and not negative"))
     local, geometry = shard(a)
@@ -169,7 +169,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> ShardedArray:
     return wrap(*join(np.repeat(local, counts, axis), geometry, axis))
 
 
-@implements(np.tile)
+@implements("tile")
 def tile(A: ShardedArray, reps: Any) -> Any:
     counts = as_shape(whole_array(reps), "reps")
     result = A[(*[None] * (len(counts) - A.ndim), ...)]

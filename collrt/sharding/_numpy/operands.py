@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._ndarray.arguments import Array, Shape, as_array, as_axes
 from .. import _comm
-from .._arguments import Array, Shape, as_array, as_axes
 from .._array import ShardedArray, wrap
 from .._boxes import slices
 from .._geometry import Geometry, operand_of
@@ -25,7 +25,7 @@ SMALL = 1024  # elements that a rank may always hold, however small its shard
 
 def operand(value: Any) -> Any:
     if isinstance(value, ShardedArray):
-        value._require_member()
+        value._own  # noqa: B018 (it raises on a rank that has no part in the array)
         return value
     # Python scalars stay as they are, because NumPy promotes them more weakly than arrays.
     return (
@@ -63,7 +63,10 @@ def lead_among(operands: Iterable[Any]) -> Geometry:
 def _lead(geometries: list[Geometry]) -> Geometry:
     for other in geometries[1:]:
         require_same_ranks(geometries[0].layout.mesh, other.layout.mesh)
-    return max(geometries, key=lambda each: (bool(each.layout.cutting), math.prod(each.shape)))
+    return max(
+        geometries,
+        key=lambda each: (bool(each.layout.cutting), math.prod(each.shape), bool(each.layout.uneven)),
+    )
 
 
 def sharded(value: Any, like: Geometry) -> ShardedArray:
@@ -146,10 +149,6 @@ def spread(layout: Layout, shape: Shape, mesh_axes: MeshAxes, axes: Sequence[int
         choices = [layout.cut_further(axis, (mesh_axis,)) for axis in axes]
         layout = min(choices, key=lambda choice: choice.largest(shape))
     return layout
-
-
-def is_cut(geometry: Geometry, axes: Iterable[int]) -> bool:
-    return any(geometry.layout.mesh.shape[axis] > 1 for axis in geometry.layout.mesh_axes(axes))
 
 
 def uncut(geometry: Geometry, axes: Sequence[int]) -> Geometry:

@@ -15,16 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import Array, as_array, as_axes
+from ..._ndarray.arguments import Array, as_array, as_axes, is_half
 from .._array import ShardedArray, wrap
 from .._dispatch import implements, unsupported
 from .._geometry import Geometry, standard
 from .._layout import Layout, MeshAxes
-from .._placements import is_half, is_reducible
+from .._placements import is_reducible
 from .indexing import diagonal
 from .operands import all_sharded, shard
-from .reshaping import ravel
-from .views import moveaxis
+from .reshaping import flat
 
 Labels = Sequence[Hashable]  # the index of each axis; None for one that broadcasting stretches
 
@@ -52,7 +51,9 @@ def contract(
     summed = [label for label in lengths if label not in output]
     cuts = _assign_mesh_axes(operands, labels, lead, [] if is_reducible(dtype, "sum") else summed)
     partial = tuple(sorted(axis for label in summed for axis in cuts.get(label, ())))
-    layout = Layout(lead.layout.mesh, tuple(cuts.get(label, ()) for label in output), partial)
+    layout = Layout(lead.layout.mesh, tuple(cuts.get(label, ()) for label in output), partial)._replace(
+        uneven=lead.layout.uneven
+    )
     geometry = standard(tuple(lengths[label] for label in output), layout, lead.rank)
 
     def needed(x: ShardedArray, own: Labels) -> Geometry:
@@ -106,7 +107,7 @@ def _batch(ndim: int) -> list[Hashable]:
     return list(range(-ndim, 0))
 
 
-@implements(np.matmul, "linalg.matmul")
+@implements("matmul linalg.matmul")
 def matmul(x1: Any, x2: Any) -> Any:
     left, right = all_sharded(x1, x2)
     if not left.ndim or not right.ndim:
@@ -127,7 +128,7 @@ def matmul(x1: Any, x2: Any) -> Any:
     )
 
 
-@implements(np.tensordot, "linalg.tensordot")
+@implements("tensordot linalg.tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = all_sharded(a, b)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -140,54 +141,46 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return contract(functools.partial(np.tensordot, axes=(first, second)), [a, b], [left, right], output)
 
 
-@implements(np.dot)
+@implements("dot")
 def dot(a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
     return tensordot(a, b, (-1, max(0, b.ndim - 2))) if a.ndim and b.ndim else a * b
 
 
-@implements(np.inner)
+@implements("inner")
 def inner(a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-def _conjugated(a: ShardedArray) -> Any:
-    return a.conj() if a.dtype.kind == "c" else a
-
-
-@implements(np.vdot)
+@implements("vdot")
 def vdot(a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
-    return (
-        tensordot(_conjugated(a), b, [range(a.ndim)] * 2)
-        if a.shape == b.shape
-        else matmul(_conjugated(ravel(a)), ravel(b))
-    )
+    return tensordot(a.conj(), b, [range(a.ndim)] * 2) if a.shape == b.shape else flat(a).conj() @ flat(b)
 
 
-@implements(".vecdot", "linalg.vecdot")
+@implements("vecdot linalg.vecdot")
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
-    left, right = (moveaxis(x, axis, -1) for x in all_sharded(x1, x2))
-    return matmul(_conjugated(left)[..., None, :], right[..., None])[..., 0, 0]
+    left, right = (np.moveaxis(x, axis, -1) for x in all_sharded(x1, x2))
+    return matmul(left.conj()[..., None, :], right[..., None])[..., 0, 0]
 
 
-implements(".matvec")(lambda x1, x2: matmul(x1, np.expand_dims(x2, -1))[..., 0])
-implements(".vecmat")(lambda x1, x2: matmul(np.expand_dims(np.conj(x1), -2), x2)[..., 0, :])
+implements("matvec")(lambda x1, x2: matmul(x1, np.expand_dims(x2, -1))[..., 0])
+implements("vecmat")(lambda x1, x2: matmul(np.expand_dims(np.conj(x1), -2), x2)[..., 0, :])
 
 
-@implements(np.outer, "linalg.outer")
+@implements("outer linalg.outer")
 def outer(a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
-    return ravel(a)[:, None] * ravel(b)
+    return flat(a)[:, None] * flat(b)
 
 
-@implements(np.trace)
+@implements("trace")
 def trace(a: ShardedArray, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     return diagonal(a, offset, axis1, axis2).sum(-1 if a.ndim > 2 else None, dtype)
 
 
-@implements(np.einsum)
+@implements("einsum")
 def einsum(
     subscripts: Any, *operands: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe"
 ) -> Any:
@@ -215,7 +208,9 @@ def einsum(
         is_whole = all(piece.size for piece in pieces)
         return np.einsum(f"{','.join(terms)}->{output}", *pieces, optimize=is_whole and optimize)
 
-    return contract(local, arrays, [list(term) for term in terms], list(output))
+    result = contract(local, arrays, [list(term) for term in terms], list(output))
+    is_view = len(arrays) == 1 and output and set(output) == set(terms[0]) and dtype is None  # in NumPy
+    return operands[0]._alias(result, is_copy=True) if is_view else result
 
 
 def _without_repeats(a: ShardedArray, term: str) -> tuple[ShardedArray, str]:

@@ -1,22 +1,20 @@
-"""Medians and quantiles: NumPy's own where the axes can be made whole, else a sort and a look-up."""
+"""Medians and quantiles: NumPy's own where the axes can be made whole, else a selection in each lane."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._arguments import Array
+from ..._ndarray.arguments import Array, kind_of
 from .._array import ShardedArray
-from .._dispatch import implements
+from .._dispatch import implements_each
 from .operands import axes_of, can_uncut, uncut, whole_array
-from .reductions import may_hold_nan, reduced
-from .reshaping import reshape
-from .sorting import sort
-from .views import moveaxis
+from .reductions import reduced
+from .reshaping import flat
+from .sorting import order_statistics
 
 # Each method's position among n sorted values, counted from 0 (Hyndman and Fan, 1996).
 _PICKED: dict[str, Callable[[int, Any], Any]] = {
@@ -39,9 +37,9 @@ _INTERPOLATED: dict[str, Callable[[int, Any], Any]] = {
 
 
 def _order_statistic(
-    local: Any, of_sorted: Any, skip_nan: bool, a: ShardedArray, axis: Any, keepdims: bool
+    local: Any, of_lane: Any, skip_nan: bool, a: ShardedArray, axis: Any, keepdims: bool
 ) -> Any:
-    """`local(x, axis)` is NumPy's function. `of_sorted(values, n)` is the same for n sorted values."""
+    """`local(x, axis)` is NumPy's function. `of_lane(values, n)` is the same for the n least of a vector."""
     axes = axes_of(axis, a.ndim)
     count = math.prod(a.shape[each] for each in axes)
     trial = np.asarray(local(np.ones(min(1, count), a.dtype), None))
@@ -53,32 +51,32 @@ def _order_statistic(
         values[...] = local(shard, axes) if shard.size else trial[(..., *[None] * len(kept))]
     else:
         geometry = a._own.like(a.shape, [()] * a.ndim)
-        lanes = moveaxis(a, kept, range(len(kept)))
+        lanes = np.moveaxis(a, kept, range(len(kept)))
         values = np.empty((*trial.shape, *lanes.shape[: len(kept)]), trial.dtype)
         for index in np.ndindex(lanes.shape[: len(kept)]):  # fewer lanes than ranks, or about as many
-            lane = sort(reshape(lanes[(*index, ...)], -1))
-            valid = (
-                count - int(np.count_nonzero(np.isnan(lane)))
-                if may_hold_nan(a) or a.dtype.kind in "mM"
-                else count
-            )
+            lane = flat(lanes[(*index, ...)])
+            valid = count - int(np.count_nonzero(np.isnan(lane))) if kind_of(a.dtype) in "fcmM" else count
             has_answer = valid == count or (skip_nan and valid)
-            values[(..., *index)] = of_sorted(lane, valid) if has_answer else local(lane[-1:].full(), None)
+            values[(..., *index)] = (
+                of_lane(lane, valid) if has_answer else local(lane.max(keepdims=True).full(), None)
+            )
     front = trial.ndim
     stacked = geometry.like(trial.shape + a.shape, [()] * front + list(geometry.layout.cuts))
     result = reduced(values, stacked, tuple(front + each for each in axes), keepdims)
     return result._local[()] if axis is None and not keepdims else result
 
 
+@implements_each("median nanmedian")
 def _median(
     function: Any, a: ShardedArray, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
-    def of_sorted(values: ShardedArray, count: int) -> Any:
-        return np.median(values[(count - 1) // 2 : count // 2 + 1].full())
+    def of_lane(values: ShardedArray, count: int) -> Any:
+        return np.median(order_statistics(values, np.arange((count - 1) // 2, count // 2 + 1)))
 
-    return _order_statistic(function, of_sorted, function is np.nanmedian, a, axis, keepdims)
+    return _order_statistic(function, of_lane, function is np.nanmedian, a, axis, keepdims)
 
 
+@implements_each("quantile percentile nanquantile nanpercentile")
 def _quantile(
     function: Any,
     a: Any,
@@ -94,24 +92,15 @@ def _quantile(
         return function(a, q, axis, method=method, keepdims=keepdims)
     fractions = np.asarray(q, float) / (100 if "percentile" in function.__name__ else 1)
 
-    def of_sorted(values: ShardedArray, count: int) -> Array:
+    def of_lane(values: ShardedArray, count: int) -> Array:
         places = np.clip({**_PICKED, **_INTERPOLATED}[method](count, fractions), 0, count - 1).ravel()
         below = places.astype(np.intp)
-        pairs = values[np.column_stack([below, np.minimum(below + 1, count - 1)])].full()
+        pairs = order_statistics(values, np.column_stack([below, np.minimum(below + 1, count - 1)]))
         if method in _PICKED:
             return np.reshape(pairs[:, 0], fractions.shape)
-        return np.reshape(
-            [np.quantile(*each) for each in zip(pairs, places - below, strict=True)], fractions.shape
-        )
+        return np.reshape(list(map(np.quantile, pairs, places - below)), fractions.shape)
 
     def local(x: Array, axis: Any) -> Any:
         return function(x, q, axis, method=method)
 
-    return _order_statistic(local, of_sorted, "nan" in function.__name__, a, axis, keepdims)
-
-
-_function: Any
-for _function in np.median, np.nanmedian:
-    implements(_function)(functools.partial(_median, _function))
-for _function in np.quantile, np.percentile, np.nanquantile, np.nanpercentile:
-    implements(_function)(functools.partial(_quantile, _function))
+    return _order_statistic(local, of_lane, "nan" in function.__name__, a, axis, keepdims)

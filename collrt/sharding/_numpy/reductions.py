@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
+from ..._ndarray.arguments import Array, as_array, as_axis, is_half, kind_of
 from .. import _comm
-from .._arguments import Array, as_array, as_axis
 from .._array import ShardedArray, wrap
 from .._boxes import box_shape
-from .._dispatch import implements, unsupported
-from .._geometry import Geometry
-from .._placements import is_half, is_reducible
+from .._dispatch import implements, implements_each, unsupported
+from .._geometry import Geometry, is_cut
+from .._placements import is_reducible
 from .operands import (
     aligned,
     axes_of,
     can_uncut,
-    is_cut,
     map_elements,
     operand,
     scalar_if_whole,
@@ -145,20 +144,17 @@ def identity(dtype: np.dtype[Any], op: str | None) -> bool | int | float:
     return math.inf if op == "min" else -math.inf
 
 
-implements(np.sum)(functools.partial(reduce_with, np.add))
-implements(np.prod)(functools.partial(reduce_with, np.multiply))
-implements(np.min, np.amin)(lambda a, axis=None, **options: reduce_with(np.minimum, a, axis, **options))
-implements(np.max, np.amax)(lambda a, axis=None, **options: reduce_with(np.maximum, a, axis, **options))
-implements(np.nanmin)(lambda a, axis=None, **options: reduce_with(np.fmin, a, axis, **options))
-implements(np.nanmax)(lambda a, axis=None, **options: reduce_with(np.fmax, a, axis, **options))
-implements(np.all)(lambda a, axis=None, **options: reduce_with(np.logical_and, a, axis, bool, **options))
-implements(np.any)(lambda a, axis=None, **options: reduce_with(np.logical_or, a, axis, bool, **options))
-implements(np.nansum)(lambda a, *args, **options: np.sum(without_nan(a, 0), *args, **options))
-implements(np.nanprod)(lambda a, *args, **options: np.prod(without_nan(a, 1), *args, **options))
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "nanmin": np.fmin, "nanmax": np.fmax}
+for _names, _ufunc in (_UFUNCS | {"min amin": np.minimum, "max amax": np.maximum}).items():
+    implements(_names)(functools.partial(reduce_with, _ufunc))
+implements("all")(lambda a, axis=None, **options: reduce_with(np.logical_and, a, axis, bool, **options))
+implements("any")(lambda a, axis=None, **options: reduce_with(np.logical_or, a, axis, bool, **options))
+implements("nansum")(lambda a, *args, **options: np.sum(without_nan(a, 0), *args, **options))
+implements("nanprod")(lambda a, *args, **options: np.prod(without_nan(a, 1), *args, **options))
 
 
 def may_hold_nan(a: ShardedArray) -> bool:
-    return a.dtype.kind in "fc" or is_half(a.dtype)
+    return kind_of(a.dtype) in "fc"
 
 
 def without_nan(a: ShardedArray, value: float) -> Any:
@@ -167,13 +163,13 @@ def without_nan(a: ShardedArray, value: float) -> Any:
     return map_elements(lambda local: np.where(np.isnan(local), np.array(value, a.dtype), local), a)
 
 
-@implements(np.ptp)
+@implements("ptp")
 def ptp(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = wrap(*shard(a))
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
-@implements(np.count_nonzero)
+@implements("count_nonzero")
 def count_nonzero(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes, (local, geometry) = axes_of(axis, a.ndim), shard(a)
     counts = np.array(np.count_nonzero(local, None if axis is None else axes), np.intp)
@@ -182,12 +178,12 @@ def count_nonzero(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) 
     return type(np.count_nonzero(False))(counts) if axis is None and not keepdims else result
 
 
-def _arg(name: str, a: ShardedArray, axis: int | None = None, *, keepdims: bool = False) -> Any:
+@implements_each("argmin argmax")
+def _arg(find: Any, a: ShardedArray, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """Each rank finds its best element and that one's global index. Among equals the first wins."""
-    find = getattr(np, name)
     axes = axes_of(None if axis is None else as_axis(axis, a.ndim), a.ndim)
     if not math.prod(a.shape[each] for each in axes):
-        raise ValueError(f"{name} of no elements: shape {a.shape} is empty along axes {axes}")
+        raise ValueError(f"{find.__name__} of no elements: shape {a.shape} is empty along axes {axes}")
     find(np.zeros(1, a.dtype))
     local, geometry = shard(a)
     if axis is not None and not is_cut(geometry, axes):
@@ -199,10 +195,8 @@ def _arg(name: str, a: ShardedArray, axis: int | None = None, *, keepdims: bool 
         best["value"], best["index"] = local[place], np.ravel_multi_index(starts, a.shape) if a.ndim else 0
     elif local.size:
         found = find(local, axis, keepdims=True)
-        best["value"], best["index"] = (
-            np.take_along_axis(local, found, axis),
-            found + geometry.span[axes[0]][0],
-        )
+        best["value"] = np.take_along_axis(local, found, axis)
+        best["index"] = found + geometry.span[axes[0]][0]
 
     def merge(stack: Array) -> Array:
         stack = np.take_along_axis(stack, np.argsort(stack["index"], axis=0), 0)
@@ -212,14 +206,9 @@ def _arg(name: str, a: ShardedArray, axis: int | None = None, *, keepdims: bool 
     return scalar_if_whole(reduced(indices, geometry, axes, keepdims), axis, keepdims)
 
 
-def _nanarg(
-    name: str, worst: float, a: ShardedArray, axis: int | None = None, *, keepdims: bool = False
-) -> Any:
+@implements_each("nanargmin nanargmax")
+def _nanarg(function: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     if may_hold_nan(a) and a.size and np.any(np.all(np.isnan(a), axis)):
         raise_shared(ValueError("All-NaN slice encountered"))
-    return _arg(name, without_nan(a, worst), axis, keepdims=keepdims)
-
-
-for _name, _worst in ("argmin", math.inf), ("argmax", -math.inf):
-    implements(getattr(np, _name))(functools.partial(_arg, _name))
-    implements(getattr(np, f"nan{_name}"))(functools.partial(_nanarg, _name, _worst))
+    find, worst = (np.argmin, math.inf) if function is np.nanargmin else (np.argmax, -math.inf)
+    return _arg(find, without_nan(a, worst), axis, keepdims=keepdims)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
+from ..._ndarray.arguments import Array, Shape, as_integer
 from .. import _comm
-from .._arguments import Array, Shape, as_integer
 from .._array import ShardedArray, wrap
 from .._boxes import Box, is_empty
 from .._dispatch import implements, unsupported
@@ -25,12 +25,12 @@ from .._mesh import everyone
 from .._redistribute import move
 from .operands import allowance, empty, spread
 from .tiles import assign
-from .views import expand_dims, squeeze
+from .views import expand_dims, squeeze, strides_of
 
 Blocks = tuple[range, ...]  # the axes of each block
 
 
-@implements(np.reshape)
+@implements("reshape")
 def reshape(
     a: ShardedArray, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None
 ) -> Any:
@@ -44,19 +44,39 @@ def reshape(
     if a.size == 0:
         return empty(_spread_over(a._own, new), a.dtype)
     core, kept = squeeze(a), tuple(length for length in new if length != 1)
-    result = _as_view(core, kept)
+    strides = _strides_of_view(core, kept)
+    result = None if strides is None else _as_view(core, kept)
     if result is None and copy is False:
         raise_shared(ValueError(f"reshaping {a.shape} to {new} moves elements, so it cannot be a view"))
     if result is None:
         result = _as_copy(core, kept, allowance(a._geometry))
+        result = result if copy or strides is None else a._alias(result, is_copy=True)
     elif copy:
         result = result.copy()
+    result._strides = None if copy else strides
     return expand_dims(result, [axis for axis, length in enumerate(new) if length == 1])
 
 
-@implements(np.ravel)
+def flat(a: Any) -> Any:
+    """The elements as a vector, for reading."""
+    return a if a.ndim == 1 else reshape(a, -1)
+
+
+@implements("ravel")
 def ravel(a: ShardedArray, order: str = "C") -> Any:
-    return a if a.ndim == 1 else reshape(a, -1, order)
+    result = reshape(a, -1, order)
+    return result if result.size < 2 or strides_of(result) == (1,) else result.copy()
+
+
+def _strides_of_view(a: ShardedArray, shape: Shape) -> Shape | None:
+    """None if NumPy would have to copy."""
+    strides, (old, new) = strides_of(a), _blocks(a.shape, shape)
+    if any(strides[axis - 1] != strides[axis] * a.shape[axis] for block in old for axis in block[1:]):
+        return None
+    pairs = zip(old, new, strict=True)
+    return tuple(
+        strides[was[-1]] * math.prod(shape[axis + 1 : now.stop]) for was, now in pairs for axis in now
+    )
 
 
 def _blocks(old: Shape, new: Shape) -> tuple[Blocks, Blocks]:
@@ -114,7 +134,7 @@ def _as_view(a: ShardedArray, shape: Shape) -> ShardedArray | None:
         assert target is not None
         return local.reshape(target.local_shape), target
 
-    view = a._view(derive)
+    view = a._view(derive, None)
     if len(_blocks(a.shape, shape)[0]) == a.ndim:  # splitting an axis never needs a copy
         return view
     # Strides differ from rank to rank, and the result must be a view on all or on none.
@@ -139,10 +159,10 @@ def _as_copy(a: ShardedArray, shape: Shape, limit: int) -> Any:
         return _as_copy(_as_copy(a, (a.size,), limit), shape, limit)
     # The first axis is shorter than the mesh, so its few rows go one by one.
     result = empty(_spread_over(geometry, shape), a.dtype)
-    flat, rows = (a, result) if a.ndim == 1 else (result, a)
+    line, rows = (a, result) if a.ndim == 1 else (result, a)
     size = rows.size // len(rows)
     for index, row in enumerate(rows):
-        run = flat[index * size : (index + 1) * size]
+        run = line[index * size : (index + 1) * size]
         into, values = (row, run) if a.ndim == 1 else (run, row)
         assign(into, _as_copy(values, into.shape, limit))
     return result

@@ -13,14 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._ndarray.arguments import Array, Shape
 from .. import _comm
-from .._arguments import Array, Shape
 from .._array import ShardedArray, wrap
-from .._geometry import Geometry
+from .._geometry import Geometry, standard
+from .._layout import Layout
+from .._placements import is_reducible
 from .operands import aligned, along, empty, replaced, shard, spread, stretched
+from .reductions import ASSOCIATIVE
 from .tiles import assign
 
 ROUND = 1 << 14  # elements that a rank may always ask for in one round
+_MOST_SHARDS = (
+    2  # an array of up to this many shards of the selection is made whole, which spares the routing
+)
 
 
 class _Route(NamedTuple):
@@ -57,11 +63,15 @@ def _own_indices(indices: Sequence[Any], geometry: Geometry) -> list[Array]:
     return [np.broadcast_to(aligned(index, geometry), geometry.local_shape) for index in indices]
 
 
-def _index_geometry(source: Geometry, count: int, shape: Shape, guide: Geometry | None) -> Geometry:
-    """Cut by the mesh axes of the indexed axes, and like `guide` where the other axes allow it."""
+def _index_geometry(source: Geometry, count: int, shape: Shape, guides: Sequence[Any] = ()) -> Geometry:
+    """Cut by the mesh axes of the indexed axes, and like the best of `guides` where the others allow."""
     crossed = source.layout.mesh_axes(range(count))
     taken = set(source.layout.cutting) - set(crossed)
-    cuts = stretched(guide, shape).layout.cuts if guide else [()] * len(shape)
+    near = [
+        x._own for x in guides if isinstance(x, ShardedArray) and x._own.layout.mesh == source.layout.mesh
+    ]
+    guide = min((stretched(x, shape) for x in near), key=lambda x: x.largest, default=None)
+    cuts = guide.layout.cuts if guide else [()] * len(shape)
     layout = source.like(shape, (tuple(axis for axis in cut if axis not in taken) for cut in cuts)).layout
     missing = tuple(axis for axis in crossed if axis not in layout.cutting)
     return source.like(shape, spread(layout, shape, missing, range(len(shape))).cuts)
@@ -74,18 +84,15 @@ def _selection(source: Geometry, count: int, places: Geometry) -> Geometry:
 def gather(a: ShardedArray, indices: Sequence[Any], shape: Shape) -> ShardedArray:
     """`a[indices]`, for indices within bounds that broadcast to `shape`."""
     (local, source), count = shard(a), len(indices)
-    guides = [
-        x._geometry
-        for x in indices
-        if isinstance(x, ShardedArray) and x._own.layout.mesh == source.layout.mesh
-    ]
-    places = _index_geometry(
-        source, count, shape, min(guides, key=lambda x: stretched(x, shape).largest, default=None)
-    )
+    places = _index_geometry(source, count, shape, indices)
     own, members = _own_indices(indices, places), source.peers(range(count))
-    if len(members) == 1:
-        return wrap(local[tuple(own)], _selection(source, count, places))
-    result = empty(_selection(source, count, places), a.dtype)
+    selection = _selection(source, count, places)
+    table = source.like(a.shape, [()] * count + list(source.layout.cuts[count:]))
+    if len(members) == 1 or table.largest <= _MOST_SHARDS * selection.largest:
+        local = wrap(local, source)._shard_under(table)
+        can_take = count == 1 and local.flags.c_contiguous and np.can_cast(own[0].dtype, np.intp)
+        return wrap(local.take(own[0], 0) if can_take else local[tuple(own)], selection)
+    result = empty(selection, a.dtype)
     if result.size == 0:
         return result
     rows = result._local.reshape(own[0].size, *local.shape[count:])
@@ -101,27 +108,53 @@ def gather(a: ShardedArray, indices: Sequence[Any], shape: Shape) -> ShardedArra
     return result
 
 
+def accumulate(a: ShardedArray, indices: Sequence[Any], shape: Shape, values: Any, ufunc: np.ufunc) -> bool:
+    """`ufunc.at` as a Partial array: each rank applies its own indices to its term. False if it cannot."""
+    op, source, count = "sum" if ufunc is np.subtract else ASSOCIATIVE.get(ufunc), a._own, len(indices)
+    if not op or not is_reducible(a.dtype, op):
+        return False
+    if ufunc(np.empty(0, a.dtype), np.empty(0, values.dtype)).dtype != a.dtype:  # each step would round
+        return False
+    places = _index_geometry(
+        source.like(a.shape, [source.layout.cutting] + [()] * (a.ndim - 1)), count, shape, indices
+    )
+    terms = standard(
+        a.shape, Layout(source.layout.mesh, ((),) * a.ndim, places.layout.cutting, op), source.rank
+    )
+    selection = places.like(shape + a.shape[count:], places.layout.cuts + terms.layout.cuts[count:])
+    if a.size > max(ROUND, _MOST_SHARDS * selection.largest):
+        return False
+    own, values, term = (
+        _own_indices(indices, places),
+        aligned(values, selection),
+        a._shard_under(terms, copy=True),
+    )
+    ufunc.at(term, tuple(own), values)
+    assign(a, wrap(term, terms))
+    return True
+
+
 def scatter(
     a: ShardedArray, indices: Sequence[Any], shape: Shape, values: Any, write: Callable[..., Any]
 ) -> None:
     """`write(a, indices, values)`, which is an assignment or a ufunc's `at`, in the order of the indices."""
-    a._finish_in_place()
-    (local, target), count = shard(a), len(indices)
-    if a._geometry.boxes:
-        local = local.copy()
-    indices, values = [_apart(index, a) for index in indices], _apart(values, a)
-    # In rounds of consecutive indices, which keeps their order, since all might name the same rank.
-    axis = next((axis for axis, length in enumerate(shape) if length > 1), 0)
-    whole = _selection(target, count, _index_geometry(target, count, shape, None))
-    rounds = min(max(8, 2 * len(target.peers(range(count)))), whole.largest // ROUND + 1)
-    step = -(-shape[axis] // rounds) or 1
-    for start in range(0, shape[axis], step):
-        stop = min(shape[axis], start + step)
-        some = [_rows(index, axis - len(shape), start, stop) for index in indices]
-        rows = _rows(values, axis - len(whole.shape), start, stop)
-        _scatter_round(local, target, some, replaced(shape, axis, stop - start), rows, write)
-    if a._geometry.boxes:
-        assign(a, wrap(local, target))
+    with a._writing():
+        (local, target), count = shard(a), len(indices)
+        if a._geometry.boxes:
+            local = local.copy()
+        indices, values = [_apart(index, a) for index in indices], _apart(values, a)
+        # In rounds of consecutive indices, which keeps their order, since all might name the same rank.
+        axis = next((axis for axis, length in enumerate(shape) if length > 1), 0)
+        whole = _selection(target, count, _index_geometry(target, count, shape))
+        rounds = min(max(8, 2 * len(target.peers(range(count)))), whole.largest // ROUND + 1)
+        step = -(-shape[axis] // rounds) or 1
+        for start in range(0, shape[axis], step):
+            stop = min(shape[axis], start + step)
+            some = [_rows(index, axis - len(shape), start, stop) for index in indices]
+            rows = _rows(values, axis - len(whole.shape), start, stop)
+            _scatter_round(local, target, some, replaced(shape, axis, stop - start), rows, write)
+        if a._geometry.boxes:
+            assign(a, wrap(local, target))
 
 
 def _apart(value: Any, a: ShardedArray) -> Any:
@@ -141,7 +174,7 @@ def _scatter_round(
     local: Array, target: Geometry, indices: list[Any], shape: Shape, values: Any, write: Any
 ) -> None:
     count = len(indices)
-    places = _index_geometry(target, count, shape, None)
+    places = _index_geometry(target, count, shape)
     selection = _selection(target, count, places)
     own, members = _own_indices(indices, places), target.peers(range(count))
     values = aligned(values, selection)

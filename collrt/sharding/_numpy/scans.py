@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._ndarray.arguments import as_array, as_axis
 from .. import _comm
-from .._arguments import as_array, as_axis
 from .._array import ShardedArray, wrap
-from .._dispatch import implements, unsupported
-from .operands import along, axes_of, can_uncut, is_cut, map_lanes, operand, replaced, shape_of, shard
+from .._dispatch import implements, implements_each, unsupported
+from .._geometry import is_cut
+from .operands import along, axes_of, can_uncut, map_lanes, operand, replaced, shape_of, shard
 from .reductions import ASSOCIATIVE, without_nan
-from .reshaping import ravel
+from .reshaping import flat
 
 
 def accumulate(ufunc: np.ufunc, a: ShardedArray, axis: int = 0, dtype: Any = None) -> ShardedArray:
@@ -40,21 +41,14 @@ def accumulate(ufunc: np.ufunc, a: ShardedArray, axis: int = 0, dtype: Any = Non
     return wrap(own, geometry)
 
 
-def _running(ufunc: np.ufunc, a: ShardedArray, axis: int | None = None, dtype: Any = None) -> ShardedArray:
-    return accumulate(
-        ufunc, ravel(a) if axis is None or not a.ndim else a, 0 if axis is None else axis, dtype
-    )
+@implements_each("cumsum cumprod nancumsum nancumprod")
+def _running(function: Any, a: Any, axis: int | None = None, dtype: Any = None) -> ShardedArray:
+    ufunc: Any = np.add if function.__name__.endswith("sum") else np.multiply
+    a = without_nan(a, ufunc.identity) if function.__name__.startswith("nan") else a
+    return accumulate(ufunc, flat(a) if axis is None or not a.ndim else a, axis or 0, dtype)
 
 
-implements(np.cumsum)(functools.partial(_running, np.add))
-implements(np.cumprod)(functools.partial(_running, np.multiply))
-implements(np.nancumsum)(lambda a, *args, **options: _running(np.add, without_nan(a, 0), *args, **options))
-implements(np.nancumprod)(
-    lambda a, *args, **options: _running(np.multiply, without_nan(a, 1), *args, **options)
-)
-
-
-@implements(np.diff)
+@implements("diff")
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise ValueError(f"the order of a difference must not be negative, but is {n}")
@@ -72,10 +66,10 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return a
 
 
-implements(np.ediff1d)(lambda ary: diff(ravel(ary)))
+implements("ediff1d")(lambda ary: diff(flat(ary)))
 
 
-@implements(np.gradient)
+@implements("gradient")
 def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
     axes = axes_of(axis, f.ndim)
     if any(map(np.ndim, spacings)) or len(spacings) not in (0, 1, len(axes)):

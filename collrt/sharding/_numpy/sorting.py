@@ -1,66 +1,153 @@
-"""Sorting and `unique`. An axis is made whole if the others can take the cut; else each lane is sorted over
+"""Sorting and selecting. An axis is made whole if the others can take the cut; else each lane is sorted over
 all its ranks, with one exchange."""
 
 from __future__ import annotations
 
 import functools
-import math
+import itertools
 import operator
-from collections import namedtuple
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..._ndarray.arguments import Array, as_axis, is_half
 from .. import _comm
-from .._arguments import Array, as_axis
 from .._array import ShardedArray, wrap
-from .._dispatch import implements, unsupported
+from .._comm import Ranks
+from .._dispatch import implements_each, unsupported
 from .._geometry import Geometry
-from .._placements import is_half
-from .indexing import flatnonzero
 from .operands import can_uncut, empty, map_lanes, shard
-from .reshaping import ravel, reshape
+from .reshaping import flat
 from .splitters import splits_by_partition, splits_of_sorted
-from .views import moveaxis
+from .tiles import assign
+
+PACKED = 1 << 11  # keys from which `stable_order` packs them
+_MOST_PIVOTS = 4  # `argpartition` makes two passes for each
 
 
-def _exchange(values: Array, splits: Array, geometry: Geometry) -> Array:
-    members = geometry.ordered_peers(0)
-    counts, me = np.diff(splits), members.index(geometry.rank)
-    return _comm.exchange_rows(values, counts[me], counts[:, me], members)
+def stable_order(keys: Array) -> Array:
+    """`np.argsort(keys, kind="stable")` of a vector, several times as fast for numbers.
+
+    The leading bits of each key and its position share one integer, which NumPy sorts with vector code.
+    """
+    kind, size = keys.dtype.kind, keys.itemsize
+    if len(keys) < PACKED or kind not in "iuf" or size not in (4, 8) or not keys.dtype.isnative:
+        return np.argsort(keys, kind="stable")
+    codes = keys
+    if kind == "f":  # as integers of the same order, with one zero, and one NaN above all
+        with np.errstate(invalid="ignore"):
+            codes, largest = (keys + 0).view(f"i{size}"), np.iinfo(f"i{size}").max
+        if np.isnan(keys.max()):
+            codes[np.isnan(keys)] = largest
+        if codes.min() < 0:
+            codes ^= (codes >> 8 * size - 1) & largest
+    least, bits = codes.min(), len(keys).bit_length()
+    dropped = max(0, (int(codes.max()) - int(least)).bit_length() + bits - 64)
+    packed = np.subtract(codes, least, dtype=np.uint64, casting="unsafe")
+    packed >>= np.uint64(dropped)
+    packed <<= np.uint64(bits)
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order = (packed & np.uint64((1 << bits) - 1)).view(np.int64)
+    if dropped:  # keys that the leading bits do not tell apart
+        packed >>= np.uint64(bits)
+        is_tie = np.concatenate([[False], packed[1:] == packed[:-1], [False]])
+        tied = np.flatnonzero(is_tie[1:] | is_tie[:-1])
+        order[tied] = (places := order[tied])[np.argsort(keys[places], kind="stable")]
+    return order
 
 
-def _splits(find: Callable[..., Array], keys: Array, geometry: Geometry) -> Array:
-    members, edges = geometry.ordered_peers(0), np.array(geometry.layout.edges(0, geometry.shape[0]))
-    return find(keys, edges, members, members.index(geometry.rank))
+class Merge:
+    """Takes the members' sorted keys, cut at `splits`, to their stable order, and other values with them."""
+
+    def __init__(self, keys: Array, splits: Array, members: Ranks) -> None:
+        self._members, self._sent = members, np.diff(splits)
+        self._received = _comm.exchange_counts(self._sent, members)
+        self._arrived = _comm.exchange_rows(keys, self._sent, self._received, members)
+        self._order = np.argsort(self._arrived, kind="stable")  # which merges runs that are sorted
+
+    @functools.cached_property
+    def keys(self) -> Array:
+        return self._arrived.take(self._order)
+
+    def forward(self, values: Array) -> Array:
+        return _comm.exchange_rows(values, self._sent, self._received, self._members).take(self._order, 0)
+
+    def back(self, values: Array) -> Array:
+        arrived = np.empty_like(values)
+        arrived[self._order] = values
+        return _comm.exchange_rows(arrived, self._received, self._sent, self._members)
 
 
 def _sort_lane(a: ShardedArray, stable: bool) -> ShardedArray:
     geometry = a._own.resolved()
-    keys = a._shard_under(geometry, copy=True)
-    if stable:
+    keys, members = a._shard_under(geometry, copy=True), geometry.ordered_peers(0)
+    if stable and a.dtype.kind not in "biu":  # equal integers cannot be told apart
         keys.sort(kind="stable")
-        keys = _exchange(keys, _splits(splits_of_sorted, keys, geometry), geometry)
-    else:
-        _comm.trade_in_place(keys, _splits(splits_by_partition, keys, geometry), geometry.ordered_peers(0))
-    keys.sort(kind="stable" if stable else None)
+        splits = splits_of_sorted(keys, geometry)[members.index(geometry.rank)]
+        return wrap(Merge(keys, splits, members).keys, geometry)
+    _comm.trade_in_place(keys, splits_by_partition(keys, geometry), members)
+    keys.sort()
     return wrap(keys, geometry)
 
 
 def _argsort_lane(a: ShardedArray) -> ShardedArray:
     keys, geometry = shard(a)
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    splits = _splits(splits_of_sorted, keys, geometry)
-    keys = _exchange(keys, splits, geometry)
+    order, members = stable_order(keys), geometry.ordered_peers(0)
+    keys = keys.take(order)
     order += geometry.span[0][0]
-    order = _exchange(order, splits, geometry)
-    return wrap(order[np.argsort(keys, kind="stable")], geometry)
+    splits = splits_of_sorted(keys, geometry)[members.index(geometry.rank)]
+    return wrap(Merge(keys, splits, members).forward(order), geometry)
 
 
-def _by_lanes(local: Any, lane: Any, a: ShardedArray, axis: int | None, dtype: Any, order: Any) -> Any:
-    a, axis = (ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+def _select(a: ShardedArray, places: Array) -> tuple[Array, Array, Geometry]:
+    """A copy of the shard that is partitioned at these rising places of the whole, and all ranks' splits."""
+    geometry = a._own.resolved()
+    keys = a._shard_under(geometry, copy=True)
+    return keys, splits_by_partition(keys, geometry, places), geometry
+
+
+def order_statistics(a: ShardedArray, places: Array) -> Array:
+    """`np.sort(a)[places]` of a vector, without the sort."""
+    if a.dtype.kind == "V" and is_half(a.dtype):
+        return order_statistics(a.astype(np.float32), places).astype(a.dtype)
+    distinct = np.unique(places)
+    keys, splits, geometry = _select(a, distinct)
+    members = geometry.ordered_peers(0)
+    own = splits[members.index(geometry.rank), 1:-1]
+    heads = _comm.stacked(keys.take(own, mode="clip") if len(keys) else np.zeros(len(own), a.dtype), members)
+    exist = splits[:, 1:-1] < splits[:, -1:]
+    least = [np.sort(column[mask])[0] for column, mask in zip(heads.T, exist.T, strict=True)]
+    return np.array(least, a.dtype)[np.searchsorted(distinct, places)]
+
+
+def _in_turn(pieces: list[Array], geometry: Geometry) -> ShardedArray:
+    """The first piece of every rank, then the second of every rank, and so on."""
+    lengths = _comm.stacked(np.array([len(piece) for piece in pieces]), geometry.ordered_peers(0)).T
+    result, start = empty(geometry, pieces[0].dtype), 0
+    for piece, each in zip(pieces, lengths.tolist(), strict=True):
+        assign(result[start : (start := start + sum(each))], wrap(piece, geometry.with_pieces(0, each)))
+    return result
+
+
+def _partition_lane(a: ShardedArray, kth: Array) -> ShardedArray:
+    keys, splits, geometry = _select(a, np.union1d(kth, kth + 1))
+    return _in_turn(np.split(keys, splits[geometry.ordered_peers(0).index(geometry.rank), 1:-1]), geometry)
+
+
+def _argpartition_lane(a: ShardedArray, kth: Array) -> ShardedArray:
+    pivots, (keys, geometry) = np.unique(order_statistics(a, kth)), shard(a)
+    is_before = [compare(keys, x) for x in pivots[pivots == pivots] for compare in (np.less, np.less_equal)]
+    is_before += [keys == keys] * bool((pivots != pivots).any())  # NaN comes last
+    masks = itertools.starmap(np.not_equal, itertools.pairwise([np.zeros(len(keys), bool), *is_before, True]))
+    pieces = [np.flatnonzero(mask) for mask in masks]
+    for piece in pieces:
+        piece += geometry.span[0][0]
+    return _in_turn(pieces, geometry)
+
+
+def _by_lanes(local: Any, lane: Any, a: ShardedArray, axis: int | None, dtype: Any, order: Any = None) -> Any:
+    a, axis = (flat(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
     if is_half(a.dtype) and a.dtype.kind == "V":  # bfloat16 does not order NaN
         return _by_lanes(local, lane, a.astype(np.float32), axis, dtype, order).astype(dtype, copy=False)
     if can_uncut(a, [axis]):
@@ -70,7 +157,7 @@ def _by_lanes(local: Any, lane: Any, a: ShardedArray, axis: int | None, dtype: A
     if a.ndim == 1:
         return lane(a)
     result = empty(a._own.resolved(), dtype)
-    sources, targets = moveaxis(a, axis, -1), moveaxis(result, axis, -1)
+    sources, targets = np.moveaxis(a, axis, -1), np.moveaxis(result, axis, -1)
     for index in np.ndindex(sources.shape[:-1]):  # fewer lanes than ranks, or about as many
         values = sources[index]
         spread = values._geometry.like(values.shape, [a._geometry.layout.cutting])
@@ -78,98 +165,32 @@ def _by_lanes(local: Any, lane: Any, a: ShardedArray, axis: int | None, dtype: A
     return result
 
 
-def _kind(kind: Any, stable: Any) -> Any:
-    np.empty(0).sort(kind=kind)
-    return "stable" if stable or kind == "mergesort" else kind
-
-
-@implements(np.sort)
+@implements_each("sort argsort")
 def sort(
-    a: ShardedArray, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    function: Any, a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    kind = _kind(kind, stable)
-    return _by_lanes(
-        lambda x, axis: np.sort(x, axis, kind, order),
-        lambda x: _sort_lane(x, kind == "stable"),
-        a,
-        axis,
-        a.dtype,
-        order,
-    )
+    """`argsort` is always stable, so that its result does not depend on the sharding."""
+    np.empty(0).sort(kind=kind)
+    if function is np.sort:
+        kind = "stable" if stable or kind == "mergesort" else kind
+        lane = functools.partial(_sort_lane, stable=kind == "stable")
+        return _by_lanes(lambda x, axis: np.sort(x, axis, kind, order), lane, a, axis, a.dtype, order)
+
+    def local(x: Array, axis: int) -> Array:
+        if order is not None or not x.size or x.shape[axis] < PACKED:
+            return np.argsort(x, axis, "stable", order)
+        return stable_order(x) if x.ndim == 1 else np.apply_along_axis(stable_order, axis, x)
+
+    return _by_lanes(local, _argsort_lane, a if a.ndim else a[None], axis, np.intp, order)
 
 
-@implements(np.argsort)
-def argsort(
-    a: ShardedArray, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Any:
-    """Always stable, so that the result does not depend on the sharding."""
-    _kind(kind, stable)
-    return _by_lanes(
-        lambda x, axis: np.argsort(x, axis, "stable", order),
-        _argsort_lane,
-        a if a.ndim else a[None],
-        axis,
-        np.intp,
-        order,
-    )
-
-
-def _partition(function: Any, a: ShardedArray, kth: Any, axis: int | None = -1) -> Any:
-    """A sorted array is partitioned at every position."""
+@implements_each("partition argpartition")
+def partition(function: Any, a: Any, kth: Any, axis: int | None = -1) -> Any:
     length = a.size if axis is None else a.shape[as_axis(axis, a.ndim)]
     if a.size and not all(-length <= operator.index(k) < length for k in np.ravel(kth)):
         raise ValueError(f"kth={kth} is out of bounds for length {length}")
-    return function(a, axis)
-
-
-implements(np.partition)(functools.partial(_partition, sort))
-implements(np.argpartition)(functools.partial(_partition, argsort))
-
-
-@implements(np.unique)
-def unique(
-    ar: ShardedArray,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: int | None = None,
-    *,
-    equal_nan: bool = True,
-    sorted: bool = True,
-) -> Any:
-    by_rows = axis is not None and ar.ndim > 1
-    items: Any = moveaxis(ar, axis, 0) if axis is not None else ravel(ar)
-    if by_rows:
-        columns = reshape(items, (len(items), math.prod(items.shape[1:]))).T
-        order: Any = np.lexsort(columns[::-1] if len(columns) else [np.zeros_like(items, shape=len(items))])
-    else:
-        order = argsort(items) if return_index or return_inverse else None
-    values = sort(items) if order is None else items[order]
-    is_first: Any = np.ones_like(values if order is None else order, bool)
-    differs = values[1:] != values[:-1]
-    is_first[1:] = differs.any(tuple(range(1, ar.ndim))) if by_rows else differs
-    if equal_nan and not by_rows and (values.dtype.kind in "fcmM" or is_half(values.dtype)):
-        is_first[1:] &= ~np.isnan(values[:-1])
-    results: list[Any] = [moveaxis(values[is_first], 0, axis or 0)]
-    if return_index:
-        results.append(order[is_first])
-    if return_inverse:
-        inverse: Any = np.empty_like(order)
-        inverse[order] = is_first.cumsum() - 1
-        results.append(
-            inverse
-            if by_rows or np.__version__.startswith("1.")
-            else reshape(inverse, ar.shape, copy=ar.ndim > 1 or None)
-        )
-    if return_counts:
-        results.append(np.diff(flatnonzero(is_first), append=len(items)))
-    return tuple(results) if len(results) > 1 else results[0]
-
-
-_Counts = namedtuple("_Counts", "values counts")
-_Inverse = namedtuple("_Inverse", "values inverse_indices")
-_All = namedtuple("_All", "values indices inverse_indices counts")
-implements(".unique_values")(lambda x: unique(x, equal_nan=False))
-implements(".unique_counts")(lambda x: _Counts(*unique(x, return_counts=True, equal_nan=False)))
-implements(".unique_inverse")(lambda x: _Inverse(*unique(x, return_inverse=True, equal_nan=False)))
-implements(".unique_all")(lambda x: _All(*unique(x, True, True, True, equal_nan=False)))
+    kth, is_arg = np.unique(np.asarray(kth, np.intp) % max(1, length)), function is np.argpartition
+    if a.dtype.kind not in "iuf" or not 0 < len(kth) <= _MOST_PIVOTS:  # sorted is partitioned everywhere
+        return sort(np.argsort if is_arg else np.sort, a, axis)
+    lane = functools.partial(_argpartition_lane if is_arg else _partition_lane, kth=kth)
+    return _by_lanes(lambda x, axis: function(x, kth, axis), lane, a, axis, np.intp if is_arg else a.dtype)

@@ -8,49 +8,73 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..._api.objects import all_gather_object
 from ..._native import partition
+from ..._ndarray.arguments import Array
 from .. import _comm
-from .._arguments import Array
 from .._comm import Ranks
+from .._geometry import Geometry
 
 PARTITIONED = 1 << 18  # keys in a shard from which partitioning pays
 _PARTITIONED_TYPES = np.typecodes["AllInteger"] + "fd"
 _MOST_PARTS = 8  # with more, the windows around the splits cover too much
 _SAMPLES = 1 << 14
+_SAMPLES_EACH = 32  # from each rank for each rank, which evens out the parts to about one in this many
 _MARGIN = 200  # in samples: over three standard deviations of a sample's median
 _MOST_ROUNDS = 256  # each discards a quarter of the keys at least
 
 
-def splits_of_sorted(keys: Array, edges: Array, members: Ranks, me: int) -> Array:
-    """Entry [i, j] is where member i's keys for member j start. `edges` bound the shards."""
-    low = np.zeros((len(members), len(members) - 1), np.intp)
-    return _with_ends(_select(keys, low, low + np.diff(edges)[:, None], edges[1:-1], members, me), edges)
+def splits_between_keys(keys: Array, members: Ranks) -> Array:
+    """Where this rank's sorted keys for each member start, so that equal keys go to one. A sample decides."""
+    step = int(_comm.stacked(np.array(len(keys)), members).sum()) // (_SAMPLES_EACH * len(members) ** 2) + 1
+    pooled = np.sort(np.concatenate(all_gather_object(keys[step // 2 :: step], _comm.group_of(members))))
+    targets = np.arange(1, len(members)) * len(pooled) // len(members)
+    pooled = pooled[pooled == pooled]  # NaN equals nothing, and all of it stays together at the end
+    if not len(pooled):
+        return np.array([0] * len(members) + [len(keys)])
+    pivots = pooled.take(targets, mode="clip")
+    goes_left = pooled.searchsorted(pivots, "right") - targets < targets - pooled.searchsorted(pivots)
+    inner = np.where(goes_left, keys.searchsorted(pivots, "right"), keys.searchsorted(pivots))
+    return np.concatenate([[0], inner, [len(keys)]])
 
 
-def splits_by_partition(keys: Array, edges: Array, members: Ranks, me: int) -> Array:
+def splits_of_sorted(keys: Array, geometry: Geometry, targets: Array | None = None) -> Array:
+    """Entry [i, j] is where member i's keys start that belong from place `targets[j - 1]` of the order on.
+
+    The first column is 0 and the last the shard's length. By default the targets are the edges of the shards.
+    """
+    edges = np.array(geometry.layout.edges(0, geometry.shape[0]))
+    targets = edges[1:-1] if targets is None else targets
+    low = np.zeros((len(edges) - 1, len(targets)), np.intp)
+    return _select(keys, low, low + np.diff(edges)[:, None], targets, geometry)
+
+
+def splits_by_partition(keys: Array, geometry: Geometry, targets: Array | None = None) -> Array:
     """The same for unsorted keys, which it rearranges.
 
     A sample says roughly where the splits are. Only a window around each is sorted, so that the keys are
     sorted once, after the exchange, and not twice.
     """
-    suitable = keys.dtype.char in _PARTITIONED_TYPES and keys.dtype.isnative
-    if suitable and 1 < len(members) <= _MOST_PARTS and np.diff(edges).min() >= PARTITIONED:
-        limits, targets = _window_limits(keys, edges, members), edges[1:-1]
-        if (limits[1:, 0] > limits[:-1, 1]).all():
-            low, high = _comm.stacked(np.array(_sort_windows(keys, limits)), members).transpose(2, 0, 1)
-            if ((low.sum(axis=0) <= targets) & (targets <= high.sum(axis=0))).all():  # or the sample misled
-                return _with_ends(_select(keys, low, high, targets, members, me), edges)
+    edges, members = np.array(geometry.layout.edges(0, geometry.shape[0])), geometry.ordered_peers(0)
+    targets = edges[1:-1] if targets is None else targets
+    suitable = keys.dtype.char in _PARTITIONED_TYPES and keys.dtype.isnative and len(targets)
+    if suitable and len(members) <= _MOST_PARTS and np.diff(edges).min() >= PARTITIONED:
+        limits, window = _window_limits(keys, targets / edges[-1], members)
+        if len(limits) < _MOST_PARTS:
+            low, high = _comm.stacked(np.array(_sort_windows(keys, limits))[window], members).transpose(
+                2, 0, 1
+            )
+            ends = np.minimum(targets + 1, edges[-1])
+            if ((low.sum(axis=0) <= targets) & (ends <= high.sum(axis=0))).all():  # or the sample misled
+                return _select(keys, low, high, targets, geometry)
     keys.sort()
-    return splits_of_sorted(keys, edges, members, me)
+    return splits_of_sorted(keys, geometry, targets)
 
 
-def _with_ends(splits: Array, edges: Array) -> Array:
-    return np.column_stack([np.zeros(len(splits), np.intp), splits, np.diff(edges)])
-
-
-def _select(keys: Array, low: Array, high: Array, targets: Array, members: Ranks, me: int) -> Array:
+def _select(keys: Array, low: Array, high: Array, targets: Array, geometry: Geometry) -> Array:
     """Narrow each member's window for each target, by the weighted median of the windows' medians."""
-    columns = np.arange(len(targets))
+    columns, members = np.arange(len(targets)), geometry.ordered_peers(0)
+    me = members.index(geometry.rank)
     for _ in range(_MOST_ROUNDS):
         if not (high > low).any():
             break
@@ -64,16 +88,23 @@ def _select(keys: Array, low: Array, high: Array, targets: Array, members: Ranks
         missing, ties = targets - below.sum(axis=0), through - below
         nearest = below + np.clip(missing - (ties.cumsum(axis=0) - ties), 0, ties)
         low, high = np.where(missing < 0, low, nearest), np.where(missing > ties.sum(axis=0), high, nearest)
-    return low
+    return np.column_stack(
+        [np.zeros(len(low), np.intp), low, np.diff(geometry.layout.edges(0, geometry.shape[0]))]
+    )
 
 
-def _window_limits(keys: Array, edges: Array, members: Ranks) -> Array:
-    """For each split, the least and greatest key of a window that very probably holds it."""
+def _window_limits(keys: Array, fractions: Array, members: Ranks) -> tuple[Array, Array]:
+    """The least and greatest key of windows that very probably hold the splits, and which holds each."""
     sample = keys[np.random.default_rng(len(keys)).integers(len(keys), size=_SAMPLES)]
-    pooled = np.sort(_comm.stacked(sample, members), axis=None)
-    middles, margin = edges[1:-1] * len(pooled) // edges[-1], _MARGIN * len(members)
-    limits: Array = pooled.take(middles[:, None] + np.array([-margin, margin]), mode="clip")
-    return limits
+    least, most = (
+        (-np.inf, np.inf) if keys.dtype.kind == "f" else (np.iinfo(keys.dtype).min, np.iinfo(keys.dtype).max)
+    )
+    pooled = np.sort(np.append(_comm.stacked(sample, members), np.array([least, most], keys.dtype)))
+    middles, margin = (fractions * len(pooled)).astype(np.intp), _MARGIN * len(members)
+    low, high = (pooled.take(middles + side, mode="clip") for side in (-margin, margin))
+    is_apart = low[1:] > high[:-1]
+    starts = np.append(True, is_apart)
+    return np.column_stack([low[starts], high[np.append(is_apart, True)]]), starts.cumsum() - 1
 
 
 def _sort_windows(keys: Array, limits: Array, offset: int = 0) -> list[tuple[int, int]]:

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from ..._api.operation import raise_shared
-from .._arguments import Array, as_axes
+from ..._ndarray.arguments import Array, as_axes, is_half
 from .._array import ShardedArray, wrap
-from .._dispatch import implements, unsupported
-from .._placements import is_half
-from .operands import (
-    aligned,
-    all_sharded,
-    axes_of,
-    map_elements,
-    operand,
-    scalar_if_whole,
-    shard,
-)
+from .._dispatch import implements, implements_each, unsupported
+from .operands import aligned, all_sharded, axes_of, map_elements, operand, scalar_if_whole, shard
 from .reductions import Axes, may_hold_nan, reduced
 
 
@@ -34,12 +24,8 @@ def _finished(result: ShardedArray, dtype: Any, axis: Any, keepdims: bool) -> An
 
 
 def _mean_and_count(a: ShardedArray, axes: Axes, dtype: Any, where: Any) -> tuple[Any, Any]:
-    total = a.sum(
-        axes,
-        None if a.dtype.kind == "m" else np.float32 if is_half(dtype) else dtype,
-        keepdims=True,
-        where=where,
-    )
+    accumulator = None if a.dtype.kind == "m" else np.float32 if is_half(dtype) else dtype
+    total = a.sum(axes, accumulator, keepdims=True, where=where)
     if where is True:
         # An array, since NumPy would round a Python integer to the sum's own precision.
         count = np.full((1,) * max(1, a.ndim), math.prod(a.shape[axis] for axis in axes))
@@ -54,24 +40,19 @@ def _ignoring_nan(a: ShardedArray, where: Any, skip_nan: bool) -> Any:
     return ~np.isnan(a) & where if skip_nan and may_hold_nan(a) else where
 
 
+@implements_each("mean nanmean")
 def _mean(
-    skip_nan: bool,
-    a: ShardedArray,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    where: Any = True,
+    function: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Any:
     result_type = np.ones(1, a.dtype).mean(dtype=dtype, keepdims=True).dtype
     axes, a = axes_of(axis, a.ndim), wrap(*shard(a))
-    mean, _ = _mean_and_count(a, axes, result_type, _ignoring_nan(a, where, skip_nan))
+    mean, _ = _mean_and_count(a, axes, result_type, _ignoring_nan(a, where, function is np.nanmean))
     return _finished(mean, result_type, axis, keepdims)
 
 
+@implements_each("var std nanvar nanstd")
 def _variance(
-    skip_nan: bool,
-    take_root: bool,
+    function: Any,
     a: ShardedArray,
     axis: Any = None,
     dtype: Any = None,
@@ -84,13 +65,12 @@ def _variance(
 ) -> Any:
     """In two passes, the mean and then the squared deviations, so a large offset costs no precision."""
     sample, axes = np.ones(1, a.dtype), axes_of(axis, a.ndim)
+    skip_nan, take_root = function in (np.nanvar, np.nanstd), function in (np.std, np.nanstd)
     result_type = sample.var(dtype=dtype, keepdims=True).dtype
     a = wrap(*shard(a))
     where = _ignoring_nan(a, where, skip_nan)
     found, count = _mean_and_count(a, axes, sample.mean(dtype=dtype, keepdims=True).dtype, where)
-    deviations = np.asarray(
-        a._local - (found._local if mean is None else aligned(operand(mean), a._geometry))
-    )
+    deviations = (a - (found if mean is None else mean))._shard_under(a._geometry)
     squares = wrap(_squared(deviations, out=deviations), a._geometry).sum(axes, keepdims=True, where=where)
     freedom = count - (ddof if correction is None else correction)
     variance = squares._local / np.where(freedom > 0, freedom, np.nan if skip_nan and may_hold_nan(a) else 0)
@@ -103,13 +83,7 @@ def _squared(x: Array, out: Array | None = None) -> Any:
     return np.asarray(x.real**2 + x.imag**2 if x.dtype.kind == "c" else np.multiply(x, x, out=out))
 
 
-for _skip_nan, _prefix in (False, ""), (True, "nan"):
-    implements(getattr(np, f"{_prefix}mean"))(functools.partial(_mean, _skip_nan))
-    implements(getattr(np, f"{_prefix}var"))(functools.partial(_variance, _skip_nan, False))
-    implements(getattr(np, f"{_prefix}std"))(functools.partial(_variance, _skip_nan, True))
-
-
-@implements(np.average)
+@implements("average")
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
@@ -130,19 +104,19 @@ def average(
     return (result, total) if returned else result
 
 
-@implements(np.cov)
+@implements("cov")
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
     given = all_sharded(*([m] if y is None else [m, y]))
     if any(x.ndim > 2 for x in given):
         raise ValueError("cov takes arrays with at most two axes")
-    rows: Any = np.vstack([x if rowvar or x.ndim < 2 else x.T for x in given])
-    rows = rows.astype(np.result_type(rows.dtype, float), copy=False)
-    rows -= rows.mean(axis=1, keepdims=True)
+    pieces = [np.atleast_2d(x if rowvar else x.T) for x in given]
+    rows: Any = pieces[0] if y is None else np.vstack(pieces)
+    rows = rows - rows.mean(1, np.result_type(rows.dtype, float), keepdims=True)
     result = (rows @ rows.T.conj()) / max(0.0, rows.shape[1] - ((0 if bias else 1) if ddof is None else ddof))
     return result.squeeze()
 
 
-@implements(np.corrcoef)
+@implements("corrcoef")
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
@@ -152,7 +126,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     return result if result.dtype.kind == "c" else result.clip(-1, 1)
 
 
-@implements(np.linalg.norm)
+@implements("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     axes = axes_of(axis, x.ndim)
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
@@ -164,7 +138,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         result = np.sqrt(map_elements(_squared, x).sum(axes, keepdims=True))
     elif len(axes) == 2:
         if ord not in (1, -1, np.inf, -np.inf):
-            unsupported(f"matrix norm with ord={ord!r}")
+            unsupported(f"matrix norm with ord={ord!r}", "take it from np.linalg.svd(x, compute_uv=False)")
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         sums = abs(x).sum(summed, keepdims=True)
         result = (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
-from .._arguments import Array, Shape
+from ..._ndarray.arguments import Array, Shape
 from .._array import ShardedArray
 from .._exchange import Tile
 from .._geometry import Geometry
@@ -104,8 +104,8 @@ def assignable(value: Any, dtype: np.dtype[Any], shape: Shape | None) -> Any:
 def assign(target: ShardedArray, value: Any) -> None:
     """`target[...] = value`."""
     value = assignable(value, target.dtype, target.shape)
-    target._finish_in_place()
-    geometry, outputs = target._own, [target._local]
-    values = fetch(value, geometry, outputs)
-    if geometry.box is not None:
-        run(lambda out, cell: np.copyto(out, cell, "unsafe"), outputs, [values])
+    with target._writing():
+        geometry, outputs = target._own, [target._local]
+        values = fetch(value, geometry, outputs)
+        if geometry.box is not None:
+            run(lambda out, cell: np.copyto(out, cell, "unsafe"), outputs, [values])

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 
 from ..._api.operation import raise_shared
+from ..._ndarray.arguments import Array, as_array
 from .. import _comm
-from .._arguments import Array, as_array
 from .._array import ShardedArray, wrap
-from .._dispatch import HINT, IMPLEMENTATIONS, implements, unsupported
+from .._dispatch import FUNCTIONS, HINT, Unsupported, implements, unsupported
 from .._geometry import Geometry, operand_of
 from .._operations import guarded, operation, operation_for
 from . import tiles
+from .calls import on_replicas
 from .indexing import update_at
 from .operands import broadcast_geometry, operand, shape_of
 from .reductions import reduce_with
@@ -24,7 +26,7 @@ _SCALARS = (int, float, complex, np.generic)
 _POOLED = 1 << 15  # elements from which a result's page faults cost more than finding its dtype first
 
 
-@implements(np.ufunc)
+@implements(".ufunc")
 def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if method == "__call__" and not options and ufunc.nout == 1 and not ufunc.signature:
         result = _on_matching_shards(ufunc, inputs)
@@ -32,18 +34,25 @@ def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
             return result
     if any(map(_is_foreign, inputs)):
         return NotImplemented
-    if method == "__call__" and not ufunc.signature:
-        return _call(ufunc, *inputs, **options)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    function = IMPLEMENTATIONS.get(ufunc) if method == "__call__" else _METHODS.get(method)
-    if function is None:
-        unsupported(name)
-    if method == "__call__" and set(options) - {"axis"}:
-        raise TypeError(f"a ShardedArray's {name} does not take {', '.join(options)}; assign its result")
-    if "out" in options or not any(isinstance(each, ShardedArray) for each in inputs):
-        unsupported(f"{name} with out or with only a sharded where", "assign its result, or shard its input")
-    function = function if method == "__call__" else functools.partial(function, ufunc)
-    return operation(name, function, *inputs, **options)
+    try:
+        if method == "__call__" and not ufunc.signature:
+            return _call(ufunc, *inputs, **options)
+        function = (FUNCTIONS.get(ufunc) if method == "__call__" else _METHODS.get(method)) or unsupported(
+            name
+        )
+        if method == "__call__" and set(options) - {"axis"}:
+            raise Unsupported(
+                f"a ShardedArray's {name} does not take {', '.join(options)}; assign its result"
+            )
+        if "out" in options or not any(isinstance(each, ShardedArray) for each in inputs):
+            unsupported(
+                f"{name} with out or with only a sharded where", "assign its result, or shard its input"
+            )
+        function = function if method == "__call__" else functools.partial(function, ufunc)
+        return operation(name, function, *inputs, **options)
+    except Unsupported as refusal:
+        return on_replicas(name, getattr(ufunc, method), inputs, options, refusal)
 
 
 def _is_foreign(value: Any) -> bool:
@@ -75,11 +84,14 @@ def _call(ufunc: np.ufunc, /, *inputs: Any, out: Any = None, **options: Any) -> 
     given = [output for output in outputs if output is not None]
     geometry = _checked_geometry(given, operands)
     arrays = [each for each in (*operands, *given) if isinstance(each, ShardedArray)]
-    job = functools.partial(_compute, ufunc, operands, outputs, options)
-    if (
-        all(each._geometry is operand_of(geometry, each.shape) for each in arrays)
-        and not geometry.layout.partial
-    ):
+
+    def job() -> Any:
+        with contextlib.ExitStack() as writes:
+            for output in given:
+                writes.enter_context(output._writing())
+            return _compute(ufunc, operands, outputs, options)
+
+    if not geometry.layout.partial and all(x._geometry is operand_of(geometry, x.shape) for x in arrays):
         return job()  # it involves no other rank
     return operation_for(ufunc.__name__, arrays, {})(guarded, job)
 
@@ -87,8 +99,6 @@ def _call(ufunc: np.ufunc, /, *inputs: Any, out: Any = None, **options: Any) -> 
 def _compute(ufunc: np.ufunc, operands: list[Any], outputs: list[Any], options: dict[str, Any]) -> Any:
     """`operands` are the inputs, and then the mask if there is one."""
     given = [output for output in outputs if output is not None]
-    for output in given:
-        output._finish_in_place()
     geometry = given[0]._own if given else broadcast_geometry(operands)
     if any(output._own is not geometry and repr(output._own) != repr(geometry) for output in given[1:]):
         raise_shared(ValueError(f"the outputs of {ufunc.__name__} must have the same sharding"))
@@ -114,7 +124,7 @@ def _compute(ufunc: np.ufunc, operands: list[Any], outputs: list[Any], options: 
 def _checked_geometry(outputs: list[Any], operands: list[Any]) -> Geometry:
     for output in outputs:
         if not isinstance(output, ShardedArray):
-            raise TypeError(f"a sharded result cannot go into a plain {type(output).__name__}; {HINT}")
+            raise Unsupported(f"a sharded result cannot go into a plain {type(output).__name__}; {HINT}")
     geometry = broadcast_geometry([*outputs, *operands])
     shape = geometry.shape
     for output in outputs:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import math
 from typing import Any
 
 import numpy as np
 
-from .._arguments import Array, as_axes, as_axis, as_integer, as_shape
+from ..._ndarray.arguments import Array, Shape, as_axes, as_shape
 from .._array import ShardedArray, wrap
-from .._dispatch import implements
-from .._geometry import BasicKey, Geometry, selected, transposed
-from .operands import aligned, all_sharded, along, axes_of, stretched
+from .._dispatch import FUNCTIONS, implements
+from .._geometry import BasicKey, Geometry, operand_of, selected, transposed
+from .operands import aligned, all_sharded, axes_of, stretched
+
+
+def strides_of(a: ShardedArray) -> Shape:
+    """In elements, as if the array lay in one piece. They decide whether NumPy's reshape gives a view."""
+    return a._strides or tuple(math.prod(a.shape[axis + 1 :]) for axis in range(a.ndim))
 
 
 def select(a: ShardedArray, key: BasicKey) -> ShardedArray:
@@ -20,41 +25,39 @@ def select(a: ShardedArray, key: BasicKey) -> ShardedArray:
         view, index = selected(source, key)
         return view.fitted(np.empty(0, local.dtype) if index is None else local[index]), view
 
-    return a._view(derive)
+    old = iter(strides_of(a))
+    steps = [(entry, 0 if entry is None else next(old)) for entry in key]
+    return a._view(
+        derive, tuple(n * getattr(entry, "step", 0) for entry, n in steps if type(entry) is not int)
+    )
 
 
-@implements(np.transpose)
+@implements("transpose")
 def transpose(a: ShardedArray, axes: Any = None) -> ShardedArray:
     order = tuple(range(a.ndim))[::-1] if axes is None else as_axes(axes, a.ndim)
     if len(order) != a.ndim:
         raise ValueError(f"{axes!r} does not order all the axes of shape {a.shape}")
-    return a._view(
-        lambda local, source: (local.transpose(order) if order else local, transposed(source, order))
-    )
+    strides = tuple(map(strides_of(a).__getitem__, order))
+    return a._view(lambda local, source: (local.transpose(order), transposed(source, order)), strides)
 
 
-@implements(np.moveaxis)
-def moveaxis(a: ShardedArray, source: Any, destination: Any) -> ShardedArray:
-    # NumPy moves the axes of an array whose lengths are their numbers.
-    return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
-
-
-@implements(np.swapaxes)
+@implements("swapaxes")
 def swapaxes(a: ShardedArray, axis1: int, axis2: int) -> ShardedArray:
+    # NumPy moves the axes of an array whose lengths are their numbers.
     return transpose(a, np.empty(range(a.ndim)).swapaxes(axis1, axis2).shape)
 
 
-implements(".matrix_transpose", "linalg.matrix_transpose")(lambda x: swapaxes(x, -1, -2))
+implements("matrix_transpose linalg.matrix_transpose")(lambda x: swapaxes(x, -1, -2))
 
 
-@implements(np.expand_dims)
+@implements("expand_dims")
 def expand_dims(a: ShardedArray, axis: Any) -> Any:
     ndim = a.ndim + np.size(axis)
     axes = as_axes(axis, ndim)
     return a[(*(None if each in axes else slice(None) for each in range(ndim)), ...)]
 
 
-@implements(np.squeeze)
+@implements("squeeze")
 def squeeze(a: ShardedArray, axis: Any = None) -> Any:
     axes = [each for each in axes_of(axis, a.ndim) if axis is not None or a.shape[each] == 1]
     if any(a.shape[each] != 1 for each in axes):
@@ -67,63 +70,38 @@ def _at_least(keys: list[Any], *arrays: Any) -> Any:
     return views[0] if len(views) == 1 else views
 
 
-implements(np.atleast_1d)(functools.partial(_at_least, [None]))
-implements(np.atleast_2d)(functools.partial(_at_least, [(None, None), None]))
-implements(np.atleast_3d)(functools.partial(_at_least, [(None,) * 3, (None, ..., None), (..., None)]))
+implements("atleast_1d")(functools.partial(_at_least, [None]))
+implements("atleast_2d")(functools.partial(_at_least, [(None, None), None]))
+implements("atleast_3d")(functools.partial(_at_least, [(None,) * 3, (None, ..., None), (..., None)]))
 
 
-@implements(np.flip)
-def flip(m: ShardedArray, axis: Any = None) -> Any:
-    axes = axes_of(axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
+FUNCTIONS.inherit("moveaxis rollaxis flip array_split split vsplit hsplit dsplit unstack")
+implements("flipud")(lambda m: np.flip(m, 0))
+implements("fliplr")(lambda m: np.flip(m, 1))
 
 
-implements(np.flipud)(lambda m: flip(m, 0))
-implements(np.fliplr)(lambda m: flip(m, 1))
-
-
-@implements(np.rot90)
+@implements("rot90")
 def rot90(m: ShardedArray, k: int = 1, axes: Any = (0, 1)) -> Any:
     first, second = as_axes(axes, m.ndim)
-    turned = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    turned = np.flip(m, [(), (second,), (first, second), (first,)][k % 4])
     return swapaxes(turned, first, second) if k % 2 else turned
 
 
-@implements(np.array_split)
-def array_split(ary: ShardedArray, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    axis, inner = as_axis(axis, ary.ndim), indices_or_sections
-    if not np.iterable(inner):
-        if (count := as_integer(inner, "the number of sections")) < 1:
-            raise ValueError(f"the number of sections must be at least 1, not {count}")
-        size, longer = divmod(ary.shape[axis], count)
-        inner = [index * size + min(index, longer) for index in range(1, count)]
-    return [ary[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *inner, None])]
-
-
-@implements(np.split)
-def split(ary: ShardedArray, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    pieces = array_split(ary, indices_or_sections, axis)
-    if not np.iterable(indices_or_sections) and ary.shape[axis] % len(pieces):
-        raise ValueError(f"length {ary.shape[axis]} does not split into {len(pieces)} equal parts")
-    return pieces
-
-
-implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
-implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, min(1, ary.ndim - 1)))
-implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
-implements(".unstack")(lambda x, *, axis=0: tuple(moveaxis(x, axis, 0)))
-
-
-@implements(np.broadcast_to)
+@implements("broadcast_to")
 def broadcast_to(array: ShardedArray, shape: Any, subok: bool = False) -> ShardedArray:
     shape = as_shape(shape)
     if np.broadcast_shapes(array.shape, shape) != shape:
         raise ValueError(f"cannot broadcast shape {array.shape} to {shape}")
     geometry = stretched(array._own, shape)
-    return wrap(np.broadcast_to(aligned(array, geometry), geometry.local_shape), geometry)
+    result = wrap(np.broadcast_to(aligned(array, geometry), geometry.local_shape), geometry)
+    own = [
+        0 if length == 1 else stride for length, stride in zip(array.shape, strides_of(array), strict=True)
+    ]
+    result._strides = (*[0] * (len(shape) - array.ndim), *own)
+    return array._alias(result, is_copy=operand_of(geometry, array.shape) is not array._geometry)
 
 
-@implements(np.broadcast_arrays)
+@implements("broadcast_arrays")
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[ShardedArray, ...]:
     arrays = all_sharded(*args)
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
@@ -136,27 +114,19 @@ def _reinterpreted(a: ShardedArray, change: Any) -> ShardedArray:
     if sample.shape != (1,):
         raise TypeError(f"a view of a ShardedArray cannot change its shape, as one of {sample.dtype} would")
     a._finish_in_place()
-    return wrap(change(a._local), a._own)
+    result = a._alias(wrap(change(a._local), a._own))
+    result._strides = tuple(stride * (1 if sample.itemsize == a.itemsize else 2) for stride in strides_of(a))
+    return result
 
 
 def field(a: ShardedArray, names: Any) -> ShardedArray:
     return _reinterpreted(a, lambda local: local[names])
 
 
-@implements("view")
+@implements(".view")
 def view(a: ShardedArray, dtype: Any) -> ShardedArray:
-    return (
-        a._view(lambda *same: same)
-        if np.dtype(dtype) == a.dtype
-        else _reinterpreted(a, lambda x: x.view(dtype))
-    )
+    return a[...] if np.dtype(dtype) == a.dtype else _reinterpreted(a, lambda x: x.view(dtype))
 
 
-@implements(np.real)
-def real(val: ShardedArray) -> ShardedArray:
-    return _reinterpreted(val, np.real) if val.dtype.kind == "c" else val
-
-
-@implements(np.imag)
-def imag(val: ShardedArray) -> ShardedArray:
-    return _reinterpreted(val, np.imag)
+implements("real")(lambda val: _reinterpreted(val, np.real) if val.dtype.kind == "c" else val)
+implements("imag")(lambda val: _reinterpreted(val, np.imag))

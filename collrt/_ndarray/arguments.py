@@ -1,4 +1,4 @@
-"""Checks of the arguments that several entry points share."""
+"""Shapes, axes, arrays and dtypes, as NumPy's functions take them."""
 
 from __future__ import annotations
 
@@ -48,4 +48,20 @@ def as_array(value: Any, what: str) -> Array:
     array = np.asarray(value) if isinstance(value, bytes) else to_ndarray(value, what)
     if array.dtype.hasobject:
         raise TypeError(f"{what} has dtype {array.dtype}, whose Python objects cannot be sharded")
-    return array
+    return array if (dtype := builtin(array.dtype)) is array.dtype else array.view(dtype)
+
+
+def builtin(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's own object in place of an unpickled copy, for which `ufunc.at` has no fast loop."""
+    is_copy = not dtype.isbuiltin and dtype.kind in "biufc" and dtype.isnative
+    return np.dtype(dtype.char) if is_copy and not dtype.metadata and not dtype.fields else dtype
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for the dtype's kind, with bfloat16 among the floats."""
+    return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
+
+
+def is_half(dtype: np.dtype[Any]) -> bool:
+    """float16 or bfloat16, whose sums are accumulated in float32."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"

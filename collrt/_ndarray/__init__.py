@@ -1,0 +1,1 @@
+"""What sharded and jagged arrays share, so that both behave as ndarrays do."""
