@@ -294,8 +294,8 @@ class ShardedArray(NumPyMethods):
         return state if geometry.boxes is None else (*state, geometry.boxes, geometry.spread)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        local, shape, sharding, rank, boxes, spread, uneven = (*state, None, None, None)[:7]
-        layout = layout_of(sharding, len(shape))._replace(uneven=uneven or ())
+        local, shape, sharding, rank, boxes, spread, uneven = state + (None, (), ())[len(state) - 4 :]
+        layout = layout_of(sharding, len(shape))._replace(uneven=uneven)
         self._local, self._sharding = as_array(local, "the shard"), sharding
         self._geometry = (
             Geometry(shape, layout, rank, boxes, spread) if boxes else standard(shape, layout, rank)

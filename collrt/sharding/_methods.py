@@ -50,7 +50,7 @@ class NumPyMethods(ArrayMethods):
         """`np.compress` of the whole array."""
         return self._call(np.compress, (condition, self, axis), {})
 
-    def conj(self) -> Any:
+    def conj(self: Any) -> Any:
         """The complex conjugate."""
         return np.conjugate(self) if np.iscomplexobj(self) else self
 

@@ -162,7 +162,9 @@ def matrices(length):
     }
 
 
-@pytest.mark.parametrize(("ranks", "length"), [(1, 90), (3, 701), (5, 6), (2, 3), (11, 40)])
+@pytest.mark.parametrize(
+    ("ranks", "length"), [(1, 90), (3, 701), (5, 6), (2, 3), pytest.param(11, 400, marks=pytest.mark.slow)]
+)
 def test_factorizations_are_as_accurate_as_lapack(monkeypatch, ranks, length):
     monkeypatch.setattr(linalg, "BLOCK", 1)
 

@@ -27,7 +27,7 @@ def _choose(args: argparse.Namespace) -> tuple[Library, list[Library]]:
         return algorithms.contenders(args.shared, args.asynchronous)
     subject = libraries.require(args.subject, args.peers, args.install)
     subject = dataclasses.replace(subject, shared=args.shared, asynchronous=args.asynchronous)
-    peers = []
+    peers: list[Library] = []
     for name in args.against:
         if name == "installed":
             peers += filter(None, (libraries.find(rival, args.peers) for rival in args.rivals))

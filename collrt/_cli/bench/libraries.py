@@ -20,9 +20,7 @@ PACKAGES = {
 OURS = ("collrt", "torch-collrt")
 NAMES = (*OURS, "mpi-collrt", *PACKAGES, "mpi")
 ONE_PROCESS = ("pool", "numpy", "dask")  # these start their own workers, if any
-LAUNCH_FLAGS = {"mpi-collrt": ["--mpi"], "jax-collrt": ["--jax"], "jax-gloo": []} | {
-    name: [] for name in OURS
-}
+LAUNCHED = (*OURS, "mpi-collrt", "jax-collrt", "jax-gloo")  # by collrt-launch
 MODULES = {"collrt": "numpy", "gloo": "torch", "torch-collrt": "torch", "mpi-collrt": "mpi4py"}
 MODULES |= {"jax-collrt": "jax", "jax-gloo": "jax", "pool": "numpy", "numpy": "numpy", "dask": "dask"}
 VENDORS = {"Open MPI": "openmpi", "MPICH": "mpich", "Intel MPI": "intelmpi"}
@@ -60,7 +58,8 @@ class Library:
         python, environment = str(self.python), os.environ | ENVIRONMENT
         if self.name in ONE_PROCESS:
             return [python, *program], environment
-        if (flags := LAUNCH_FLAGS.get(self.name)) is not None:
+        if self.name in LAUNCHED:
+            flags = {"mpi-collrt": ["--mpi"], "jax-collrt": ["--jax"]}.get(self.name, [])
             return [python, "-m", "collrt._cli.launch", *flags, "-n", str(ranks), *program], environment
         if self.name == "gloo":
             where = "--nnodes=1 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"

@@ -52,7 +52,7 @@ def _sharded_form(name: str, function: Any, args: tuple[Any, ...], kwargs: dict[
         return result
     if np.shape(result) != out.shape:
         raise ValueError(f"the output has shape {out.shape}, but the result has shape {np.shape(result)}")
-    np.copyto(out, result)
+    call(np.copyto, (out, result), {})
     return out
 
 

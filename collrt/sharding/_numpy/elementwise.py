@@ -13,6 +13,7 @@ from .._array import ShardedArray, wrap
 from .._dispatch import FUNCTIONS, implements, implements_each, unsupported
 from .operands import all_sharded, map_elements, operand, shape_of, shard, spread, whole_array
 from .tiles import assign
+from .views import broadcast_to
 
 
 @implements_each("clip isclose fix angle sinc i0 isposinf isneginf isreal iscomplex")
@@ -182,7 +183,7 @@ def zeros_like(a: ShardedArray, *args: Any, **options: Any) -> ShardedArray:
 @implements_each("tril triu")
 def _triangle(function: Any, m: Any, k: int = 0) -> ShardedArray:
     compare = np.less_equal if function is np.tril else np.greater_equal
-    local, geometry = shard(np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)
+    local, geometry = shard(broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)
     *_, rows, columns = geometry.coordinates()
     return wrap(np.where(compare(columns, rows + k), local, np.zeros(1, m.dtype)), geometry)
 

@@ -17,6 +17,7 @@ from .._array import wrap
 from .._dispatch import implements_each
 from .operands import axes_of, can_uncut, map_lanes, positions, uncut
 from .reshaping import reshape
+from .views import moveaxis
 
 
 @implements_each("fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft")
@@ -28,7 +29,7 @@ def _transform(function: Any, a: Any, n: int | None = None, axis: int = -1, norm
     dtype = function(np.zeros(2, a.dtype), min(n, 2), norm=norm).dtype  # NumPy checks the arguments
     if can_uncut(a, [axis]):
         return map_lanes(lambda local: function(local, n, axis, norm), a, axis)
-    x = _resized(np.moveaxis(a, axis, -1), n // 2 + 1 if is_real_output else n)
+    x = _resized(moveaxis(a, axis, -1), n // 2 + 1 if is_real_output else n)
     if is_real_output:
         x = np.concatenate([x, x[..., (n - 1) // 2 : 0 : -1].conj()], axis=-1)
     is_inverse = name.startswith("i")
@@ -36,8 +37,8 @@ def _transform(function: Any, a: Any, n: int | None = None, axis: int = -1, norm
     if norm == "ortho" or is_inverse != (norm == "forward"):
         x /= math.sqrt(n) if norm == "ortho" else n
     x = x.real.astype(dtype) if is_real_output else x[..., : n // 2 + 1] if name in ("rfft", "ihfft") else x
-    target = a._geometry.like(np.moveaxis(x, -1, axis).shape, a._geometry.layout.cuts)
-    return wrap(np.moveaxis(x, -1, axis)._shard_under(target), target)
+    target = a._geometry.like(moveaxis(x, -1, axis).shape, a._geometry.layout.cuts)
+    return wrap(moveaxis(x, -1, axis)._shard_under(target), target)
 
 
 def _resized(x: Any, n: int) -> Any:

@@ -18,6 +18,7 @@ from .operands import all_sharded, shard
 from .reshaping import flat, reshape
 from .sorting import Merge, stable_order
 from .splitters import splits_between_keys
+from .views import moveaxis
 
 
 def _alongside(x: ShardedArray, lead: Geometry) -> Array:
@@ -33,7 +34,8 @@ def map_shards(a: ShardedArray, fn: Callable[..., Any], *others: Any) -> Any:
     arrays = all_sharded(a, *others)
     partitioned = next((x._own for x in arrays if x._own.layout.uneven), a._own)
     lead = partitioned.like(a.shape, a._own.layout.cuts)
-    shards, results = [read_only(_alongside(x, lead)) for x in arrays], []
+    shards = [read_only(_alongside(x, lead)) for x in arrays]
+    results: list[Any] = []
 
     def first() -> Any:
         result = fn(*shards)
@@ -84,7 +86,7 @@ def unique(
     sorted: bool = True,
 ) -> Any:
     """Each rank finds its own distinct values. Only those travel, each to the rank that merges its like."""
-    items: Any = flat(ar) if axis is None else np.moveaxis(ar, as_axis(axis, ar.ndim), 0)
+    items: Any = flat(ar) if axis is None else moveaxis(ar, as_axis(axis, ar.ndim), 0)
     width, cutting = math.prod(items.shape[1:]), items._own.layout.cutting
     if not width:
         unsupported("unique of empty rows")
@@ -94,7 +96,7 @@ def unique(
     if items.ndim > 1:  # a row is compared as one record
         record = [(f"f{column}", plain) for column in range(width)]
         local = np.ascontiguousarray(local).reshape(len(local), width).view(record)[:, 0]
-    found = np.unique(local, return_index, return_inverse, return_counts, equal_nan=equal_nan)
+    found = np.unique(local, return_index, return_inverse, return_counts, equal_nan=equal_nan)  # type: ignore[call-overload]
     own, *more = found if isinstance(found, tuple) else [found]
     merge = Merge(own, splits_between_keys(own, members), members)
     keys, is_first = merge.keys, np.ones(len(merge.keys), bool)
@@ -107,7 +109,7 @@ def unique(
         return wrap(*_creation.join(values, geometry if values.ndim > 1 else line, 0))
 
     values = keys[firsts].view(plain).reshape(len(firsts), *items.shape[1:]).astype(ar.dtype, copy=False)
-    results = [np.moveaxis(joined(values), 0, axis or 0)]
+    results = [moveaxis(joined(values), 0, axis or 0)]
     if return_index:
         results.append(joined(merge.forward(more.pop(0) + line.span[0][0])[firsts]))
     if return_inverse:

@@ -17,7 +17,7 @@ from . import routing
 from .operands import aligned, all_sharded, along, lead_among, operand, positions, shard, sharded
 from .reshaping import flat, reshape
 from .tiles import assign, assignable
-from .views import field, select
+from .views import field, moveaxis, select
 
 
 class _Key(NamedTuple):
@@ -119,12 +119,12 @@ def getitem(a: ShardedArray, index: Any) -> Any:
     view = select(a, key.basic)
     if not key.arrays:
         return read_only(view.full())[()] if key.is_scalar else view
-    view = np.moveaxis(view, key.axes, range(len(key.axes)))
+    view = moveaxis(view, key.axes, range(len(key.axes)))
     if (mask := _sole_mask(key)) is not None:
         rows = reshape(view, (mask.size, *view.shape[mask.ndim :])) if mask.ndim > 1 else view
-        return np.moveaxis(_rows_where(rows, flat(mask)), 0, key.position)
+        return moveaxis(_rows_where(rows, flat(mask)), 0, key.position)
     indices, shape = _integer_arrays(key)
-    return np.moveaxis(routing.gather(view, indices, shape), *_leading(key, shape))
+    return moveaxis(routing.gather(view, indices, shape), *_leading(key, shape))
 
 
 def _leading(key: _Key, shape: Shape) -> tuple[range, range]:
@@ -147,8 +147,8 @@ def setitem(a: ShardedArray, index: Any, value: Any) -> None:
         return assign(view, value)
     value = assignable(value, a.dtype, None)
     if (mask := _sole_mask(key)) is not None and not value.ndim:
-        view = np.moveaxis(view, key.axes, range(len(key.axes)))
-        return np.copyto(view, value, "unsafe", mask[(..., *[None] * (view.ndim - mask.ndim))])  # type: ignore[arg-type]
+        view = moveaxis(view, key.axes, range(len(key.axes)))
+        return np.copyto(view, value, "unsafe", mask[(..., *[None] * (view.ndim - mask.ndim))])
     _write(view, key, value, operator.setitem)
 
 
@@ -169,13 +169,13 @@ def update_at(ufunc: np.ufunc, a: Any, index: Any, *values: Any) -> None:
 
 
 def _write(view: ShardedArray, key: _Key, value: Any, write: Any, ufunc: np.ufunc | None = None) -> None:
-    view = np.moveaxis(view, key.axes, range(len(key.axes)))
+    view = moveaxis(view, key.axes, range(len(key.axes)))
     indices, shape = _integer_arrays(key)
     rest = view.shape[len(indices) :]
     value = assignable(value, view.dtype, (*rest[: key.position], *shape, *rest[key.position :]))
     if value.ndim:
         value = value[(*[None] * (len(shape) + len(rest) - value.ndim), ...)]
-        value = np.moveaxis(value, *_leading(key, shape)[::-1])
+        value = moveaxis(value, *_leading(key, shape)[::-1])
     if not (ufunc and routing.accumulate(view, indices, shape, value, ufunc)):
         routing.scatter(view, indices, shape, value, write)
 
@@ -271,11 +271,11 @@ implements("argwhere")(lambda a: np.stack(nonzero(a if a.ndim else a[None]), axi
 
 @implements("diagonal")
 def diagonal(a: ShardedArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    matrices = np.moveaxis(a, (axis1, axis2), (-2, -1))[..., max(0, -offset) :, max(0, offset) :]
+    matrices = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(0, -offset) :, max(0, offset) :]
     geometry, length = matrices._own, min(matrices.shape[-2:])
     steps = positions(geometry, length, geometry.layout.mesh_axes((-2, -1)))
     # Indexed in `a` itself, since its shards need no moving.
-    result = np.moveaxis(a, (axis1, axis2), (-2, -1))[..., steps + max(0, -offset), steps + max(0, offset)]
+    result = moveaxis(a, (axis1, axis2), (-2, -1))[..., steps + max(0, -offset), steps + max(0, offset)]
     return a._alias(result, is_copy=True)
 
 

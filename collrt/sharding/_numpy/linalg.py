@@ -22,6 +22,7 @@ from .operands import all_sharded, empty, lead_among, sharded
 
 BLOCK = 1 << 15  # elements that stay in the cache while LAPACK passes over them once for each column
 _LEAST_SHRINKING = 8  # a block has this many times as many rows as its R, at least
+_qr: Any = np.linalg.qr
 
 
 def _by_rows(name: str, *matrices: ShardedArray) -> tuple[list[Array], Geometry]:
@@ -39,7 +40,7 @@ def _condensed(
 ) -> tuple[Array, Callable[[Array], ShardedArray]]:
     """A small matrix S, the same on all ranks, such that the tall one is Q @ S; and X -> Q @ X."""
     (length, width), (start, stop) = geometry.shape, geometry.span[0]
-    dtype = np.linalg.qr(np.hstack([part[:0] for part in parts]), "r").dtype  # NumPy checks the types
+    dtype = _qr(np.hstack([part[:0] for part in parts]), "r").dtype  # NumPy checks the types
     block = max(BLOCK // max(1, width), _LEAST_SHRINKING * width)
 
     def result_of(columns: int) -> ShardedArray:
@@ -62,11 +63,9 @@ def _condensed(
     qs, rs = [], []
     for rows in blocks:
         values = np.hstack([part[rows] for part in parts], dtype=np.result_type(dtype, float))
-        if rows is blocks[0]:
-            q, r = np.eye(top), values
-        else:
-            q, r = np.linalg.qr(values) if with_q else (values[:0], np.linalg.qr(values, "r"))
-        qs.append(q if with_q else None)
+        is_top = rows is blocks[0]
+        q, r = (np.eye(top), values) if is_top else _qr(values) if with_q else (None, _qr(values, "r"))
+        qs.append(q)
         rs.append(r)
     members, local = geometry.ordered_peers(0), np.vstack(rs)
     stack = wrap(local, geometry.with_pieces(0, _comm.stacked(np.array(len(local)), members)))

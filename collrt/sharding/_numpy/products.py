@@ -24,6 +24,7 @@ from .._placements import is_reducible
 from .indexing import diagonal
 from .operands import all_sharded, shard
 from .reshaping import flat
+from .views import moveaxis
 
 Labels = Sequence[Hashable]  # the index of each axis; None for one that broadcasting stretches
 
@@ -161,7 +162,7 @@ def vdot(a: Any, b: Any) -> Any:
 
 @implements("vecdot linalg.vecdot")
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
-    left, right = (np.moveaxis(x, axis, -1) for x in all_sharded(x1, x2))
+    left, right = (moveaxis(x, axis, -1) for x in all_sharded(x1, x2))
     return matmul(left.conj()[..., None, :], right[..., None])[..., 0, 0]
 
 

@@ -15,6 +15,7 @@ from .operands import axes_of, can_uncut, uncut, whole_array
 from .reductions import reduced
 from .reshaping import flat
 from .sorting import order_statistics
+from .views import moveaxis
 
 # Each method's position among n sorted values, counted from 0 (Hyndman and Fan, 1996).
 _PICKED: dict[str, Callable[[int, Any], Any]] = {
@@ -51,7 +52,7 @@ def _order_statistic(
         values[...] = local(shard, axes) if shard.size else trial[(..., *[None] * len(kept))]
     else:
         geometry = a._own.like(a.shape, [()] * a.ndim)
-        lanes = np.moveaxis(a, kept, range(len(kept)))
+        lanes = moveaxis(a, kept, range(len(kept)))
         values = np.empty((*trial.shape, *lanes.shape[: len(kept)]), trial.dtype)
         for index in np.ndindex(lanes.shape[: len(kept)]):  # fewer lanes than ranks, or about as many
             lane = flat(lanes[(*index, ...)])

@@ -20,6 +20,7 @@ from .operands import can_uncut, empty, map_lanes, shard
 from .reshaping import flat
 from .splitters import splits_by_partition, splits_of_sorted
 from .tiles import assign
+from .views import moveaxis
 
 PACKED = 1 << 11  # keys from which `stable_order` packs them
 _MOST_PIVOTS = 4  # `argpartition` makes two passes for each
@@ -48,7 +49,7 @@ def stable_order(keys: Array) -> Array:
     packed <<= np.uint64(bits)
     packed |= np.arange(len(keys), dtype=np.uint64)
     packed.sort()
-    order = (packed & np.uint64((1 << bits) - 1)).view(np.int64)
+    order: Array = (packed & np.uint64((1 << bits) - 1)).view(np.int64)
     if dropped:  # keys that the leading bits do not tell apart
         packed >>= np.uint64(bits)
         is_tie = np.concatenate([[False], packed[1:] == packed[:-1], [False]])
@@ -157,7 +158,7 @@ def _by_lanes(local: Any, lane: Any, a: ShardedArray, axis: int | None, dtype: A
     if a.ndim == 1:
         return lane(a)
     result = empty(a._own.resolved(), dtype)
-    sources, targets = np.moveaxis(a, axis, -1), np.moveaxis(result, axis, -1)
+    sources, targets = moveaxis(a, axis, -1), moveaxis(result, axis, -1)
     for index in np.ndindex(sources.shape[:-1]):  # fewer lanes than ranks, or about as many
         values = sources[index]
         spread = values._geometry.like(values.shape, [a._geometry.layout.cutting])

@@ -41,9 +41,13 @@ def transpose(a: ShardedArray, axes: Any = None) -> ShardedArray:
     return a._view(lambda local, source: (local.transpose(order), transposed(source, order)), strides)
 
 
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    """Of a sharded array or a plain one. NumPy moves the axes of an array whose lengths are their numbers."""
+    return a.transpose(np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
 @implements("swapaxes")
 def swapaxes(a: ShardedArray, axis1: int, axis2: int) -> ShardedArray:
-    # NumPy moves the axes of an array whose lengths are their numbers.
     return transpose(a, np.empty(range(a.ndim)).swapaxes(axis1, axis2).shape)
 
 
@@ -84,7 +88,7 @@ implements("fliplr")(lambda m: np.flip(m, 1))
 def rot90(m: ShardedArray, k: int = 1, axes: Any = (0, 1)) -> Any:
     first, second = as_axes(axes, m.ndim)
     turned = np.flip(m, [(), (second,), (first, second), (first,)][k % 4])
-    return swapaxes(turned, first, second) if k % 2 else turned
+    return turned.swapaxes(first, second) if k % 2 else turned
 
 
 @implements("broadcast_to")
