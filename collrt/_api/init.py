@@ -16,8 +16,8 @@ from .._backends.shm.backend import ShmBackend
 from .._platform import lifetime
 from .._platform.environment import HostsPlacement, Placement, find_placement, fresh_job_name
 from .._platform.settings import timeout_seconds
-from .group import ProcessGroup
-from .world import World
+from .exiting import close_at_exit
+from .group import ProcessGroup, World
 
 
 class ThreadRank:
@@ -138,7 +138,7 @@ def init(
         world = World(_join(_choose_placement(rank, world_size, name), seconds), seconds)
     make_current(world)
     if not thread_rank.get():
-        lifetime.call_last(_leave_at_exit)
+        close_at_exit(world, lambda failing: leave(True, failing))
     return world.group
 
 
@@ -148,10 +148,6 @@ def leave(finish_work: bool, failing: bool = False) -> None:
             current._world.close(finish_work, failing)
         finally:
             make_current(None)
-
-
-def _leave_at_exit(failing: bool) -> None:
-    leave(finish_work=True, failing=failing)
 
 
 def shutdown() -> None:

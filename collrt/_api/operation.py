@@ -19,25 +19,38 @@ def signature_of(*values: object) -> int:
     return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest(), "little")
 
 
-def start(
-    operation: _native.Operation, group: ProcessGroup, function: Callable[..., list[Any]], *args: Any
-) -> Work:
-    """The async form: take the group's next place now, and run the function on a thread when its turn comes.
+class _Task:
+    """What the extension calls, with the Work, when an async operation has its turn."""
 
-    What the function returns is the Work's result.
-    """
-    context = contextvars.copy_context()  # it holds the world of a simulated rank
+    def __init__(self, group: ProcessGroup, resume: Callable[[_native.Work], Any]) -> None:
+        self._group, self._resume = group, [resume]  # its arrays go with the thread that runs it
 
-    def task(work: _native.Work) -> None:
-        """It runs on a thread that `threading` does not list, and so `simulate` would not see at work."""
-        arguments = (operation.resume, work, function, *args)
-        thread = threading.Thread(target=context.run, args=arguments, name="collrt-operation", daemon=True)
+    def __call__(self, work: _native.Work) -> None:
+        """A new thread of the extension is not listed by `threading`, so `simulate` would not see it work."""
+        if _native.holds(self._group):
+            return self._run(work)
+        thread = threading.Thread(target=self._run, args=[work], name="collrt-operation", daemon=True)
+        vars(thread)["_holds"] = id(self._group)
         try:
             thread.start()
         except RuntimeError:  # the system has no thread to spare
             thread.run()
 
-    return cast(Work, operation.start(group, task))
+    def _run(self, work: _native.Work) -> None:
+        while following := self._resume.pop()(work):
+            self, work = following
+
+
+def start(
+    operation: _native.Operation, group: ProcessGroup, function: Callable[[], list[Any]], outputs: Any = ()
+) -> Work:
+    """The async form: take the group's next place now, and run the function on a thread when its turn comes.
+
+    What it returns is the Work's result. `outputs` is a tuple of the arrays that it writes, or their plan.
+    """
+    context = contextvars.copy_context()  # it holds the world of a simulated rank
+    task = _Task(group, lambda work: context.run(operation.resume, work, function))
+    return cast(Work, operation.start(group, task, outputs))
 
 
 def raise_shared(error: BaseException) -> NoReturn:

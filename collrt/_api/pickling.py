@@ -30,6 +30,10 @@ class _Pickler(pickle.Pickler):
         return _rebuild_array, (pickle.PickleBuffer(flat.view(np.uint8).data), dtype, obj.shape, order)
 
 
+class _WaitingPickler(_Pickler):
+    persistent_id = staticmethod(_native.await_writers)  # the one hook that sees every object
+
+
 def _rebuild_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Literal["C", "F"]) -> Any:
     if isinstance(buffer, memoryview):
         buffer = buffer.obj  # The sender's array was read-only; the memory under this view is ours.
@@ -38,4 +42,4 @@ def _rebuild_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Liter
     return array if flags.writeable and flags.aligned else array.copy(order)
 
 
-_native.set_pickler(_Pickler, pickle.loads)
+_native.set_pickler(_Pickler, _WaitingPickler, pickle.loads)

@@ -7,7 +7,9 @@ only after that write their outputs. Each element is computed once, so all membe
 
 from __future__ import annotations
 
+import functools
 import itertools
+import types
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -25,8 +27,39 @@ Array = NDArray[Any]
 _CAUSE_BYTES = 2000
 
 
+class JointReduction:
+    """A subclass is called with an array's index and a row of bytes for each member, and fills the last."""
+
+    dtypes: list[np.dtype[Any]]
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its variable has no value yet
+        return None
+
+
+def essence_of(value: Any, depth: int = 4) -> Any:
+    """What tells two functions apart and is the same in every process. Their data may differ by rank."""
+    if isinstance(value, (tuple, frozenset)):
+        items = [repr(essence_of(item, depth)) for item in value]
+        return items if isinstance(value, tuple) else sorted(items)
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, essence_of(value.co_consts, depth)
+    if isinstance(value, functools.partial):
+        return essence_of((value.func, value.args, *sorted(value.keywords.items())), depth)
+    if depth and isinstance(value := getattr(value, "__func__", value), types.FunctionType):
+        called = [item for item in map(_contents, value.__closure__ or ()) if callable(item)]
+        options = (value.__defaults__, *(value.__kwdefaults__ or {}).items())
+        return essence_of((value.__code__, *options, *called), depth - 1)
+    if isinstance(value, (int, float, complex, str, bytes)):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
+
+
 def _dtype_of(argument: object) -> np.dtype[Any]:
-    dtype = to_ndarray(argument).dtype
+    dtype = (argument if isinstance(argument, np.ndarray) else to_ndarray(argument)).dtype
     return dtype if dtype.names else dtype.newbyteorder("=")
 
 
@@ -46,24 +79,25 @@ def _identity(function: Callable[..., Any], dtype: np.dtype[Any]) -> Any:
 
 class _Reduction:
     def __init__(self, plan: _native.Work, function: Callable[..., Any], results: list[Any]) -> None:
-        if isinstance(function, np.ufunc) and (function.nin, function.nout, function.signature) != (
-            2,
-            1,
-            None,
-        ):
-            raise TypeError(
-                f"op must work elementwise on two arrays and give one, unlike {function.__name__}"
-            )
+        form = (function.nin, function.nout, function.signature) if isinstance(function, np.ufunc) else None
+        name, essence = (
+            getattr(function, "__name__", type(function).__name__),
+            signature_of(essence_of(function)),
+        )
+        if form not in (None, (2, 1, None)):
+            raise TypeError(f"op must work elementwise on two arrays and give one, unlike {name}")
         self.plan, self.function, self.results = plan, function, results
         self.group = cast(ProcessGroup, plan._group)
         self.member = cast(int, self.group.rank)
         self.kind, _, self.root, _, signature, text, self.width, send, recv, _ = _native.read_plan(plan)
         self.send, self.recv = [data for data, _ in send], [data for data, _ in recv]
-        self.dtypes = [_dtype_of(result) for result in results]
+        self.dtypes = function.dtypes if isinstance(function, JointReduction) else [*map(_dtype_of, results)]
         self.scans, self.exclusive = self.kind.endswith("scan"), self.kind == "exclusive scan"
         self.identity = _identity(function, self.dtypes[0]) if self.exclusive else None
-        self.name = f"{text} op={getattr(function, '__name__', type(function).__name__)}"
-        self.operation = _native.Operation(self.name, signature_of(signature, self.name), (self.group,))
+        self.name = f"{text} op={name}" + (
+            f" #{essence % 0x10000:04x}" if name in ("<lambda>", "partial") else ""
+        )
+        self.operation = _native.Operation(self.name, signature_of(signature, essence), (self.group,))
 
     def _slices(self, column: int) -> list[Array]:
         """The bytes that each member reduces."""
@@ -73,9 +107,12 @@ class _Reduction:
         step = -(-data.size // itemsize // self.group.size) * itemsize
         return [data[member * step : (member + 1) * step] for member in range(self.group.size)]
 
-    def _accumulate(self, rows: Array) -> None:
+    def _accumulate(self, column: int, rows: Array) -> None:
         """Leave the result in the last row, and for a scan each prefix in its own."""
-        for before, row in itertools.pairwise(rows):
+        if isinstance(self.function, JointReduction):
+            self.function(column, rows)
+            return
+        for before, row in itertools.pairwise(rows.view(self.dtypes[column])):
             result = np.asarray(self.function(before.copy() if self.scans else before, row))
             if result.shape != row.shape:
                 raise ValueError(f"it returned shape {result.shape} for two arrays of shape {row.shape}")
@@ -120,14 +157,14 @@ class _Reduction:
 
     def _run_with_peers(self) -> None:
         tables, error = [], None
-        for column, dtype in enumerate(self.dtypes):
+        for column in range(len(self.dtypes)):
             slices = self._slices(column)
             rows = np.empty((self.group.size, slices[self.member].size), np.uint8)
             _native.all_to_all(list(rows), slices, self.group)
             tables.append(rows)
             try:
                 if rows.size and error is None:
-                    self._accumulate(rows.view(dtype))
+                    self._accumulate(column, rows)
             except Exception as raised:
                 error = raised
         self._raise_if_any_failed(error)
@@ -135,9 +172,7 @@ class _Reduction:
             self._deliver(column, rows)
 
     def run(self) -> list[Any]:
-        _native.barrier(
-            self.group
-        )  # earlier calls may still be writing to the arrays, and staging reads them
+        _native.barrier(self.group)  # earlier calls may still be writing what staging reads
         _native.stage_plan(self.plan, False)
         if self.group._supplies_data_of((self.member + 1) % self.group.size):
             self._run_without_peers()
@@ -153,6 +188,6 @@ def reduce_with(
     """The extension calls this in place of issuing the plan."""
     reduction = _Reduction(plan, function, results)
     if async_op:
-        return start(reduction.operation, reduction.group, reduction.run)
+        return start(reduction.operation, reduction.group, reduction.run, plan)
     reduction.operation(reduction.run)
     return None

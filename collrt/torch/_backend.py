@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,9 +16,7 @@ from torch.distributed import distributed_c10d as c10d
 from .._platform.settings import timeout_seconds
 from ._calls import ALIASES, COLLECTIVES, MESSAGES
 from ._memory import BufferPool
-
-if TYPE_CHECKING:
-    from ._groups import OpenGroup
+from ._open_group import OpenGroup
 
 HAS_PYTHON_BACKENDS = C10dBackend.__init__.__doc__ is not None and "rank" in C10dBackend.__init__.__doc__
 _create_shrunk_group: Any = getattr(c10d, "_create_shrunk_process_group", None)

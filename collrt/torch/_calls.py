@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _increment_version as mark_changed
@@ -32,24 +31,22 @@ from torch.autograd import profiler
 from .. import _native
 from . import _monitored_barrier, _sparse
 from ._issuer import FINISHED, Issuer, overwrite
-from ._options import REDUCTIONS, gather_options, listed, nested, only, reduction_of
+from ._options import REDUCTIONS, gather_options, listed, nested, only, reduction_of, scaled, scales
 from ._tensors import Form, pointer_maker, source, target
 from ._work import NO_TIMEOUT, Message, reworded
 
 Tensors = Sequence[Tensor]
+_AVERAGE = hash(dist.ReduceOp(dist.ReduceOp.AVG))
 
 
 def read_options(kind: type, opts: Any, more: Sequence[Any], named: dict[str, Any]) -> Any:
     return opts if type(opts) is kind else gather_options(kind, (opts, *more), named)
 
 
-def scale_in_place(options: Any, tensors: Tensors) -> str:
-    """Apply PREMUL_SUM's factor, if any, and return the core's name for the reduction."""
-    reduction, scaled = reduction_of(options, tensors)
-    if scaled is not tensors:
-        for tensor, values in zip(tensors, scaled, strict=True):
+def scale_in_place(options: Any, tensors: Tensors) -> None:
+    for tensor, values in zip(tensors, scaled(options, tensors), strict=True):
+        if values is not tensor:
             overwrite(tensor, values)
-    return reduction
 
 
 # For each call: its options, its reductions, its numbers of tensors and of splits, and whether it raises the
@@ -66,10 +63,6 @@ def with_shortcut(general: Callable[..., dist.Work], call: Callable[..., Any], f
     """The commonest calls stay in C while they block and their tensors are plain."""
     parts = (pointer_maker(form | Form.QUICK), profiler, FINISHED, reworded, mark_changed)
     return _native.Shortcut(general, call, *_SHORTCUTS[call], *parts)
-
-
-def _is_integer(tensor: Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
 
 
 class Calls(Issuer):
@@ -90,27 +83,19 @@ class Calls(Issuer):
         mark_changed(outputs)
         return work
 
-    def _average(
-        self,
-        call: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        outputs: Tensors,
-        typical: Tensors,
-        opts: Any,
+    def _reduce_in_place(
+        self, call: Callable[..., Any], arguments: tuple[Any, ...], tensors: Tensors, opts: Any
     ) -> dist.Work:
-        """The core averages only floats. Integers are summed and divided towards zero, as by NCCL."""
-        if not any(map(_is_integer, typical)):
-            return self._change(call, (*arguments, "avg"), outputs, opts)
+        arguments = (*arguments, reduction_of(opts, tensors))
+        if not scales(opts):
+            averages = hash(opts.reduceOp) == _AVERAGE
+            return (self._change if averages else self._issue)(call, arguments, tensors, opts)
 
         def steps() -> None:
-            self._issue_now(call, (*arguments, "sum"))
-            for tensor in outputs:
-                rounding = "trunc" if _is_integer(tensor) else None
-                wide = tensor.long() if rounding and tensor.itemsize < 8 else tensor.detach()
-                overwrite(tensor, wide.div(len(self._ranks), rounding_mode=rounding))
+            scale_in_place(opts, tensors)
+            self._issue_now(call, arguments)
 
-        mark_changed(outputs)
-        return self._in_steps(steps, outputs, opts)
+        return self._in_steps(steps, tensors, opts)
 
     def _issue_now(self, call: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         call(*arguments, self._group)
@@ -122,31 +107,25 @@ class Calls(Issuer):
             reduction = REDUCTIONS.get(hash(opts.reduceOp), "premul_sum")
             _sparse.check(tensor, reduction)
             return self._in_steps(lambda: _sparse.all_reduce(tensor, reduction, self._group), tensors, opts)
-        memory, reduction = self._target(tensor), scale_in_place(opts, tensors)
-        if reduction == "avg":
-            return self._average(_native.all_reduce, (memory,), tensors, tensors, opts)
-        return self._issue(_native.all_reduce, (memory, reduction), tensors, opts)
+        return self._reduce_in_place(_native.all_reduce, (self._target(tensor),), tensors, opts)
 
     allreduce = with_shortcut(_allreduce, _native.all_reduce)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or AllreduceCoalescedOptions()
-        memory, reduction = self._targets(tensors), scale_in_place(opts, tensors)
-        if reduction == "avg":
-            return self._average(_native.all_reduce_coalesced, (memory,), tensors, tensors, opts)
-        return self._change(_native.all_reduce_coalesced, (memory, reduction), tensors, opts)
+        work = self._reduce_in_place(_native.all_reduce_coalesced, (self._targets(tensors),), tensors, opts)
+        mark_changed(tensors)
+        return work
 
     def reduce(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
         tensors, opts = listed(tensors), read_options(ReduceOptions, opts, more, named)
         tensor, root = only(tensors), self._world_rank(opts.rootRank)
-        if is_root := opts.rootRank == self._rank:
-            memory, reduction = self._target(tensor), scale_in_place(opts, tensors)
-        else:
-            reduction, (scaled,) = reduction_of(opts, tensors)
-            memory = self._source(scaled)
-        if reduction == "avg":
-            return self._average(_native.reduce, (memory, root), tensors if is_root else (), tensors, opts)
-        return self._issue(_native.reduce, (memory, root, reduction), tensors, opts)
+        if opts.rootRank == self._rank:
+            return self._reduce_in_place(_native.reduce, (self._target(tensor), root), tensors, opts)
+        reduction = reduction_of(opts, tensors)
+        return self._issue(
+            _native.reduce, (self._source(*scaled(opts, tensors)), root, reduction), tensors, opts
+        )
 
     def broadcast(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
         tensors, opts = listed(tensors), read_options(BroadcastOptions, opts, more, named)
@@ -156,7 +135,7 @@ class Calls(Issuer):
 
     def barrier(self, opts: Any = None, **named: Any) -> dist.Work:
         opts = read_options(BarrierOptions, opts, (), named)
-        if opts.timeout > NO_TIMEOUT and not self._callbacks.busy:
+        if opts.timeout > NO_TIMEOUT:
             return self._hand_out(_native.barrier(self._group, async_op=True), (), opts)
         return self._issue(_native.barrier, (), (), opts)
 
@@ -198,27 +177,19 @@ class Calls(Issuer):
             opts or AllgatherOptions(),
         )
 
-    def _reduce_scatter(
-        self, call: Callable[..., Any], output: Any, input: Any, reduction: str, outputs: Tensors, opts: Any
-    ) -> dist.Work:
-        if reduction == "avg":
-            return self._average(call, (output, input), outputs, outputs, opts)
-        return self._change(call, (output, input, reduction), outputs, opts)
-
     def reduce_scatter(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any
     ) -> dist.Work:
         outputs, opts = listed(output_tensors), read_options(ReduceScatterOptions, opts, more, named)
-        reduction, inputs = reduction_of(opts, only(nested(input_tensors)))
-        memory = (self._target(only(outputs)), self._sources(inputs))
-        return self._reduce_scatter(_native.reduce_scatter, *memory, reduction, outputs, opts)
+        reduction, inputs = reduction_of(opts, outputs), scaled(opts, only(nested(input_tensors)))
+        arguments = (self._target(only(outputs)), self._sources(inputs), reduction)
+        return self._change(_native.reduce_scatter, arguments, outputs, opts)
 
     def _reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts = opts or ReduceScatterOptions()
-        reduction, (input,) = reduction_of(opts, (input,))
-        return self._reduce_scatter(
-            _native.reduce_scatter, self._target(output), self._source(input), reduction, (output,), opts
-        )
+        reduction = reduction_of(opts, (input,))
+        arguments = (self._target(output), self._source(*scaled(opts, (input,))), reduction)
+        return self._change(_native.reduce_scatter, arguments, (output,), opts)
 
     reduce_scatter_single = with_shortcut(_reduce_scatter_single, _native.reduce_scatter)
 
@@ -226,9 +197,9 @@ class Calls(Issuer):
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or ReduceScatterOptions()
-        reduction, inputs = reduction_of(opts, inputs)
-        memory = (self._targets(outputs), self._sources(inputs))
-        return self._reduce_scatter(_native.reduce_scatter_coalesced, *memory, reduction, outputs, opts)
+        reduction = reduction_of(opts, inputs)
+        arguments = (self._targets(outputs), self._sources(scaled(opts, inputs)), reduction)
+        return self._change(_native.reduce_scatter_coalesced, arguments, outputs, opts)
 
     def gather(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any

@@ -17,9 +17,9 @@ from torch import Tensor
 from torch._C._distributed_c10d import AllgatherOptions, AllreduceOptions, BroadcastOptions
 
 from .. import _native
-from ._calls import Calls, Tensors, read_options, scale_in_place, with_shortcut
+from ._calls import Calls, Tensors, read_options, with_shortcut
 from ._issuer import overwrite
-from ._options import listed, nested
+from ._options import REDUCTIONS, listed, nested, reduction_of, scaled
 from ._tensors import Form, pointer_maker
 
 _flat_source, _flat_target = pointer_maker(Form.FLAT), pointer_maker(Form.FLAT | Form.WRITTEN)
@@ -42,7 +42,10 @@ def _packing(make_pointer: Callable[[Tensor], Any]) -> Any:
 
     def pointer(tensor: Tensor) -> Any:
         memory = make_pointer(tensor)
-        return make_pointer(tensor.detach().contiguous()) if memory is tensor else memory
+        if memory is not tensor:
+            return memory
+        _native.await_writers(tensor)
+        return make_pointer(tensor.detach().contiguous())
 
     return staticmethod(pointer)
 
@@ -83,9 +86,17 @@ class GlooCalls(Calls):
         tensors, opts = listed(tensors), read_options(AllreduceOptions, opts, more, named)
         if len(tensors) < 2:
             return super()._allreduce(tensors, opts)
-        reduction = scale_in_place(opts, tensors)
-        total = functools.reduce(_COMBINE[reduction], [tensor.detach() for tensor in tensors])
-        return self._fill(_native.all_reduce, (_flat_target(total), reduction), total, tensors, opts)
+        reduction_of(opts, tensors)  # it checks the dtypes
+        name = REDUCTIONS.get(hash(opts.reduceOp), "sum")
+
+        def steps() -> Tensor:
+            total: Tensor = functools.reduce(
+                _COMBINE[name], [each.detach() for each in scaled(opts, tensors)]
+            )
+            self._issue_now(_native.all_reduce, (_flat_target(total), name))
+            return total
+
+        return self._fill(steps, tensors, opts)
 
     allreduce = with_shortcut(_allreduce, _native.all_reduce, Form.FLAT)
     all_gather_single = with_shortcut(Calls._all_gather_single, _native.all_gather, Form.FLAT)
@@ -97,18 +108,16 @@ class GlooCalls(Calls):
             return super().broadcast(tensors, opts)
         chosen = tensors[opts.rootTensor]
         arguments = (_byte_target(chosen), self._world_rank(opts.rootRank))
-        return self._fill(_native.broadcast, arguments, chosen, tensors, opts)
 
-    def _fill(
-        self,
-        call: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        result: Tensor,
-        outputs: Tensors,
-        opts: Any,
-    ) -> dist.Work:
+        def steps() -> Tensor:
+            self._issue_now(_native.broadcast, arguments)
+            return chosen
+
+        return self._fill(steps, tensors, opts)
+
+    def _fill(self, make: Callable[[], Tensor], outputs: Tensors, opts: Any) -> dist.Work:
         def steps() -> None:
-            self._issue_now(call, arguments)
+            result = make()
             for tensor in outputs:
                 overwrite(tensor, result)
 

@@ -1,4 +1,4 @@
-"""How a group's calls reach the core: at once, async, behind callbacks, or with a time-out of their own."""
+"""How a group's calls reach the core: at once, async, in several steps, or with a time-out of their own."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd import profiler
 
+from .. import _native
 from .._api.group import ProcessGroup
-from .._diagnostics.errors import CollectiveTimeoutError
+from .._api.operation import raise_shared, start
+from .._diagnostics.errors import CollectiveTimeoutError, MismatchError
 from .._platform.settings import timeout_seconds
-from ._callbacks import CallbackQueue
+from ._future import IN_TURN
+from ._tensors import target
 from ._timeouts import outlasting
-from ._work import Batch, Collective, Finished, Handle, TimedCollective, reworded
+from ._work import NO_TIMEOUT, Batch, Collective, Finished, Handle, TimedCollective, reworded
 
 FINISHED = Finished()
 
@@ -39,7 +42,6 @@ class Issuer:
     def __init__(self, group: ProcessGroup) -> None:
         assert group.rank is not None
         self._group, self._rank, self._ranks = group, group.rank, group.ranks
-        self._callbacks = CallbackQueue()
         self._batch: list[Handle] | None = None
 
     def _issue(
@@ -48,8 +50,6 @@ class Issuer:
         """`call` takes the arguments, then the group and async_op."""
         if profiler._is_profiler_enabled:
             call = _profiled(call)
-        if self._callbacks.busy:
-            return self._in_steps(lambda: call(*arguments, self._group, True), outputs, options)
         if options.asyncOp:
             return self._hand_out(call(*arguments, self._group, True), outputs, options)
         try:
@@ -59,19 +59,25 @@ class Issuer:
         return FINISHED
 
     def _in_steps(self, steps: Callable[[], Any], outputs: Sequence[Tensor], options: Any) -> dist.Work:
-        """Run `steps` as one call: no other collective of the group gets between them.
+        """Run `steps`, which make blocking calls, as one call: after earlier ones, and with none between."""
 
-        They make blocking calls, but may return the Work of an async one as their last.
-        """
-        return self._hand_out(self._callbacks.add(steps), outputs, options)
+        def run() -> list[Any]:
+            _native.await_submitted(self._group)
+            try:
+                steps()
+            except (TypeError, ValueError, MismatchError) as error:  # they leave no peer in mid-call
+                raise_shared(error)
+            return []
 
-    def _hand_out(self, call: Any, outputs: Sequence[Tensor], options: Any) -> dist.Work:
-        seconds = options.timeout.total_seconds()
-        handle = (
-            TimedCollective(call, outputs, self._callbacks).limit(seconds, self._group)
-            if seconds > 0
-            else Collective(call, outputs, self._callbacks)
-        )
+        if not options.asyncOp and options.timeout <= NO_TIMEOUT:  # it needs no thread
+            _native.await_operations(self._group, None)
+            return Issuer._issue(self, lambda _: IN_TURN(run), (), outputs, options)
+        written = tuple(target(tensor) for tensor in outputs if not tensor.is_sparse)
+        return self._hand_out(start(IN_TURN, self._group, run, written), outputs, options)
+
+    def _hand_out(self, work: Any, outputs: Sequence[Tensor], options: Any) -> dist.Work:
+        seconds, parts = options.timeout.total_seconds(), (work, outputs, self._group)
+        handle = TimedCollective(*parts).limit(seconds) if seconds > 0 else Collective(*parts)
         if not options.asyncOp:
             with outlasting(self._group, seconds):
                 handle.wait()
@@ -92,7 +98,7 @@ class Issuer:
 
     def end_coalescing(self, device: torch.device | None = None) -> dist.Work:
         handles, self._batch = self._batch or [], None
-        return Batch(handles, self._callbacks)
+        return Batch(handles, self._group)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         self._group._change_timeout(timeout_seconds(timeout))

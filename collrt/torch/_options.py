@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from .. import _native
+from ._average import average_for
+
 Item = TypeVar("Item")
 
 # A ReduceOp's hash is its kind, and the quickest way to it by far.
@@ -19,17 +22,26 @@ REDUCTIONS = {
 }
 
 
-def reduction_of(options: Any, inputs: Sequence[Tensor]) -> tuple[str, Sequence[Tensor]]:
-    """The core's name for the reduction, and what to reduce: under PREMUL_SUM, scaled copies."""
-    if name := REDUCTIONS.get(hash(options.reduceOp)):
-        return name, inputs
-    factor = options.reduceOp.__getstate__()[1]
-    if isinstance(factor, Tensor):
-        factor = factor.item()
-    for tensor in inputs:
+def reduction_of(options: Any, inputs: Sequence[Tensor]) -> Any:
+    """What the core reduces with. PREMUL_SUM is a sum of what `scaled` gives."""
+    name = REDUCTIONS.get(hash(options.reduceOp))
+    for tensor in () if name else inputs:
         if not (tensor.is_floating_point() or tensor.is_complex()):
             raise TypeError(f"PREMUL_SUM needs floating-point numbers, not {tensor.dtype}")
-    return "sum", [tensor.detach() * factor for tensor in inputs]
+    return average_for(inputs) if name == "avg" else name or "sum"
+
+
+def scales(options: Any) -> bool:
+    return hash(options.reduceOp) not in REDUCTIONS
+
+
+def scaled(options: Any, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not scales(options):
+        return inputs
+    for tensor in inputs:
+        _native.await_writers(tensor)
+    factor = options.reduceOp.__getstate__()[1]
+    return [tensor.detach() * (factor.item() if isinstance(factor, Tensor) else factor) for tensor in inputs]
 
 
 def only(items: Sequence[Item]) -> Item:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -21,10 +21,8 @@ from torch.utils import _python_dispatch
 from .. import _native
 from ._backend import Backend, BackendStandIn, recording_work
 from ._calls import ALIASES, COLLECTIVES, MESSAGES
+from ._open_group import OpenGroup
 from ._tensors import tensors_in
-
-if TYPE_CHECKING:
-    from ._groups import OpenGroup
 
 CPU = torch.device("cpu")
 _CUSTOM, _GLOO = dist.ProcessGroup.BackendType.CUSTOM, dist.ProcessGroup.BackendType.GLOO

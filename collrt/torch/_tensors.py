@@ -13,7 +13,7 @@ from .. import _native
 
 
 class Form(enum.IntFlag):
-    """How a call sees a tensor. native/python/arrays/memory_sources.h has the same numbers."""
+    """How a call sees a tensor. native/python/arrays/tensors.h has the same numbers."""
 
     READ = 0
     WRITTEN = 1

@@ -32,12 +32,11 @@ def ends_within(work: CoreWork, seconds: float | None) -> bool:
         return work.is_completed()
     try:
         work.wait(seconds)
-    except CollectiveError:
-        if not work.is_completed():
-            raise
-    except TimeoutError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:  # raised in Python, so by a signal handler
-            raise
+    except Exception as error:
+        if work.is_completed() and (isinstance(error, CollectiveError) or error is work.exception()):
+            return True
+        if type(error) is not TimeoutError or (error.__traceback__ and error.__traceback__.tb_next):
+            raise  # a TimeoutError that was raised in Python is a signal handler's
         return False
     return True
 

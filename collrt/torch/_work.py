@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import datetime
 import itertools
 import sys
@@ -16,8 +15,7 @@ from .._api.group import ProcessGroup
 from .._api.work import Work as CoreWork
 from .._diagnostics.errors import CollectiveTimeoutError
 from . import _ddp
-from ._callbacks import CallbackQueue
-from ._future import CallFuture
+from ._future import CallFuture, call_in_turn
 from ._timeouts import ends_within, group_timeout, seconds_left
 
 NO_TIMEOUT = datetime.timedelta(0)
@@ -49,9 +47,9 @@ class Finished(dist.Work):
 class Handle(dist.Work):
     """An async call. Subclasses say how to wait for it."""
 
-    def __init__(self, outputs: Sequence[Tensor], callbacks: CallbackQueue | None) -> None:
+    def __init__(self, outputs: Sequence[Tensor], group: ProcessGroup | None) -> None:
         super().__init__()
-        self._outputs, self._callbacks = list(outputs), callbacks
+        self._outputs, self._group = list(outputs), group
 
     def _ends_within(self, seconds: float | None) -> bool:
         """Wait. Whatever this raises comes from a signal handler, and the call may still be pending."""
@@ -93,7 +91,7 @@ class Handle(dist.Work):
         return self._outputs
 
     def get_future(self) -> CallFuture:
-        future = CallFuture(self._outcome, self._callbacks)
+        future = CallFuture(self._outcome, self._group)
         self._when_ended(future.settle)
         if _ddp.is_reducer(sys._getframe().f_back):
             _ddp.finish_with_backward(future, self._outputs)
@@ -107,57 +105,31 @@ def reworded(error: BaseException | None) -> BaseException | None:
     return CollectiveTimeoutError(f"the group's timeout has passed: {error}")
 
 
-def _after(work: CoreWork | None, action: Callable[[], object]) -> None:
-    if work is None or work.is_completed():
-        action()
-    else:
-        work.get_future().add_done_callback(lambda _: action())
-
-
 class Collective(Handle):
-    """`call` is a future if the call is queued behind callbacks. It may then leave nothing to wait for."""
-
-    def __init__(
-        self,
-        call: CoreWork | concurrent.futures.Future[CoreWork | None],
-        outputs: Sequence[Tensor],
-        callbacks: CallbackQueue | None,
-    ) -> None:
-        super().__init__(outputs, callbacks)
-        self._call = call
+    def __init__(self, work: CoreWork, outputs: Sequence[Tensor], group: ProcessGroup | None) -> None:
+        super().__init__(outputs, group)
+        self._work = work
 
     def _ends_within(self, seconds: float | None) -> bool:
-        call = self._call
-        if not isinstance(call, concurrent.futures.Future):
-            return ends_within(call, seconds)
-        start = time.monotonic()
-        if not concurrent.futures.wait([call], seconds).done:
-            return False
-        work = None if call.exception() else call.result()
-        return work is None or ends_within(work, seconds_left(seconds, start))
+        return ends_within(self._work, seconds)
 
     def _error(self) -> BaseException | None:
-        call = self._call
-        error = call.exception()
-        if error is None and isinstance(call, concurrent.futures.Future) and (work := call.result()):
-            error = work.exception()
-        return error and reworded(error)
+        return reworded(self._work.exception())
 
     def _when_ended(self, action: Callable[[], object]) -> None:
-        if isinstance(self._call, concurrent.futures.Future):
-            self._call.add_done_callback(
-                lambda call: _after(None if call.exception() else call.result(), action)
-            )
+        if self._work.is_completed():
+            action()
         else:
-            _after(self._call, action)
+            self._work.get_future().add_done_callback(lambda _: action())
 
 
 class TimedCollective(Collective):
     """A call with a time-out of its own. As with the group's, the group is of no use once it passes."""
 
-    def limit(self, seconds: float, group: ProcessGroup) -> TimedCollective:
-        self._seconds, self._group, self._start = seconds, group, time.monotonic()
-        self._expired = False
+    _group: ProcessGroup
+
+    def limit(self, seconds: float) -> TimedCollective:
+        self._seconds, self._start, self._expired = seconds, time.monotonic(), False
         return self
 
     def _ends_within(self, seconds: float | None) -> bool:
@@ -186,8 +158,7 @@ class TimedCollective(Collective):
         return error
 
     def _when_ended(self, action: Callable[[], object]) -> None:
-        assert self._callbacks is not None
-        self._callbacks.add(action)  # somebody has to be waiting when the time is up
+        call_in_turn(self._group, action)  # somebody has to be waiting when the time is up
 
 
 class Message(Collective):
@@ -195,7 +166,7 @@ class Message(Collective):
 
     def __init__(self, work: CoreWork, outputs: Sequence[Tensor], ranks: tuple[int, ...]) -> None:
         super().__init__(work, outputs, None)
-        self._work, self._ranks = work, ranks
+        self._ranks = ranks
 
     def _source_rank(self) -> int:
         return self._ranks.index(self._work.source_rank())
@@ -206,8 +177,8 @@ class Message(Collective):
 class Batch(Handle):
     """The async calls of one coalescing block."""
 
-    def __init__(self, handles: list[Handle], callbacks: CallbackQueue) -> None:
-        super().__init__([tensor for handle in handles for tensor in handle._outputs], callbacks)
+    def __init__(self, handles: list[Handle], group: ProcessGroup) -> None:
+        super().__init__([tensor for handle in handles for tensor in handle._outputs], group)
         self._handles = handles
 
     def _ends_within(self, seconds: float | None) -> bool:

@@ -6,6 +6,9 @@
 #include "python/calls/messages.h"
 #include "python/work/operation.h"
 #include "python/work/pending_array.h"
+#include "python/work/writers.h"
+
+#include <unistd.h>
 
 extern PyMethodDef exchange_calls[], extreme_functions[], functional_calls[], jagged_calls[],
     memory_functions[], message_calls[], object_calls[], object_message_calls[], partition_functions[],
@@ -33,10 +36,28 @@ static void in_child(void) {
     this_process++;
 }
 
+static pid_t failed_process;
+
+static void exit_with_failure(void) {
+    if (getpid() == failed_process) {
+        fflush(NULL);
+        _exit(EXIT_FAILURE);
+    }
+}
+
+/* An exit handler of Python's cannot change the status, and os._exit there would skip closing the files. */
+static PyObject *fail_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    failed_process = getpid();
+    atexit(exit_with_failure);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"kernel_names", kernel_names, METH_NOARGS, NULL},
     {"element_type", element_type, METH_VARARGS, NULL},
     {"abort_job", abort_job, METH_O, NULL},
+    {"await_writers", await_writers, METH_O, NULL},
+    {"fail_at_exit", fail_at_exit, METH_NOARGS, NULL},
     {"get_world", get_world, METH_NOARGS, NULL},
     {"set_world", set_world, METH_O, NULL},
     {0},

@@ -33,8 +33,9 @@ bool parse_arguments(parameters *expected, PyObject *const *args, Py_ssize_t cou
     }
     for (int index = (int)count; index < expected->required; index++)
         if (!values[index])
-            return complain(PyExc_TypeError, function, "is missing its argument '%s'",
-                            expected->names[index]);
+            return complain(PyExc_TypeError, function, "is missing its argument '%s'%s",
+                            expected->names[index],
+                            index == 1 && !strncmp(expected->names[0], "output", 6) ? FUNCTIONAL_ADVICE : "");
     return true;
 }
 

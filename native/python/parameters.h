@@ -4,6 +4,9 @@
 
 #include "python/numpy.h"
 
+/* For arguments that suggest that the caller expects a result. */
+#define FUNCTIONAL_ADVICE "; for a call that returns its result, see collrt.functional"
+
 #define MAX_PARAMETERS 6
 
 typedef struct {

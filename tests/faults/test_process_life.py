@@ -77,7 +77,7 @@ def test_a_rank_that_exits_with_status_0_waits_for_a_slow_peer(launch):
     result = launch(
         "-n 2",
         """
-        from collrt._api import world
+        from collrt._api import group as world
         world.FAILING_SECONDS = 0
         collrt.init()
         try:
@@ -98,7 +98,7 @@ def test_shutdown_in_a_finally_gives_up_a_call_and_the_peer_is_told(fork_job):
         if job.rank == 0:
             job.await_marks([1])
             return collrt.all_reduce(small())
-        collrt._api.world.FAILING_SECONDS = 0.01
+        collrt._api.group.FAILING_SECONDS = 0.01
         try:
             collrt.all_reduce(np.zeros(LARGE), async_op=True)
             raise KeyError("bad batch")
@@ -114,7 +114,7 @@ def test_shutdown_in_a_finally_gives_up_a_call_and_the_peer_is_told(fork_job):
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_child_of_multiprocessing_leaves_the_job_as_it_ends(fork_job, fails):
     def peer(name):
-        collrt._api.world.FAILING_SECONDS = 0
+        collrt._api.group.FAILING_SECONDS = 0
         collrt.init(name=name, rank=1, world_size=2)
         collrt.isend(np.arange(LARGE), 0)
         sys.exit(5 * fails)

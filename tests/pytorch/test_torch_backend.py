@@ -23,3 +23,7 @@ def test_tools(server, case, size):
 
 def test_as_gloo(server, case, size):
     server.run("as_gloo", case, size)
+
+
+def test_order(server, case, size):
+    server.run("order", case, size)

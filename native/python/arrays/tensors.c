@@ -74,7 +74,7 @@ static bool is_dense_on_cpu(PyObject *tensor, label name) {
 }
 
 /* A new reference to a tensor with the same values, whose memory holds them. */
-static PyObject *materialize(PyObject *tensor, bool written, label name) {
+static PyObject *materialize(PyObject *tensor, int flags, label name) {
     if (computes_its_values(tensor)) {
         if (PyErr_Occurred())
             return NULL;
@@ -88,22 +88,22 @@ static PyObject *materialize(PyObject *tensor, bool written, label name) {
         }
         PyObject *result = ask(tensor, "wait"); /* the pending result of a functional collective */
         if (result)
-            Py_SETREF(result, materialize(result, written, name));
+            Py_SETREF(result, materialize(result, flags, name));
         return result;
     }
     if (!is_dense_on_cpu(tensor, name))
         return NULL;
-    if (!ask_flag(tensor, "is_conj") && !ask_flag(tensor, "is_neg"))
+    if ((flags & TENSOR_AS_STORED) || (!ask_flag(tensor, "is_conj") && !ask_flag(tensor, "is_neg")))
         return PyErr_Occurred() ? NULL : Py_NewRef(tensor);
-    if (written) {
+    if (flags & TENSOR_WRITTEN) {
         complain(PyExc_ValueError, name,
                  "is a lazily conjugated or negated view, and this call writes to it; pass its "
                  "resolve_conj().resolve_neg() instead");
         return NULL;
     }
-    PyObject *copy = ask(tensor, "detach");
-    if (copy)
-        Py_SETREF(copy, ask(copy, "clone"));
+    PyObject *module = PyImport_ImportModule("collrt._api.arrays");
+    PyObject *copy = module ? PyObject_CallMethod(module, "copy_in_turn", "O", tensor) : NULL;
+    Py_XDECREF(module);
     return copy;
 }
 
@@ -160,7 +160,7 @@ Pointer *pointer_from_tensor(PyObject *tensor, int flags, label name) {
                  "requires grad, and autograd cannot follow this call; pass its detach()");
         return NULL;
     }
-    PyObject *plain = PyErr_Occurred() ? NULL : materialize(tensor, flags & TENSOR_WRITTEN, name);
+    PyObject *plain = PyErr_Occurred() ? NULL : materialize(tensor, flags, name);
     Pointer *memory = plain ? describe(plain, flags & TENSOR_FOR_BACKEND, name) : NULL;
     Py_XDECREF(plain);
     return memory;

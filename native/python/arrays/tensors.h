@@ -13,6 +13,7 @@ enum {
     /* It may require grad, and gets an axis if it has none: programs mix those with tensors of one element.
      */
     TENSOR_FOR_BACKEND = 16,
+    TENSOR_AS_STORED = 32, /* its memory, even if its values are the conjugates or negatives of that */
 };
 
 bool is_exactly_tensor(PyObject *source);

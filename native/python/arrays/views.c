@@ -26,9 +26,9 @@ static CR_NOINLINE PyObject *convert(PyObject *source, int role, label name) {
         return (PyObject *)pointer_from_tensor(source, role & WRITE ? TENSOR_WRITTEN : 0, name);
     bool buffer = PyObject_CheckBuffer(source), dlpack = PyObject_HasAttrString(source, "__dlpack__");
     if (!buffer && !dlpack) {
-        complain(PyExc_TypeError, name,
-                 "must be a NumPy array or support the buffer protocol or DLPack, not %s",
-                 Py_TYPE(source)->tp_name);
+        complain(
+            PyExc_TypeError, name, "must be a NumPy array or support the buffer protocol or DLPack, not %s%s",
+            Py_TYPE(source)->tp_name, PyNumber_Check(source) || is_list(source) ? FUNCTIONAL_ADVICE : "");
         return NULL;
     }
     PyObject *converted = buffer ? from_buffer(source) : NULL;
@@ -96,6 +96,14 @@ void view_measure(view *array) {
     array->needs_stage = !contiguous && array->bytes;
 }
 
+interval bounds_of(const cr_strided *layout) {
+    interval bounds = {(uintptr_t)layout->data, (uintptr_t)layout->data + layout->item_bytes};
+    for (int axis = 0; axis < layout->axes; axis++)
+        *(layout->strides[axis] < 0 ? &bounds.low : &bounds.high) +=
+            (uintptr_t)(layout->strides[axis] * (layout->shape[axis] - 1));
+    return bounds;
+}
+
 static int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }
@@ -139,7 +147,7 @@ bool view_open(view *array, PyObject *source, int role, label name) {
         return false;
     }
     if ((role & WRITE) && !writable)
-        return complain(PyExc_ValueError, name, "is read-only, and this call writes to it");
+        return complain(PyExc_ValueError, name, "is read-only, and this call writes to it" FUNCTIONAL_ADVICE);
     view_measure(array);
     if (array->needs_stage && (role & WRITE) && repeats_elements(&array->layout))
         return complain(PyExc_ValueError, name,

@@ -18,6 +18,13 @@ typedef struct {
     bool needs_stage, in_place;
 } view;
 
+typedef struct {
+    uintptr_t low, high;
+} interval;
+
+/* The addresses between which the elements lie. There must be some. */
+interval bounds_of(const cr_strided *layout);
+
 bool view_open(view *array, PyObject *source, int role, label name);
 /* Sets what follows from the layout. */
 void view_measure(view *array);

@@ -2,7 +2,7 @@
  * free to change the input. */
 #include "python/work/exchange.h"
 #include "python/work/pending_array.h"
-#include "python/work/tracker.h"
+#include "python/work/writers.h"
 
 #define SMALLEST_BORROWED_BYTES 8192              /* a smaller input is simply copied */
 #define LARGEST_BORROWED_BYTES ((size_t)64 << 20) /* a larger call could not end in a moment anyway */
@@ -59,7 +59,8 @@ static view *plan_all_reduce(Work *work, PyObject *x) {
     PyObject *array = array_for(x);
     view *input = array ? plan_add(work, array, READ, named("x")) : NULL, *output = NULL;
     Py_XDECREF(array);
-    if (!input || !(op->send->reduce = find_kernel(work, input)) || (input->needs_stage && !view_pack(input)))
+    if (!input || !(op->send->reduce = find_kernel(work, input)) || !await_turn_to_read(input) ||
+        (input->needs_stage && !view_pack(input)))
         return NULL;
     PyArrayObject *model = (PyArrayObject *)input->source;
     PyObject *result = array_new(PyArray_DESCR(model), PyArray_NDIM(model), PyArray_DIMS(model));

@@ -2,6 +2,7 @@
  * the result comes from each, so running it is one collective on strided pieces, with no views made in
  * Python. */
 #include "python/work/exchange.h"
+#include "python/work/writers.h"
 
 #define NO_BOX (-1)
 
@@ -79,7 +80,7 @@ static bool plan(const Move *self, Work *work, PyObject *local, PyObject *result
         if (!cut_box(&work->views[index], sent ? input : output, box, self->axes, sent ? READ : WRITE))
             return false;
     }
-    if (!input)
+    if (!input || !await_turn_to_read(input))
         return false;
     view *own_output = &work->views[rank],
          *own_input = &work->views[self->size + (self->is_gather ? 0 : rank)];

@@ -5,14 +5,13 @@
 #define WIDEST_BYTES 16
 #define BEYOND_ANY_OFFSET ((uintptr_t)1 << 44)
 
-enum { IS_NEG, STORAGE_OFFSET, ASYNC_OP, REDUCE_OP, CALLBACKS, BUSY, PROFILING, GROUP, NAME_COUNT };
+enum { IS_NEG, STORAGE_OFFSET, ASYNC_OP, REDUCE_OP, PROFILING, GROUP, NAME_COUNT };
 
 static PyObject *names[NAME_COUNT];
 
 static bool intern_names(void) {
-    static const char *const texts[NAME_COUNT] = {
-        "is_neg", "storage_offset",       "asyncOp", "reduceOp", "_callbacks",
-        "busy",   "_is_profiler_enabled", "_group"};
+    static const char *const texts[NAME_COUNT] = {"is_neg",   "storage_offset",       "asyncOp",
+                                                  "reduceOp", "_is_profiler_enabled", "_group"};
     for (int index = 0; index < NAME_COUNT; index++)
         if (!(names[index] = PyUnicode_InternFromString(texts[index])))
             return false;
@@ -103,13 +102,6 @@ typedef struct {
 
 enum { MOST_TENSORS = 2, MOST_SPLITS = 2 };
 
-static bool has_no_callbacks(PyObject *calls) {
-    PyObject *callbacks = PyObject_GetAttr(calls, names[CALLBACKS]);
-    bool idle = callbacks && is_false(PyObject_GetAttr(callbacks, names[BUSY]));
-    Py_XDECREF(callbacks);
-    return idle;
-}
-
 /* Borrowed; NULL if the core has no such reduction. */
 static PyObject *reduction_of(const Shortcut *self, PyObject *options) {
     PyObject *op = PyObject_GetAttr(options, names[REDUCE_OP]);
@@ -192,7 +184,7 @@ static PyObject *shortcut_call(PyObject *callable, PyObject *const *args, size_t
     Py_ssize_t last = 1 + self->tensors + self->splits;
     bool usual = PyVectorcall_NARGS(flags) == last + 1 && !keywords &&
                  (PyObject *)Py_TYPE(args[last]) == self->options_type &&
-                 is_false(PyObject_GetAttr(args[last], names[ASYNC_OP])) && has_no_callbacks(args[0]) &&
+                 is_false(PyObject_GetAttr(args[last], names[ASYNC_OP])) &&
                  is_false(PyObject_GetAttr(self->profiler, names[PROFILING]));
     PyObject *result = NULL;
     if (usual && self->tensors > 1) {

@@ -3,6 +3,7 @@
 #include "python/objects/pickling.h"
 #include "python/arrays/results.h"
 #include "python/objects/plain_objects.h"
+#include "python/work/writers.h"
 
 /* Below this size, a copy through the pickle is cheaper than a transfer of its own. */
 #define OUT_OF_BAND_BYTES (16 << 10)
@@ -19,7 +20,7 @@ typedef struct {
     PyObject *dump, *clear_memo;
 } pickler;
 
-static PyObject *pickler_type, *loads;
+static PyObject *pickler_type, *waiting_pickler_type, *loads;
 static pickler spare;
 static PyArray_Descr *byte_descr;
 
@@ -67,17 +68,19 @@ static void pickler_release(pickler *self) {
     Py_XDECREF(self->sink);
 }
 
-static bool pickler_open(pickler *self) {
-    *self = spare;
-    spare = (pickler){0};
-    if (self->sink)
+/* One that `waits` reads each array in its turn, at the price of a call for every object. */
+static bool pickler_open(pickler *self, bool waits) {
+    *self = waits ? (pickler){0} : spare;
+    if (self->sink) {
+        spare = (pickler){0};
         return true;
+    }
     if (!pickler_type)
         return PyErr_Format(PyExc_RuntimeError, "no pickler has been set");
     if (!(self->sink = (PickleSink *)PyType_GenericAlloc(&PickleSinkType, 0)) ||
         !(self->sink->chunks = PyList_New(0)))
         return false;
-    PyObject *made = PyObject_CallOneArg(pickler_type, (PyObject *)self->sink);
+    PyObject *made = PyObject_CallOneArg(waits ? waiting_pickler_type : pickler_type, (PyObject *)self->sink);
     bool opened = made && (self->dump = PyObject_GetAttrString(made, "dump")) &&
                   (self->clear_memo = PyObject_GetAttrString(made, "clear_memo"));
     Py_XDECREF(made);
@@ -104,7 +107,8 @@ PyObject *pickle_parts(PyObject *object) {
     if (plain || PyErr_Occurred())
         return plain ? Py_BuildValue("[N]", plain) : NULL;
     pickler self;
-    PyObject *parts = pickler_open(&self) ? PyList_New(1) : NULL, *stream = NULL;
+    bool waits = any_call_pending();
+    PyObject *parts = pickler_open(&self, waits) ? PyList_New(1) : NULL, *stream = NULL;
     if (parts) {
         PyList_SET_ITEM(parts, 0, Py_NewRef(Py_None));
         self.sink->parts = parts;
@@ -118,7 +122,7 @@ PyObject *pickle_parts(PyObject *object) {
     bool reusable = stream && PyBytes_GET_SIZE(stream) <= LARGEST_REUSED_BYTES &&
                     !PyList_SetSlice(self.sink->chunks, 0, PY_SSIZE_T_MAX, NULL) &&
                     call_method(self.clear_memo, NULL);
-    if (reusable && !spare.sink)
+    if (reusable && !waits && !spare.sink)
         spare = self;
     else
         pickler_release(&self);
@@ -172,10 +176,11 @@ PyObject *unpickle(cr_payload *payload) {
 }
 
 static PyObject *set_pickler(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *type, *function;
-    if (!PyArg_ParseTuple(args, "OO", &type, &function))
+    PyObject *type, *waiting_type, *function;
+    if (!PyArg_ParseTuple(args, "OOO", &type, &waiting_type, &function))
         return NULL;
     Py_XSETREF(pickler_type, Py_NewRef(type));
+    Py_XSETREF(waiting_pickler_type, Py_NewRef(waiting_type));
     Py_XSETREF(loads, Py_NewRef(function));
     byte_descr = PyArray_DescrFromType(NPY_UINT8);
     Py_RETURN_NONE;

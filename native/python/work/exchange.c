@@ -1,4 +1,5 @@
 #include "python/work/exchange.h"
+#include "python/work/writers.h"
 
 static cr_step next_step(cr_op *op) {
     Work *work = work_of(op);
@@ -39,7 +40,7 @@ view *exchange_input(Work *work, int index, PyObject *source, label name) {
     if (!PyArray_Check(source))
         return (view *)PyErr_Format(PyExc_TypeError, "expected an ndarray");
     view *array = plan_add(work, source, READ, name);
-    if (!array)
+    if (!array || !await_turn_to_read(array))
         return NULL;
     column *joined = &work->exchange->columns[index];
     joined->dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR((PyArrayObject *)source));

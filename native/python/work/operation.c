@@ -1,4 +1,5 @@
 #include "python/work/operation.h"
+#include "python/parameters.h"
 #include "python/work/change.h"
 #include "python/work/plan.h"
 #include "python/work/tracker.h"
@@ -10,11 +11,13 @@ typedef struct {
     char name[CR_NAME_BYTES];
 } Operation;
 
-/* One call of an Operation. The outermost one of a thread holds the groups, and gives the name. */
+/* One call of an Operation. The outermost one of a thread holds the groups, and the outermost that has a name
+ * gives it. */
 typedef struct run {
     const Operation *operation;
     struct run *outermost;
     uint64_t signature;
+    const char *name;
     Group *held; /* owned, and linked through `next_held` */
     bool stepped, shared_failure, blocked;
 } run;
@@ -28,10 +31,17 @@ static bool refuse_forked_child(const Group *group) {
 }
 
 bool await_unparked(Work *work, uint64_t deadline) {
+    if (work->parked && deadline == CR_NEVER && this_thread_holds(work->group))
+        return PyErr_Format(PyExc_RuntimeError, "a callback or reduction waits for a later call of its "
+                                                "group, which cannot start before it has returned");
     while (work->parked && cr_now() < deadline)
         if (!refuse_forked_child(work->group) || !await_change(deadline))
             return false;
     return true;
+}
+
+bool this_thread_holds(const Group *group) {
+    return current && group->holder == current->outermost;
 }
 
 static void hold(run *self, Group *group) {
@@ -71,7 +81,8 @@ static void sign_step(cr_call *call) {
         call->signature = cr_mix(call->signature, current->signature);
         call->is_template = true;
     }
-    memcpy(call->name, current->outermost->operation->name, sizeof call->name);
+    if (current->name[0])
+        memcpy(call->name, current->name, sizeof call->name);
 }
 
 CR_NOINLINE bool operation_admit(Work *work, bool async) {
@@ -89,7 +100,7 @@ CR_NOINLINE bool operation_admit(Work *work, bool async) {
         return park(work);
     if (self && !group->holder)
         hold(self, group);
-    if (self)
+    if (self && current->name[0])
         group->inner_steps += group->steps++ > 0;
     return true;
 }
@@ -129,13 +140,19 @@ static bool start_thread(Work *work) {
     return thread;
 }
 
-/* Issues the calls that have queued up, as far as the next operation. */
-static void release(Group *group) {
+/* Issues the calls that have queued up, as far as the next operation. That goes to `next` unless it is
+ * NULL, and else gets a thread. */
+static void release(Group *group, Work **next) {
     group->holder = &starting; /* a back end may let other threads run */
     group->steps = 0;
     bool free = true;
     for (Work *work; free && (work = group->parked);) {
         group->parked = work->next_parked;
+        if (work->task && next) {
+            *next = work;
+            announce_change();
+            return;
+        }
         if (!(work->task ? start_thread(work) : work_submit(work, true))) {
             abort_group(group, work->op.call, PyErr_Occurred());
             fail_parked(work);
@@ -166,7 +183,7 @@ static void break_groups(const run *self) {
     PyObject *type, *error, *traceback, *groups = self->operation->groups;
     PyErr_Fetch(&type, &error, &traceback);
     cr_call call = {.is_template = true};
-    memcpy(call.name, self->outermost->operation->name, sizeof call.name);
+    memcpy(call.name, self->name, sizeof call.name);
     for (Group *group = self->outermost->held; group; group = group->next_held)
         abort_group(group, call, type);
     PyObject *given = PyTuple_Check(groups) ? Py_NewRef(groups) : PyObject_CallNoArgs(groups);
@@ -182,12 +199,14 @@ static void break_groups(const run *self) {
     PyErr_Restore(type, error, traceback);
 }
 
-/* `group` is NULL, or one that was held for this run. */
-static PyObject *run_function(Operation *operation, Group *group, PyObject *const *args, Py_ssize_t count) {
+/* `group` is NULL, or one that was held for this run; `next` is for its release. */
+static PyObject *run_function(Operation *operation, Group *group, Work **next, PyObject *const *args,
+                              Py_ssize_t count) {
     if (count < 1)
         return PyErr_Format(PyExc_TypeError, "expected a function and its arguments");
     run *outer = current, self = {.operation = operation, .outermost = outer ? outer->outermost : &self};
     self.signature = cr_mix(3 * (outer ? outer->signature : 0), operation->signature);
+    self.name = outer && outer->name[0] ? outer->name : operation->name;
     if (group)
         hold(&self, group);
     current = &self;
@@ -201,10 +220,10 @@ static PyObject *run_function(Operation *operation, Group *group, PyObject *cons
     PyObject *type = NULL, *error = NULL, *traceback = NULL;
     if (!result)
         PyErr_Fetch(&type, &error, &traceback);
-    while ((group = self.held)) {
-        self.held = group->next_held;
-        release(group);
-        Py_DECREF(group);
+    for (Group *held; (held = self.held);) {
+        self.held = held->next_held;
+        release(held, held == group ? next : NULL);
+        Py_DECREF(held);
     }
     if (!result)
         PyErr_Restore(type, error, traceback);
@@ -214,39 +233,72 @@ static PyObject *run_function(Operation *operation, Group *group, PyObject *cons
 static PyObject *operation_call(PyObject *self, PyObject *const *args, size_t flags, PyObject *keywords) {
     if (keywords)
         return PyErr_Format(PyExc_TypeError, "an operation takes no keyword arguments");
-    return run_function((Operation *)self, NULL, args, PyVectorcall_NARGS(flags));
+    return run_function((Operation *)self, NULL, NULL, args, PyVectorcall_NARGS(flags));
 }
 
-/* Takes the group's next place. At its turn a new thread runs `task(work)`, which must lead to `resume`. */
+/* Takes the plan of a call, or a tuple of arrays. */
+static Work *plan_of_outputs(Group *group, PyObject *outputs) {
+    if (Py_IS_TYPE(outputs, &WorkType))
+        return (Work *)Py_NewRef(outputs);
+    if (!PyTuple_Check(outputs))
+        return (Work *)PyErr_Format(PyExc_TypeError, "expected a plan or a tuple of arrays");
+    Work *plan = plan_new(group, CR_BARRIER, PyTuple_GET_SIZE(outputs), 1, 1, 0);
+    for (Py_ssize_t index = 0; plan && index < PyTuple_GET_SIZE(outputs); index++)
+        if (!plan_add(plan, PyTuple_GET_ITEM(outputs, index), WRITE, (label){"outputs", index}))
+            Py_CLEAR(plan);
+    if (plan && !plan_finish(plan))
+        Py_CLEAR(plan);
+    return plan;
+}
+
+/* start(group, task, outputs) takes the group's next place. At its turn a new thread runs `task(work)`, which
+ * must lead to `resume`. Within an operation that holds the group, that turn is now and on this thread. */
 static PyObject *operation_start(Operation *self, PyObject *args) {
-    PyObject *argument, *task;
-    Group *group = PyArg_ParseTuple(args, "OO", &argument, &task) ? group_resolve(argument) : NULL;
+    PyObject *argument, *task, *outputs;
+    Group *group = PyArg_ParseTuple(args, "OOO", &argument, &task, &outputs) ? group_resolve(argument) : NULL;
     Work *work = group && tracker_has_room(group->tracker) ? plan_new(group, CR_BARRIER, 0, 1, 1, 0) : NULL;
-    if (!work)
+    if (!work || !(work->planned = plan_of_outputs(group, outputs))) {
+        Py_XDECREF(work);
         return NULL;
-    work->op.call.is_template = true;
+    }
+    work->op.call.is_template = work->parked = true;
     memcpy(work->op.call.name, self->name, sizeof self->name);
+    if (this_thread_holds(group)) {
+        PyObject *result = PyObject_CallOneArg(task, (PyObject *)work);
+        if (!result)
+            Py_CLEAR(work);
+        Py_XDECREF(result);
+        return (PyObject *)work;
+    }
     work->task = Py_NewRef(task);
     park(work);
     tracker_add(group->tracker, work);
     if (!group->holder)
-        release(group);
+        release(group, NULL);
     return (PyObject *)work;
 }
 
-/* resume(work, function, *args): what the function returns or raises becomes the work's outcome. */
+/* resume(work, function, *args): what the function returns or raises becomes the work's outcome.
+ * Returns None, or the task and the work of the operation that has its turn next, for this thread to run:
+ * Python 3.12 starts no thread at exit. */
 static PyObject *operation_resume(Operation *self, PyObject *const *args, Py_ssize_t count) {
     Work *work = count > 1 && Py_IS_TYPE(args[0], &WorkType) ? (Work *)args[0] : NULL;
-    if (!work || !work->parked || work->group->holder != &starting)
+    Work *next = NULL;
+    bool nested = work && this_thread_holds(work->group);
+    if (!work || !work->parked || !(nested || work->group->holder == &starting))
         return PyErr_Format(PyExc_TypeError, "expected a started operation and its function");
-    if ((work->value = run_function(self, work->group, args + 1, count - 1))) {
+    if ((work->value = run_function(self, nested ? NULL : work->group, &next, args + 1, count - 1))) {
         work->parked = false;
         cr_op_end(&work->op, false);
     } else {
         fail_parked(work);
     }
     announce_change();
-    Py_RETURN_NONE;
+    if (!next)
+        Py_RETURN_NONE;
+    PyObject *task = next->task;
+    next->task = NULL;
+    return Py_BuildValue("NN", task, next);
 }
 
 /* Control characters would be placeholders, or would end a line of a trace. */
@@ -310,17 +362,44 @@ static PyObject *share_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     Py_RETURN_NONE;
 }
 
-/* Before the group closes. */
-static PyObject *await_operations(PyObject *Py_UNUSED(module), PyObject *argument) {
-    if (!PyObject_TypeCheck(argument, &GroupType))
-        return PyErr_Format(PyExc_TypeError, "expected a group");
-    Group *group = (Group *)argument;
-    bool own = current && group->holder == current->outermost;
-    return own || await_release(NULL, group) ? Py_NewRef(Py_None) : NULL;
+/* Takes the group and a time-out. Waits for other threads' operations, and returns whether they have ended.
+ */
+static PyObject *await_operations(PyObject *Py_UNUSED(module), PyObject *args) {
+    Group *group;
+    PyObject *timeout;
+    uint64_t deadline;
+    if (!PyArg_ParseTuple(args, "O!O", &GroupType, &group, &timeout) || !parse_deadline(timeout, &deadline))
+        return NULL;
+    while (group->holder && !this_thread_holds(group)) {
+        if (cr_now() >= deadline)
+            Py_RETURN_FALSE;
+        if (!refuse_forked_child(group) || !await_change(deadline))
+            return NULL;
+    }
+    Py_RETURN_TRUE;
+}
+
+/* Waits for the collectives that the group has submitted. Their errors stay theirs. */
+static PyObject *await_submitted(PyObject *Py_UNUSED(module), PyObject *argument) {
+    Group *group = group_resolve(argument);
+    Work *last = group ? group->tracker->newest : NULL;
+    while (last &&
+           (last->group != group || last->parked || last->planned || work_is_message(last) || !last->pending))
+        last = last->older;
+    Py_XINCREF(last);
+    bool undisturbed = group && (!last || tracker_wait(last, CR_NEVER));
+    Py_XDECREF(last);
+    return undisturbed ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *holds(PyObject *Py_UNUSED(module), PyObject *group) {
+    return PyBool_FromLong(PyObject_TypeCheck(group, &GroupType) && this_thread_holds((Group *)group));
 }
 
 PyMethodDef operation_functions[] = {
     {"failure_is_shared", share_failure, METH_NOARGS, NULL},
-    {"await_operations", await_operations, METH_O, NULL},
+    {"await_operations", await_operations, METH_VARARGS, NULL},
+    {"await_submitted", await_submitted, METH_O, NULL},
+    {"holds", holds, METH_O, NULL},
     {0},
 };

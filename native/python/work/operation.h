@@ -2,7 +2,7 @@
  *
  * Its steps bear its name and signature. From its first step on a group to its end it holds that group, and
  * other threads' collectives queue up behind it. If it fails midway, it breaks its groups, so no peer waits
- * for a step that will never come. */
+ * for a step that will never come. One without a name and a signature only keeps the order. */
 #ifndef COLLRT_OPERATION_H
 #define COLLRT_OPERATION_H
 
@@ -15,6 +15,8 @@ extern int running_operations; /* in all threads */
 /* For a collective that is about to be submitted while an operation runs or holds its group. Makes it a step
  * of this thread's, if there is one, and sets `parked` if it is async and has to queue up. */
 bool operation_admit(Work *work, bool async);
+/* Whether an operation that is running on this thread holds the group. */
+bool this_thread_holds(const Group *group);
 /* Waits until the work is no longer parked or the deadline has passed. */
 bool await_unparked(Work *work, uint64_t deadline);
 

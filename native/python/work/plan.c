@@ -97,13 +97,10 @@ static bool packed_on_the_way(const Work *work, const view *array) {
     if (work->op.call.kind != CR_ALL_TO_ALL || (array->role & WRITE) ||
         !group->backend->packs_strided_inputs || group->size == 1 || 64 % layout->item_bytes)
         return false;
-    uintptr_t low = (uintptr_t)layout->data, high = low + layout->item_bytes;
-    for (int axis = 0; axis < layout->axes; axis++)
-        *(layout->strides[axis] < 0 ? &low : &high) +=
-            (uintptr_t)(layout->strides[axis] * (layout->shape[axis] - 1));
+    interval bounds = bounds_of(layout);
     for (const view *output = work->views; output < work->views + group->size; output++)
-        if (used_where_it_is(output) && low < (uintptr_t)output->data + output->bytes &&
-            (uintptr_t)output->data < high)
+        if (used_where_it_is(output) && bounds.low < (uintptr_t)output->data + output->bytes &&
+            (uintptr_t)output->data < bounds.high)
             return false;
     return true;
 }

@@ -5,11 +5,12 @@
 #include "python/work/tracker.h"
 
 #include <sched.h>
+#include <search.h>
 
 #define MAX_PENDING (1 << 17)
 
 unsigned this_process;
-static CallTracker *trackers;
+CallTracker *trackers;
 static _Atomic bool collection_requested;
 static _Thread_local bool collects_itself; /* this thread is inside a call of ours, and has no need to ask */
 
@@ -163,12 +164,12 @@ static void tracker_dealloc(CallTracker *self) {
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
+    tdestroy(self->written, free);
     Py_DECREF(self->ready);
     Py_TYPE(self)->tp_free(self);
 }
 
-/* The calls that have not ended and the failures that nobody has seen, oldest first. */
-static PyObject *unfinished(CallTracker *self, PyObject *Py_UNUSED(unused)) {
+PyObject *tracker_unfinished(CallTracker *self, PyObject *Py_UNUSED(unused)) {
     PyObject *works = PyList_New(0);
     tracker_collect(self);
     for (Work *work = self->oldest; works && work; work = work->newer)
@@ -244,7 +245,7 @@ static PyObject *close_method(CallTracker *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyMethodDef methods[] = {
-    {"unfinished", METHOD(unfinished), METH_NOARGS, NULL},
+    {"unfinished", METHOD(tracker_unfinished), METH_NOARGS, NULL},
     {"count_pending", METHOD(count_pending), METH_NOARGS, NULL},
     {"watch", METHOD(watch), METH_VARARGS, NULL},
     {"unwatch", METHOD(unwatch), METH_VARARGS, NULL},

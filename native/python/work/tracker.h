@@ -17,12 +17,17 @@ typedef struct CallTracker {
     PyObject *ready;                  /* the watchers of calls that have ended */
     sem_t wake_up;
     _Atomic int idle_threads; /* asleep on it */
+    void *written;            /* see writers.c */
+    int indexed;
     bool closed;
     unsigned process;
     struct CallTracker *next;
 } CallTracker;
 
 extern PyTypeObject CallTrackerType;
+extern CallTracker *trackers; /* all of them, linked through `next` */
+/* A list of the calls that have not ended and the failures that nobody has seen, oldest first. */
+PyObject *tracker_unfinished(CallTracker *tracker, PyObject *unused);
 bool tracker_has_room(CallTracker *tracker);
 /* Takes in an async call that has just been submitted. */
 void tracker_add(CallTracker *tracker, Work *work);

@@ -36,10 +36,12 @@ static CR_HOT void work_dealloc(Work *work) {
         view_release(array);
     if (work->exchange && !leak)
         drop_payloads(work);
-    if (work->snapshot || work->op.message.allocated || work->lengths || work->op.stages) { /* seldom */
+    if (work->snapshot || work->op.message.allocated || work->lengths || work->op.stages ||
+        work->planned) { /* seldom */
         block_free(work->snapshot);
         block_free(leak ? NULL : work->op.message.allocated);
         PyMem_Free(work->lengths);
+        Py_XDECREF(work->planned);
         PyMem_Free(work->op.stages);
     }
     Py_XDECREF(work->value);
@@ -151,6 +153,7 @@ void work_release_inputs(Work *work) {
     }
     block_free(work->snapshot);
     work->snapshot = NULL;
+    Py_CLEAR(work->planned);
 }
 
 PyTypeObject WorkType = {

@@ -28,9 +28,10 @@ struct Work {
     bool parked;
     Work *next_parked;
     PyObject *task;
+    Work *planned; /* owned; NULL, or a plan with the arrays that the operation writes */
 
     /* The tracker's. */
-    bool listed, pending;
+    bool listed, pending, indexed;
     bool observed; /* its failure has been raised or returned */
     PyObject *watchers;
     Work *older, *newer, *next_ended;

@@ -12,7 +12,7 @@ from conformance.run import run_checks
 
 import collrt
 from collrt._api import init
-from collrt._api.world import World
+from collrt._api.group import World
 from collrt._backends.hosts import discovery, endpoint, reductions
 from collrt._backends.hosts.backend import HostsBackend
 from collrt._platform.environment import Placement, fresh_job_name

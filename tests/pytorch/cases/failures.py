@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import io
 import os
 import signal
 import sys
@@ -17,7 +18,6 @@ from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 
 import collrt
-from collrt.torch._callbacks import CallbackQueue
 from collrt.torch._future import CallFuture
 
 from .harness import HAS_BACKEND, announce, assert_same, fold, is_collrt, join, ranks, values, wait_for
@@ -89,13 +89,13 @@ def mismatches_reach_every_kind_of_wait(rank, size):
 
 @ranks(1)
 def callbacks_run_when_another_thread_sets_the_failure(rank, size):
-    callbacks = CallbackQueue()
-    future = CallFuture(lambda: collrt.MismatchError("ranks disagree"), callbacks)
+    group = collrt.init(name=os.getcwd(), rank=0, world_size=1)
+    future = CallFuture(lambda: collrt.MismatchError("ranks disagree"), group)
     with future._settling:  # as by a thread that is about to set it
         chained = future.then(lambda done: done.value())
-        callbacks.drain(0.2)  # the queue's thread comes to wait for that one
-    future.settle()
-    callbacks.stop()
+        time.sleep(0.2)  # the callback's thread comes to wait for that one
+        future.settle()
+    collrt.shutdown()
     assert chained.done()
     with pytest.raises(RuntimeError, match="ranks disagree"):
         chained.wait()
@@ -285,6 +285,22 @@ def unmatched_work_is_abandoned_at_exit(rank, size):
     dist.all_reduce(torch.ones(3), group=groups[rank], async_op=True).get_future().then(lambda _: None)
     dist.barrier(groups[rank], async_op=True).get_future()
     dist.irecv(torch.ones(1), 1 - rank).get_future()
+
+
+@ranks(2, statuses={0: 1, 1: 1})
+def a_failure_that_nobody_saw_fails_the_job_at_exit(rank, size):
+    warnings.filterwarnings("ignore", "an async call failed")
+    dist.all_reduce(torch.ones(3 + rank), async_op=True)
+
+
+@ranks(2, statuses={0: 1})
+def a_rank_that_exits_with_a_message_does_not_wait_for_pending_work(rank, size):
+    if rank == 0:
+        dist.irecv(torch.ones(1), 1)
+        sys.stderr = io.StringIO()
+        sys.exit("no such data set")
+    with pytest.raises(collrt.PeerLostError, match="rank 0"):
+        dist.recv(torch.ones(1), 0)
 
 
 @ranks(2, statuses={0: 1})
