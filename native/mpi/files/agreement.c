@@ -2,8 +2,6 @@
 #include "mpi/files/file.h"
 #include "mpi/requests/transfer.h"
 
-API int MPI_Error_class(int code, int *class);
-
 /* All learn the error of that rank. One that has failed too keeps its own. */
 static bool share_error(communicator *comm, const char *name, int culprit, bool succeeded) {
     struct {
