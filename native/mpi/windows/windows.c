@@ -1,155 +1,221 @@
-/* Shared windows and their synchronization (MPI 3.1, sections 11.2.3 and 11.5).
+/* Making and freeing windows (MPI 4.1, section 12.2).
  *
- * A window is one block in its first rank's shared heap: a lock for each rank, and then the ranks' segments
- * in a row. Programs reach it with loads and stores, so each synchronizing call is also a memory fence. */
-#include <sched.h>
-#include <time.h>
+ * An allocated window is a block in each rank's shared heap, and a shared window one block in that of rank 0.
+ */
+#include <sys/mman.h>
+#include <unistd.h>
 
-#include "mpi/requests/transfer.h"
-
-#define YIELDS 200 /* for a lock, before sleeping */
-#define LOCK_PAUSE (100 * CR_MICROSECOND)
-
-enum { POSTED_TAG, COMPLETED_TAG };
-
-/* The number of shared holders, or -1 - the world rank of the exclusive one. */
-typedef struct {
-    CR_APART _Atomic int holders;
-} lock;
-
-typedef struct {
-    MPI_Aint bytes;
-    int unit;
-    int held; /* this rank's lock on it: 0, a lock type, or MPI_MODE_NOCHECK */
-    char *base;
-} segment;
-
-/* The ranks in an epoch of MPI_Win_post or MPI_Win_start. */
-typedef struct {
-    int *ranks, count;
-} epoch;
-
-struct window {
-    object head;
-    communicator *comm; /* its own */
-    lock *locks;
-    epoch exposure, access;
-    bool locked_all;
-    segment segments[];
-};
+#include "mpi/windows/window.h"
 
 window *find_window(MPI_Win handle) {
     return check_initialized() ? object_find(handle, MPI_WIN_NULL, MPI_ERR_WIN, "window") : NULL;
 }
 
 bool window_attribute(window *self, int key, void **value) {
-    static int flavor = MPI_WIN_FLAVOR_SHARED, model = MPI_WIN_UNIFIED;
-    segment *own = &self->segments[self->comm->rank];
-    void *found = key == MPI_WIN_BASE            ? (void *)own->base
-                  : key == MPI_WIN_SIZE          ? (void *)&own->bytes
-                  : key == MPI_WIN_DISP_UNIT     ? &own->unit
-                  : key == MPI_WIN_CREATE_FLAVOR ? &flavor
-                  : key == MPI_WIN_MODEL         ? &model
-                                                 : NULL;
-    if (found)
-        *value = found;
-    return found;
+    static int model = MPI_WIN_UNIFIED;
+    target *own = &self->targets[self->comm->rank];
+    switch (key) {
+    case MPI_WIN_BASE:
+        return *value = own->memory.address, true;
+    case MPI_WIN_SIZE:
+        return *value = &own->memory.bytes, true;
+    case MPI_WIN_DISP_UNIT:
+        return *value = &own->unit, true;
+    case MPI_WIN_CREATE_FLAVOR:
+        return *value = &self->flavor, true;
+    case MPI_WIN_MODEL:
+        return *value = &model, true;
+    default:
+        return false;
+    }
+}
+
+static void unmap_block(window *self) {
+    if (!self->borrowed)
+        return;
+    munmap(self->borrowed, self->borrowed_bytes);
+    for (target *peer = self->targets; peer < self->targets + self->comm->local.size; peer++) {
+        peer->memory = (region){.offset = NOT_IN_HEAP};
+        peer->mapped = NULL;
+    }
+    self->borrowed = NULL;
 }
 
 static void destroy_window(void *object) {
     window *self = object;
-    if (self->locks && self->comm->rank == 0)
-        cr_heap_free(cr_process_heap(), self->locks);
+    unmap_block(self);
+    if (self->control && self->comm->rank == 0)
+        free_shared(self->control);
+    free_shared(self->block);
+    free_shared(self->attached);
+    release_info(self->hints);
     release(self->comm);
 }
 
-static bool fence(void) {
-    atomic_thread_fence(memory_order_seq_cst);
+static size_t control_bytes(int size) {
+    return sizeof(window_control) + (size_t)size * (sizeof(rank_record) + FLAG_ROW_BYTES(size));
+}
+
+/* A forked child shares it. */
+static bool allocate_block(window *self, size_t bytes, cr_heap_address *address) {
+    return cr_process_heap() && (self->block = cr_heap_allocate_common(cr_process_heap(), bytes, address));
+}
+
+/* Sets up this rank's part. Returns an error class. */
+static int prepare(window *self, target *own) {
+    int size = self->comm->local.size;
+    if (own->memory.bytes < 0)
+        return MPI_ERR_SIZE;
+    if (own->unit <= 0)
+        return MPI_ERR_DISP;
+    if (self->flavor == MPI_WIN_FLAVOR_ALLOCATE && own->memory.bytes) {
+        if (!allocate_block(self, (size_t)own->memory.bytes, &(cr_heap_address){0}))
+            return MPI_ERR_NO_MEM;
+        own->memory.address = self->block;
+    }
+    own->memory = region_at(own->memory.address, own->memory.bytes);
+    bool private =
+        self->flavor == MPI_WIN_FLAVOR_DYNAMIC ||
+        (self->flavor == MPI_WIN_FLAVOR_CREATE && own->memory.bytes && own->memory.offset == NOT_IN_HEAP);
+    if (private && size > 1 && !open_mailbox(&own->mailbox))
+        return MPI_ERR_OTHER;
+    if (self->comm->rank == 0) {
+        if (!(self->control = allocate_shared(control_bytes(size))))
+            return MPI_ERR_NO_MEM;
+        for (int rank = 0; rank < size; rank++)
+            init_guard(&self->control->ranks[rank].guard);
+        own->control = region_at(self->control, 0).offset;
+    }
+    return MPI_SUCCESS;
+}
+
+static bool check_prepared(const window *self) {
+    for (int rank = 0; rank < self->comm->local.size; rank++) {
+        const target *peer = &self->targets[rank];
+        if (peer->refusal == MPI_ERR_SIZE)
+            return fail(MPI_ERR_SIZE, "rank %d asks for %ld bytes", rank, peer->memory.bytes);
+        if (peer->refusal == MPI_ERR_DISP)
+            return fail(MPI_ERR_DISP, "the displacement unit of rank %d is not a positive int", rank);
+        if (peer->refusal)
+            return fail(peer->refusal, "rank %d lacks the %s for a window of %ld bytes", rank,
+                        peer->refusal == MPI_ERR_NO_MEM ? "shared memory" : "thread or memory",
+                        peer->memory.bytes);
+    }
+    return true;
+}
+
+/* `*mapped` says whether this rank could map the block. */
+static bool share_block(window *self, communicator *parent, const char *name, bool *mapped) {
+    target *end = self->targets + parent->local.size;
+    MPI_Aint bytes = 0;
+    for (const target *peer = self->targets; peer < end; peer++)
+        if (__builtin_add_overflow(bytes, peer->memory.bytes, &bytes))
+            return fail(MPI_ERR_SIZE, "rank %td asks for %ld bytes", peer - self->targets,
+                        peer->memory.bytes);
+    cr_heap_address address = {.offset = NOT_IN_HEAP};
+    self->borrowed_bytes = cr_max((size_t)bytes, 1);
+    if (parent->rank == 0 && !allocate_block(self, self->borrowed_bytes, &address))
+        address.offset = NOT_IN_HEAP;
+    if (!broadcast_bytes(parent, name, &address, sizeof address, 0))
+        return false;
+    if (address.offset == NOT_IN_HEAP)
+        return fail(MPI_ERR_NO_MEM, "cannot allocate %ld bytes of shared memory", bytes);
+    char *next =
+        parent->rank ? self->borrowed = cr_heap_map_common(&address, self->borrowed_bytes) : self->block;
+    *mapped = next;
+    for (target *peer = self->targets; *mapped && peer < end; next += peer++->memory.bytes)
+        peer->mapped = peer->memory.address = next;
     return true;
 }
 
 /* Every rank sees all arguments and all outcomes, so they succeed or fail together. */
-static bool map_memory(window *self, const char *name, MPI_Aint own_bytes, MPI_Aint unit) {
-    communicator *comm = self->comm;
-    int size = comm->local.size;
-    segment own = {.bytes = own_bytes, .unit = unit > INT_MAX ? 0 : (int)unit};
-    if (!all_gather_bytes(comm, name, &own, self->segments, sizeof own))
+static bool connect_ranks(window *self, communicator *parent, const char *name, const target *own) {
+    int size = parent->local.size;
+    bool mapped = true;
+    if (!all_gather_bytes(parent, name, own, self->targets, sizeof *own) || !check_prepared(self) ||
+        (self->flavor == MPI_WIN_FLAVOR_SHARED && !share_block(self, parent, name, &mapped)))
         return false;
-    size_t start = cr_round_up((size_t)size * sizeof(lock), 4096), bytes = start;
-    for (const segment *item = self->segments; item < self->segments + size; bytes += (size_t)item++->bytes) {
-        int rank = (int)(item - self->segments);
-        if (item->bytes < 0 || (size_t)item->bytes > LONG_MAX - bytes)
-            return fail(MPI_ERR_SIZE, "rank %d asks for %ld bytes", rank, item->bytes);
-        if (item->unit <= 0)
-            return fail(MPI_ERR_DISP, "the displacement unit of rank %d is not a positive int", rank);
-    }
-    uint64_t offset = UINT64_MAX;
-    if (comm->rank == 0 && cr_process_heap() && cr_memory_suffices(bytes) &&
-        (self->locks = cr_heap_allocate(cr_process_heap(), bytes)))
-        cr_heap_find(cr_process_heap(), self->locks, &offset);
-    if (!broadcast_bytes(comm, name, &offset, sizeof offset, 0))
-        return false;
-    if (offset == UINT64_MAX)
-        return fail(MPI_ERR_NO_MEM, "cannot allocate %zu bytes of shared memory", bytes - start);
-    if (comm->rank)
-        self->locks =
-            cr_peer_memory(self->comm->core.session, *world_ranks_of(comm, comm->local), offset, bytes);
-    own.base = (char *)self->locks;
-    if (!all_gather_bytes(comm, name, &own, self->segments, sizeof own))
-        return false;
-    for (int rank = 0; rank < size; start += (size_t)self->segments[rank++].bytes) {
-        if (!self->segments[rank].base)
-            return fail(MPI_ERR_RMA_SHARED, "the system does not let rank %d map the memory of rank 0", rank);
-        self->segments[rank].base = displaced(self->locks, (MPI_Aint)start);
-    }
-    return true;
+    region control = {(char *)self->control, (MPI_Aint)control_bytes(size), self->targets->control};
+    mapped &= (self->control = (window_control *)map_region(self, 0, control)) != NULL;
+    bool *all = allocate((size_t)size, sizeof *all);
+    bool valid = all && all_gather_bytes(parent, name, &mapped, all, sizeof mapped);
+    for (int rank = 0; valid && rank < size; rank++)
+        valid = all[rank] ||
+                fail(MPI_ERR_RMA_SHARED, "the system does not let rank %d map the memory of rank 0", rank);
+    free(all);
+    return valid;
 }
 
-static bool allocate_shared(MPI_Aint bytes, MPI_Aint unit, MPI_Info hints, MPI_Comm parent_handle,
-                            void **base, MPI_Win *handle) {
-    const char *name = "MPI_Win_allocate_shared";
+/* `*base` is the program's memory, or receives the allocated memory. */
+static bool create(const char *name, int flavor, void **base, MPI_Aint bytes, MPI_Aint unit, MPI_Info hints,
+                   MPI_Comm parent_handle, MPI_Win *handle) {
     communicator *parent = check_hints(hints) ? find_intracomm(parent_handle) : NULL;
     window *self = parent
-                       ? object_new(MPI_WIN_NULL, sizeof *self + (size_t)parent->local.size * sizeof(segment),
+                       ? object_new(MPI_WIN_NULL, sizeof *self + (size_t)parent->local.size * sizeof(target),
                                     destroy_window)
                        : NULL;
-    if (self && split(parent, name, 0, 0, &self->comm) && map_memory(self, name, bytes, unit)) {
-        *base = self->segments[parent->rank].base;
-        return give_handle(self, handle);
+    if (self && (self->comm = duplicate_privately(parent)) && copy_info(hints, &self->hints)) {
+        target own = {.memory = {flavor == MPI_WIN_FLAVOR_CREATE ? *base : NULL, bytes, NOT_IN_HEAP},
+                      .mailbox = NOT_IN_HEAP,
+                      .unit = unit < 0 || unit > INT_MAX ? 0 : (int)unit,
+                      .pid = getpid()};
+        self->flavor = flavor;
+        own.refusal = prepare(self, &own);
+        if (order_memory() && connect_ranks(self, parent, name, &own)) {
+            *base = self->targets[parent->rank].memory.address;
+            return give_handle(self, handle);
+        }
     }
     release(self);
     return false;
 }
 
-static segment *find_segment(window *self, int rank) {
-    if (self && (rank < 0 || rank >= self->comm->local.size)) {
-        fail(MPI_ERR_RANK, "there is no rank %d in a window of %d", rank, self->comm->local.size);
-        return NULL;
-    }
-    return self ? &self->segments[rank] : NULL;
+API int MPI_Win_create_dynamic(MPI_Info hints, MPI_Comm comm, MPI_Win *handle) {
+    return RESULT(comm, create(__func__, MPI_WIN_FLAVOR_DYNAMIC, &(void *){0}, 0, 1, hints, comm, handle));
 }
 
-/* MPI_PROC_NULL stands for the first rank that has memory. */
-static const segment *query(window *self, int rank) {
+/* MPI_PROC_NULL stands for the first rank that has memory. Memory that cannot be mapped has no bytes. */
+static bool query(window *self, int rank, MPI_Aint *bytes, int *unit, void **base) {
+    if (self && self->flavor == MPI_WIN_FLAVOR_DYNAMIC)
+        return fail(MPI_ERR_RMA_FLAVOR, "a dynamic window has no shared memory");
     for (int other = 0; self && rank == MPI_PROC_NULL; other++)
-        if (self->segments[other].bytes || other == self->comm->local.size - 1)
+        if (self->targets[other].memory.bytes || other == self->comm->local.size - 1)
             rank = other;
-    return find_segment(self, rank);
+    const target *peer = find_target(self, rank);
+    if (!peer)
+        return false;
+    *base = map_target(self, rank);
+    *bytes = *base ? peer->memory.bytes : 0;
+    *unit = peer->unit;
+    size_t before = (uintptr_t)*base % cr_page_bytes();
+    if (*bytes && self->flavor != MPI_WIN_FLAVOR_SHARED && rank != self->comm->rank)
+        madvise((char *)*base - before, before + (size_t)*bytes,
+                MADV_DOFORK); /* or a child would crash on it */
+    return true;
 }
 
 #define WINDOW_FUNCTIONS(suffix, Unit)                                                                       \
+    API int MPI_Win_create##suffix(void *base, MPI_Aint bytes, Unit unit, MPI_Info hints, MPI_Comm comm,     \
+                                   MPI_Win *handle) {                                                        \
+        return RESULT(                                                                                       \
+            comm, create("MPI_Win_create", MPI_WIN_FLAVOR_CREATE, &base, bytes, unit, hints, comm, handle)); \
+    }                                                                                                        \
+    API int MPI_Win_allocate##suffix(MPI_Aint bytes, Unit unit, MPI_Info hints, MPI_Comm comm, void *base,   \
+                                     MPI_Win *handle) {                                                      \
+        return RESULT(comm, create("MPI_Win_allocate", MPI_WIN_FLAVOR_ALLOCATE, base, bytes, unit, hints,    \
+                                   comm, handle));                                                           \
+    }                                                                                                        \
     API int MPI_Win_allocate_shared##suffix(MPI_Aint bytes, Unit unit, MPI_Info hints, MPI_Comm comm,        \
                                             void *base, MPI_Win *handle) {                                   \
-        return RESULT(comm, allocate_shared(bytes, unit, hints, comm, base, handle));                        \
+        return RESULT(comm, create("MPI_Win_allocate_shared", MPI_WIN_FLAVOR_SHARED, base, bytes, unit,      \
+                                   hints, comm, handle));                                                    \
     }                                                                                                        \
     API int MPI_Win_shared_query##suffix(MPI_Win handle, int rank, MPI_Aint *bytes, Unit *unit,              \
                                          void *base) {                                                       \
-        const segment *found = query(find_window(handle), rank);                                             \
-        if (!found)                                                                                          \
+        int narrow;                                                                                          \
+        if (!query(find_window(handle), rank, bytes, &narrow, base))                                         \
             return RAISE(handle);                                                                            \
-        *bytes = found->bytes;                                                                               \
-        *unit = found->unit;                                                                                 \
-        *(void **)base = found->base;                                                                        \
+        *unit = narrow;                                                                                      \
         return MPI_SUCCESS;                                                                                  \
     }
 
@@ -157,188 +223,17 @@ WINDOW_FUNCTIONS(, int)
 WINDOW_FUNCTIONS(_c, MPI_Aint)
 
 static bool check_no_epoch(const window *self) {
-    bool open = self->exposure.ranks || self->access.ranks;
-    for (int rank = 0; rank < self->comm->local.size; rank++)
-        open |= self->segments[rank].held;
-    return !open || fail(MPI_ERR_RMA_SYNC, "the window is still locked, or in an epoch");
+    return !(self->exposure.ranks || self->access.ranks || holds_a_lock(self)) ||
+           fail(MPI_ERR_RMA_SYNC, "the window is still locked, or in an epoch");
 }
 
 API int MPI_Win_free(MPI_Win *handle) {
     window *self = find_window(*handle);
-    return RESULT(*handle, self && check_no_epoch(self) && delete_attributes(&self->head) &&
-                               barrier(self->comm, __func__) && free_handle(self, handle, MPI_WIN_NULL));
-}
-
-API int MPI_Win_fence(UNUSED int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self && fence() && barrier(self->comm, __func__) && fence());
-}
-
-/* Locks */
-
-/* A rank that died may have held any lock, and one that has left may still be the exclusive holder. */
-static bool check_holders(const window *self, int holders) {
-    cr_job *job = &cr_session_engine(self->comm->core.session)->job;
-    cr_job_check_peers(job, cr_now());
-    for (int rank = 0; !cr_job_whole(job) && rank < self->comm->local.size; rank++) {
-        int world_rank = world_ranks_of(self->comm, self->comm->local)[rank];
-        cr_fault_kind gone = cr_job_departure(job, world_rank);
-        if (gone == CR_FAULT_DIED || (gone && (holders > 0 || holders == -1 - world_rank)))
-            return fail(MPI_ERR_PROC_ABORTED, "rank %d %s while this rank waited for a window's lock",
-                        world_rank, gone == CR_FAULT_DIED ? "died" : "finalized without freeing the window");
-    }
-    return true;
-}
-
-static bool take_lock(window *self, int rank, int type, int assertions) {
-    segment *target = find_segment(self, rank);
-    if (!target || (target->held && !fail(MPI_ERR_RMA_SYNC, "rank %d is locked already", rank)))
-        return false;
-    _Atomic int *word = &self->locks[rank].holders;
-    for (unsigned tries = 0; !(assertions & MPI_MODE_NOCHECK); tries++) {
-        int holders = *word;
-        if (type == MPI_LOCK_SHARED ? holders >= 0 : holders == 0) {
-            if (atomic_compare_exchange_weak(word, &holders,
-                                             type == MPI_LOCK_SHARED ? holders + 1 : -1 - process.rank))
-                break;
-        } else if (tries < YIELDS) {
-            sched_yield();
-        } else if (check_holders(self, holders) || *word != holders) {
-            nanosleep(&(struct timespec){.tv_nsec = LOCK_PAUSE}, NULL);
-        } else {
-            return false;
-        }
-    }
-    target->held = assertions & MPI_MODE_NOCHECK ? MPI_MODE_NOCHECK : type;
-    return fence();
-}
-
-static bool check_locked(window *self, int rank) {
-    const segment *target = find_segment(self, rank);
-    return target && (target->held || fail(MPI_ERR_RMA_SYNC, "rank %d is not locked", rank));
-}
-
-static bool drop_lock(window *self, int rank) {
-    int held = self->segments[rank].held;
-    self->segments[rank].held = 0;
-    fence();
-    if (held == MPI_LOCK_SHARED)
-        self->locks[rank].holders--;
-    else if (held == MPI_LOCK_EXCLUSIVE)
-        self->locks[rank].holders = 0;
-    return true;
-}
-
-API int MPI_Win_lock(int type, int rank, int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self &&
-                              (type == MPI_LOCK_SHARED || type == MPI_LOCK_EXCLUSIVE ||
-                               fail(MPI_ERR_LOCKTYPE, "%d is not a type of lock", type)) &&
-                              (rank == MPI_PROC_NULL || take_lock(self, rank, type, assertions)));
-}
-
-API int MPI_Win_unlock(int rank, MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle,
-                  self && (!self->locked_all || fail(MPI_ERR_RMA_SYNC, "this needs MPI_Win_unlock_all")) &&
-                      (rank == MPI_PROC_NULL || (check_locked(self, rank) && drop_lock(self, rank))));
-}
-
-API int MPI_Win_lock_all(int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
-    if (!self)
-        return RAISE(handle);
-    int locked = 0;
-    while (locked < self->comm->local.size && take_lock(self, locked, MPI_LOCK_SHARED, assertions))
-        locked++;
-    if (locked == self->comm->local.size)
-        return self->locked_all = true, MPI_SUCCESS;
-    while (locked--)
-        drop_lock(self, locked);
-    return RAISE(handle);
-}
-
-API int MPI_Win_unlock_all(MPI_Win handle) {
-    window *self = find_window(handle);
-    if (!self || (!self->locked_all && !fail(MPI_ERR_RMA_SYNC, "MPI_Win_lock_all has not been called")))
-        return RAISE(handle);
-    for (int rank = 0; rank < self->comm->local.size; rank++)
-        drop_lock(self, rank);
-    self->locked_all = false;
-    return MPI_SUCCESS;
-}
-
-API int MPI_Win_sync(MPI_Win handle) {
-    return RESULT(handle, find_window(handle) && fence());
-}
-
-API int MPI_Win_flush(int rank, MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self && (rank == MPI_PROC_NULL || check_locked(self, rank)) && fence());
-}
-
-ALIAS(MPI_Win_flush_local, MPI_Win_flush);
-ALIAS(MPI_Win_flush_all, MPI_Win_sync);
-ALIAS(MPI_Win_flush_local_all, MPI_Win_sync);
-
-/* Post, start, complete and wait, as empty messages */
-
-static bool open_epoch(const window *self, epoch *opened, MPI_Group handle) {
-    const group *members = find_group(handle);
-    if (!members || (opened->ranks && !fail(MPI_ERR_RMA_SYNC, "the last epoch has not been ended")))
-        return false;
-    *opened = (epoch){ranks_in(self->comm, members), members->size};
-    return opened->ranks;
-}
-
-static bool check_open(const epoch *current) {
-    return current->ranks || fail(MPI_ERR_RMA_SYNC, "no such epoch has been started");
-}
-
-static bool signal_all(const window *self, const char *name, const epoch *current, bool sends, int tag) {
-    bool signalled = check_open(current) && fence();
-    for (int index = 0; signalled && index < current->count; index++)
-        signalled = sends ? send_bytes(self->comm, name, NULL, 0, current->ranks[index], tag)
-                          : receive_bytes(self->comm, name, NULL, 0, current->ranks[index], tag);
-    return signalled && fence();
-}
-
-static bool close_epoch(const window *self, const char *name, epoch *current, bool sends) {
-    bool signalled = signal_all(self, name, current, sends, COMPLETED_TAG);
-    free(current->ranks);
-    *current = (epoch){0};
-    return signalled;
-}
-
-API int MPI_Win_post(MPI_Group members, UNUSED int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self && open_epoch(self, &self->exposure, members) &&
-                              signal_all(self, __func__, &self->exposure, true, POSTED_TAG));
-}
-
-API int MPI_Win_start(MPI_Group members, UNUSED int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self && open_epoch(self, &self->access, members) &&
-                              signal_all(self, __func__, &self->access, false, POSTED_TAG));
-}
-
-API int MPI_Win_complete(MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self && close_epoch(self, __func__, &self->access, true));
-}
-
-API int MPI_Win_wait(MPI_Win handle) {
-    window *self = find_window(handle);
-    return RESULT(handle, self && close_epoch(self, __func__, &self->exposure, false));
-}
-
-API int MPI_Win_test(MPI_Win handle, int *flag) {
-    window *self = find_window(handle);
-    bool valid = self && check_open(&self->exposure), all = true;
-    for (int index = 0; valid && all && index < self->exposure.count; index++)
-        valid = has_arrived(self->comm, __func__, self->exposure.ranks[index], COMPLETED_TAG, &all);
-    *flag = valid && all;
-    return RESULT(handle, valid && (!all || close_epoch(self, __func__, &self->exposure, false)));
+    if (!self || !check_no_epoch(self) || !delete_attributes(&self->head))
+        return RAISE(*handle);
+    unmap_block(self); /* first, so that rank 0 can give the pages back */
+    return RESULT(*handle,
+                  barrier(self->comm, __func__) && order_memory() && free_handle(self, handle, MPI_WIN_NULL));
 }
 
 API int MPI_Win_get_group(MPI_Win handle, MPI_Group *result) {
@@ -347,11 +242,13 @@ API int MPI_Win_get_group(MPI_Win handle, MPI_Group *result) {
 }
 
 API int MPI_Win_set_info(MPI_Win handle, MPI_Info hints) {
-    return RESULT(handle, find_window(handle) && check_hints(hints));
+    const window *self = find_window(handle);
+    return RESULT(handle, self && check_hints(hints) && merge_info(hints, self->hints));
 }
 
 API int MPI_Win_get_info(MPI_Win handle, MPI_Info *hints) {
-    return RESULT(handle, find_window(handle) && give_empty_info(hints));
+    const window *self = find_window(handle);
+    return RESULT(handle, self && copy_info(self->hints, hints));
 }
 
 API int MPI_Win_set_name(MPI_Win handle, const char *name) {
