@@ -9,15 +9,21 @@ import os
 from collections.abc import Iterable
 from typing import cast
 
-from .. import _native
+from .. import _native, _system
 from .._backends.fake import FakeBackend
 from .._backends.interface import Backend
 from .._backends.shm.backend import ShmBackend
 from .._platform import lifetime
 from .._platform.environment import HostsPlacement, Placement, find_placement, fresh_job_name
 from .._platform.settings import timeout_seconds
+<<<<<<< ours
 from .exiting import close_at_exit
 from .group import ProcessGroup, World
+=======
+from .group import ProcessGroup
+from .worker import WorkerBackend
+from .world import World
+>>>>>>> theirs
 
 
 class ThreadRank:
@@ -84,8 +90,6 @@ def _choose_placement(
         if rank is None or world_size is None:
             raise ValueError("joining by name needs rank= and world_size= too")
         return Placement(name, *_checked_place(rank, world_size), is_thread=thread is not None)
-    if not thread and lifetime.is_importing_main_again():  # a rank's worker is no rank
-        return Placement(fresh_job_name(), 0, 1)
     placement = thread.placement if thread else find_placement() or Placement(fresh_job_name(), 0, 1)
     if rank not in (None, placement.rank) or world_size not in (None, placement.size):
         raise ValueError(
@@ -134,6 +138,10 @@ def init(
     if backend == "fake":
         rank, size = _checked_place(0 if rank is None else rank, 1 if world_size is None else world_size)
         world = World(FakeBackend(rank, size), seconds)
+    elif name is None and not thread_rank.get() and lifetime.is_importing_main_again():
+        place = _system.inherited_place()
+        alone = Placement(fresh_job_name(), 0, 1)
+        world = World(WorkerBackend(*place) if place[1] > 1 else _join(alone, seconds), seconds)
     else:
         world = World(_join(_choose_placement(rank, world_size, name), seconds), seconds)
     make_current(world)

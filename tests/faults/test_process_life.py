@@ -139,12 +139,16 @@ def test_a_child_of_multiprocessing_leaves_the_job_as_it_ends(fork_job, fails):
 def test_a_pools_workers_are_no_ranks_although_they_import_the_script_again(tmp_path, method):
     (script := tmp_path / "script.py").write_text(f"""
 import multiprocessing, collrt
-SIZE = collrt.init().size
-def size(_):
-    return SIZE
+world = collrt.init()
+def look(call):
+    try:
+        call(0)
+    except RuntimeError as error:
+        return world.rank, world.size, "is no rank" in str(error)
 if __name__ == "__main__":
     with multiprocessing.get_context({method!r}).Pool(2) as pool:
-        assert pool.map(size, range(3)) == [1, 1, 1]
+        calls = [collrt.all_gather_object, collrt.recv_object, collrt.broadcast_object]
+        assert pool.map(look, calls) == [(world.rank, 2, True)] * 3
     assert collrt.all_gather_object(0) == [0, 0]
 """)
     subprocess.run([sys.executable, "-m", "collrt", "-n", "2", script], check=True, timeout=50)
