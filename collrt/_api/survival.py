@@ -22,7 +22,8 @@ def shrink(group: ProcessGroup | None = None) -> ProcessGroup:
     if old.rank is None:
         raise ValueError("this rank is not a member of the group")
     ranks, salt = old._communicator.shrink(old.ranks, old._timeout)
-    return old._world.new_group(ranks, old._timeout, kind=f"shrink {salt}")
+    with old._world.lock:  # no salt comes twice, so unlike new_group this needs no count
+        return old._world._open(ranks, salt | 1 << 63, old._timeout)
 
 
 def abort(status: int = 1) -> NoReturn:

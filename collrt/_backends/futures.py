@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
-import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
 from .. import _native
+from .._platform import locks
 
 
 class WorkFuture(Future[list[Any]]):
@@ -18,18 +19,17 @@ class WorkFuture(Future[list[Any]]):
     def __init__(self, work: _native.Work) -> None:
         super().__init__()
         self._work = work
-        self._settling = threading.Lock()
+        self._condition = locks.Condition()
         self.set_running_or_notify_cancel()  # a call cannot be taken back
 
     def _settle(self) -> None:
-        """Call it once the work has ended."""
-        if not self._settling.acquire(blocking=False):
-            return
+        """Call it once the work has ended. Of several threads, the first one counts."""
         error = self._work.exception()
-        if error is None:
-            self.set_result(self._work.result())
-        else:
-            self.set_exception(error)
+        with contextlib.suppress(InvalidStateError):
+            if error is None:
+                self.set_result(self._work.result())
+            else:
+                self.set_exception(error)
 
     def _settle_unattended(self) -> None:
         """On the thread that serves all futures, which a callback's sys.exit() must not end."""

@@ -9,6 +9,7 @@ from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
+from .._platform import locks
 
 if TYPE_CHECKING:
     from .futures import WorkFuture
@@ -19,6 +20,10 @@ class _Alarm(threading.Event):
 
     _settle_unattended = threading.Event.set
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._cond = locks.Condition()
+
 
 class CallTracker(_native.CallTracker):
     """A thread of its own settles the futures, so that their callbacks never hold up a call."""
@@ -26,7 +31,7 @@ class CallTracker(_native.CallTracker):
     def __init__(self) -> None:
         self.thread: threading.Thread | None = None
         self.running_callbacks = False
-        self._lock = threading.Lock()
+        self._lock = locks.Lock()
 
     def future_of(self, work: _native.Work) -> WorkFuture:
         from .futures import WorkFuture  # importing concurrent.futures would slow every rank's start

@@ -11,18 +11,18 @@ import faulthandler
 import fcntl
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterable
 
 from .. import _system
+from .._platform.locks import Lock
 
 _LABEL = "collrt-stacks"
 _SIGNAL = signal.SIGURG  # ignored by default, so it cannot harm a rank that has just stopped answering
 _ANSWER_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05  # a dump has no end mark, so it counts as whole once it has stopped growing
 
-_lock = threading.Lock()
+_lock = Lock()
 _users: set[int] = set()  # a process may be in several jobs
 _fd: int | None = None
 
@@ -65,7 +65,7 @@ def _close() -> None:
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.Lock()
+    _lock = Lock()
     _users.clear()
     _close()
 

@@ -60,12 +60,14 @@ static void describe_piece(char text[CR_SIZE_TEXT_BYTES], cr_piece piece, bool i
 void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error) {
     cr_text text = CR_TEXT_IN(error->text);
     error->kind = CR_ERROR_MISMATCH;
-    cr_append(&text, "ranks disagree in ");
+    cr_append(&text, "ranks disagree");
+    if (fault->number)
+        cr_append(&text, " in call %" PRIu64, fault->number);
     if (fault->kind == CR_FAULT_CALL) {
         const char *calls[] = {call, peer_call};
         int ranks[] = {fault->rank, fault->peer}, low = ranks[1] < ranks[0];
-        cr_append(&text, "call %" PRIu64 ": rank %d called %s, but rank %d called %s%s", fault->number,
-                  ranks[low], calls[low], ranks[!low], calls[!low],
+        cr_append(&text, ": rank %d called %s, but rank %d called %s%s", ranks[low], calls[low], ranks[!low],
+                  calls[!low],
                   strcmp(call, peer_call) ? "" : "; they differ in a shape or dtype that is not shown");
         return;
     }
@@ -73,8 +75,7 @@ void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *pe
     bool in_rows = strstr(call, "(rows") || strstr(call, cr_kind_names[CR_ALL_TO_ALL_SINGLE]);
     describe_piece(sent, fault->sent, in_rows);
     describe_piece(expected, fault->expected, in_rows);
-    if (fault->number)
-        cr_append(&text, "call %" PRIu64 ", ", fault->number);
+    cr_append(&text, fault->number ? ", " : " in ");
     cr_append(&text, "%s: rank %d sends %s to rank %d, which expects %s%s", call, fault->peer, sent,
               fault->rank, expected, strcmp(sent, expected) ? "" : " in another shape");
 }
