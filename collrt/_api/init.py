@@ -16,14 +16,9 @@ from .._backends.shm.backend import ShmBackend
 from .._platform import lifetime
 from .._platform.environment import HostsPlacement, Placement, find_placement, fresh_job_name
 from .._platform.settings import timeout_seconds
-<<<<<<< ours
 from .exiting import close_at_exit
 from .group import ProcessGroup, World
-=======
-from .group import ProcessGroup
 from .worker import WorkerBackend
-from .world import World
->>>>>>> theirs
 
 
 class ThreadRank:
