@@ -126,8 +126,7 @@ static long long distance_to(int index) {
 
 /* For MPI programs, collrt-launch also sets the rank and size variables of mpiexec. A real one has more. */
 static bool mpiexec_is_imitated(void) {
-    return number_in("PMI_FD") == INT_MAX && !is_set("PMI_PORT") && !is_set("PMIX_NAMESPACE") &&
-           !is_set("OMPI_MCA_ess_base_jobid") && is_set("COLLRT_APPNUM");
+    return number_in("PMI_FD") == INT_MAX && !is_set("PMI_PORT") && !is_set("PMIX_NAMESPACE");
 }
 
 static bool has_started_us(int index) {

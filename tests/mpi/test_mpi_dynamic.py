@@ -221,3 +221,19 @@ def test_a_failing_rank_does_not_wait_in_finalize(launch, script, ending):
 def test_a_rank_that_finalizes_early_is_blamed(launch, script):
     done = launch(3, script("comm.Barrier() if rank != 1 else MPI.Finalize()"))
     assert done.returncode == 1 and "rank 1 left early" in done.stderr, done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_a_ranks_worker_knows_its_place_but_cannot_communicate(launch, script, method):
+    body = f"""
+        import multiprocessing
+        def look():
+            return comm.rank, comm.size, "is not a rank" in refusal(comm.Barrier)[1]
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                assert pool.apply(look) == (rank, 2, True)
+            comm.Barrier()
+    """
+    done = launch(2, script(body))
+    assert done.returncode == 0, done.stderr

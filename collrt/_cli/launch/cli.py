@@ -25,16 +25,13 @@ def main(parse: Callable[[list[str]], Options] | None = None, name: str = "collr
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Only now: a KeyboardInterrupt in the middle of an import prints a traceback, or is swallowed.
-    from . import guard, lifeline, options
+    from . import guard, options
     from .job import Job
 
     _fill_standard_descriptors()
     try:
         chosen = (parse or options.parse)(sys.argv[1:])
-        status = guard.run(lambda signals: Job(chosen, signals).run())
+        return guard.run(lambda signals: Job(chosen, signals).run())
     except LaunchError as error:
         print(f"{name}: {error}", file=sys.stderr)
-        status = error.status
-    if parse and sys.argv[1:2] == ["--spawned"]:
-        lifeline.report(status)
-    return status
+        return error.status

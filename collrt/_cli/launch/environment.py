@@ -6,24 +6,17 @@ import os
 
 from ..._platform import cpus, rank_variables
 from . import mpi
+from .errors import BAD_USAGE, LaunchError
 from .options import Options
 
 # These would tie the ranks to a job that we are part of.
-_OUTER_JOBS = (
-    "TORCHELASTIC_",
-    "PMI_",
-    "PMIX_",
-    "OMPI_COMM_WORLD_",
-    "MPI_LOCAL",
-    "COLLRT_APPNUM",
-    "COLLRT_PARENT",
-)
+_OUTER_JOBS = ("TORCHELASTIC_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "COLLRT_PARENT")
 _SKIP_BREAKPOINTS = f"{__package__}.breakpoints.skip"
 
 
 def _inherited() -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_OUTER_JOBS)}
-    for name in "RANK", "LOCAL_RANK":
+    for name in "RANK", "LOCAL_RANK", "COLLRT_APPNUM":
         variables.pop(name, None)
     if "COLLRT_JOB" in variables:
         variables.pop("COLLRT_TRACE", None)
@@ -37,7 +30,10 @@ class Environment:
 
     def __init__(self, options: Options, restarts: int, board: str, trace_folder: str | None) -> None:
         self._options = options
-        self._share = cpus.share(options.size)
+        try:
+            self._share = cpus.share(options.size)
+        except ValueError as error:
+            raise LaunchError(str(error), BAD_USAGE) from None
         inherited = _inherited()
         if (limit := inherited.pop("COLLRT_THREADS", None)) and options.spawned:  # they share their parent's
             self._share = max(1, int(limit) // options.size)
@@ -70,10 +66,8 @@ class Environment:
     def of_rank(self, rank: int, bound_to: set[int] | None) -> dict[str, str]:
         program = self._options.programs[rank]
         variables = {} if program.variables.get("OMP_NUM_THREADS") else self.thread_counts(bound_to)
-        variables |= program.variables | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
-        if self._options.mpi:
-            variables |= dict.fromkeys(mpi.RANK_VARIABLES, str(rank)) | {"COLLRT_APPNUM": str(program.number)}
-            mpi.prefer_library(variables, program.variables.keys())
+        names = ("RANK", "LOCAL_RANK", *(mpi.RANK_VARIABLES if self._options.mpi else ()))
+        variables |= program.variables | dict.fromkeys(names, str(rank))
         if rank != self._options.stdin and "PYTHONBREAKPOINT" not in self.common:
             variables["PYTHONBREAKPOINT"] = _SKIP_BREAKPOINTS
         return variables

@@ -11,14 +11,14 @@ import time
 from ..._platform import names
 from . import mpi, summary
 from .attempt import Attempt
-from .errors import BAD_USAGE, LAUNCHER_FAILED, TIMED_OUT, LaunchError, shell_status
+from .errors import LAUNCHER_FAILED, TIMED_OUT, LaunchError, shell_status
 from .guard import ENDING_SIGNALS, Signals
-from .lifeline import LIFELINE
 from .loop import Loop
 from .options import Options
 from .output import Output
 from .recording import Recording
 
+_LIFELINE = 0  # a socket to the rank that has spawned the job; see native/mpi/environment/spawn.c
 _SPARE_DESCRIPTORS = 32
 _LAST_OUTPUT_SECONDS = 1.0  # how long a job that was told to end waits for a stalled reader
 _ECHO_SECONDS = 0.1  # wrappers such as `timeout` deliver one signal twice
@@ -57,9 +57,9 @@ class Job:
         if self._options.timeout:
             self._loop.call_later(self._options.timeout, self._on_timeout)
         if self._options.size > 1 and not self._options.mpi:
-            mpi.watch_for_another_library(self._loop, lambda: self._attempt.pids, self._on_another_library)
+            mpi.watch_libraries(self._loop, lambda: self._attempt.pids, self._stop)
         if self._options.spawned:
-            self._loop.watch(LIFELINE, self._on_lifeline_closed, select.EPOLLHUP)
+            self._loop.watch(_LIFELINE, self._on_lifeline_closed, select.EPOLLHUP)
         try:
             self._output.create_logs()
             status, last_lines = self._run_attempts(recording)
@@ -112,17 +112,16 @@ class Job:
             self._output.say(problem)
             self._output.lost_some = True
 
-    def _stop(self, status: int, reason: str, number: int, group_has_it: bool = False) -> None:
+    def _stop(
+        self, status: int, reason: str, number: int = signal.SIGTERM, group_has_it: bool = False
+    ) -> None:
         if not self._stop_status:
             self._stop_status, self._stop_reason = status, reason
         self._attempt.call_off(number, group_has_it)
 
-    def _on_another_library(self) -> None:
-        self._stop(BAD_USAGE, mpi.ANOTHER_LIBRARY, signal.SIGTERM)
-
     def _on_lifeline_closed(self) -> None:
-        self._loop.unwatch(LIFELINE)
-        self._stop(shell_status(-signal.SIGTERM), "the rank that spawned this job has ended", signal.SIGTERM)
+        self._loop.unwatch(_LIFELINE)
+        self._stop(shell_status(-signal.SIGTERM), "the rank that spawned this job has ended")
 
     def _on_timeout(self) -> None:
         reason = f"timed out after {self._options.timeout:g} s"
@@ -131,7 +130,7 @@ class Job:
         elif self._output.is_drained and not self._attempt.first_to_fail:
             return  # the ranks made it; only our own tidying is left
         if not self._stop_status:
-            self._stop(TIMED_OUT, reason, signal.SIGTERM)
+            self._stop(TIMED_OUT, reason)
 
     def _on_signals(self) -> None:
         received, children = self._signals.read()

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
-from .errors import LaunchError
+from .errors import BAD_USAGE, LaunchError
 from .loop import Loop
 from .options import Options
 
 # Programs read these to see whether mpiexec has started them.
 RANK_VARIABLES = ("PMI_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
 _SIZE_VARIABLES = ("PMI_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_FILES = ("libmpi.so.12", "libmpifort.so.12")
 _NO_DESCRIPTOR = str(2**31 - 1)  # placement.c knows it too
 _SHORTEST_PAUSE = 0.01
-ANOTHER_LIBRARY = (
-    "the ranks use another MPI library, which cannot join them; pass --mpi to run them on collrt's"
-)
+ANOTHER_LIBRARY = "the ranks use another MPI library, in which each is alone; pass --mpi to use collrt's"
 
 
 def _folder_of(module: str) -> str:
@@ -29,7 +28,7 @@ def _folder_of(module: str) -> str:
 
 def library() -> str:
     """The library's path. An editable install keeps it with the extension, away from the sources."""
-    return os.path.join(_folder_of("collrt._native"), "lib", "libmpi.so.12")
+    return os.path.join(_folder_of("collrt._native"), "lib", _FILES[0])
 
 
 def _check_mpi4py() -> None:
@@ -47,17 +46,14 @@ def _check_mpi4py() -> None:
         )
 
 
-def prefer_library(variables: dict[str, str], names: Collection[str]) -> None:
-    """Add the library to those of the loader's variables that are among `names`."""
-    if "LD_LIBRARY_PATH" in names or "LD_PRELOAD" in names:
-        folder = os.path.dirname(library())
-        # A program's RPATH comes before LD_LIBRARY_PATH. A space would split an entry of LD_PRELOAD.
-        files = [name for name in ("libmpi.so.12", "libmpifort.so.12") if os.path.exists(f"{folder}/{name}")]
-        preloaded = [name if " " in folder else f"{folder}/{name}" for name in files]
-        for name, before, after in ("LD_LIBRARY_PATH", [folder], []), ("LD_PRELOAD", [], preloaded):
-            if name in names:
-                entries = [*before, *variables.get(name, "").split(":"), *after]
-                variables[name] = ":".join(dict.fromkeys(filter(None, entries)))
+def prefer_library(variables: dict[str, str]) -> None:
+    """Add the library to those of the loader's variables that are there. Only LD_PRELOAD beats an RPATH."""
+    folder = os.path.dirname(library())
+    preloaded = [name if " " in folder else f"{folder}/{name}" for name in _FILES]  # a space splits an entry
+    for name, before, after in ("LD_LIBRARY_PATH", [folder], []), ("LD_PRELOAD", [], preloaded):
+        if name in variables:
+            entries = [*before, *variables[name].split(":"), *after]
+            variables[name] = ":".join(dict.fromkeys(filter(None, entries)))
 
 
 def choose_library(variables: dict[str, str], options: Options) -> None:
@@ -71,7 +67,8 @@ def choose_library(variables: dict[str, str], options: Options) -> None:
         if not options.no_python:
             _check_mpi4py()
         variables |= dict.fromkeys(_SIZE_VARIABLES, str(options.size))
-        prefer_library(variables, ("LD_LIBRARY_PATH", "LD_PRELOAD"))
+        variables |= {name: variables.get(name, "") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
+        prefer_library(variables)
 
 
 def _loaded_another_library(pid: int) -> bool:
@@ -85,15 +82,13 @@ def _loaded_another_library(pid: int) -> bool:
     return uses_mpi and b"/collrt/lib/libmpi.so" not in mapped
 
 
-def watch_for_another_library(
-    loop: Loop, pids: Callable[[], Sequence[int]], found: Callable[[], None]
-) -> None:
+def watch_libraries(loop: Loop, pids: Callable[[], Sequence[int]], stop: Callable[[int, str], None]) -> None:
     """The pauses between looks grow with time."""
     start = time.monotonic()
 
     def look() -> None:
         if any(map(_loaded_another_library, {*pids()[:1], *pids()[-1:]})):
-            found()
+            stop(BAD_USAGE, ANOTHER_LIBRARY)
         else:
             loop.call_later(max(_SHORTEST_PAUSE, (time.monotonic() - start) / 20), look)
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import select
+import signal
+import sys
 
-from . import cli
+from . import cli, mpi
 from .errors import BAD_USAGE, LaunchError
 from .options import MAX_RANKS, Options, Program, find_program, set_option, show_and_exit, version
 
@@ -24,6 +28,7 @@ for all:
   -usize N                the value of MPI_UNIVERSE_SIZE (default: the usable CPUs)
   -bind-to core|numa|none, -tag-output or -l, -timeout TIME or MPIEXEC_TIMEOUT: as for collrt-launch
   -oversubscribe, -allow-run-as-root, -genvall, -envall: always so"""
+_PATIENCE_SECONDS = 5
 _ALWAYS_SO = ("oversubscribe", "allow-run-as-root", "genvall", "envall")
 _LAUNCHERS = {"n": "-n", "np": "-n", "bind-to": "--bind", "timeout": "--timeout"}
 
@@ -89,10 +94,11 @@ def parse(arguments: list[str]) -> Options:
     elif limit := os.environ.get("MPIEXEC_TIMEOUT"):
         set_option(options, "--timeout", limit, "MPIEXEC_TIMEOUT")
     words, options.programs, options.variables = [":", *arguments[options.spawned :]], [], for_all
+    number = 0
     while words:
-        del words[0]
-        program = _take_program(options, words, for_all)
-        program.number = options.programs[-1].number + 1 if options.programs else 0
+        program = _take_program(options, words := words[1:], for_all)
+        program.variables["COLLRT_APPNUM"], number = str(number), number + 1
+        mpi.prefer_library(program.variables)
         options.programs += [program] * options.size
     options.size = len(options.programs)
     if options.size > MAX_RANKS:
@@ -101,4 +107,13 @@ def parse(arguments: list[str]) -> Options:
 
 
 def main() -> int:
-    return cli.main(parse, "collrt-mpiexec")
+    parent, status = os.getppid(), cli.main(parse, "collrt-mpiexec")
+    if sys.argv[1:2] == ["--spawned"]:
+        with contextlib.suppress(OSError):
+            os.write(0, bytes([status]))
+            # A failure ends the spawning rank too, unless that frees its communicators with the job in time.
+            for number in (signal.SIGTERM, signal.SIGKILL) if status else ():
+                if not select.select([0], [], [], _PATIENCE_SECONDS)[0]:
+                    print(f"collrt-mpiexec: {number.name} for the rank that spawned the job", file=sys.stderr)
+                    os.kill(parent, number)
+    return status

@@ -49,7 +49,6 @@ The exit status is that of the first rank that failed, or 128 + the number of a 
 class Program:
     def __init__(self, command: list[str]) -> None:
         self.command = command
-        self.number = 0  # MPI_APPNUM
         self.variables: dict[str, str] = {}
         self.folder: str | None = None
 

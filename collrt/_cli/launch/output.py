@@ -183,7 +183,8 @@ class Output:
         return bool(self._terminals)
 
     def say(self, *lines: str) -> None:
-        text = "".join(f"collrt-launch: {line}\n" for line in lines)
+        name = "collrt-launch (spawned job)" if self._options.spawned else "collrt-launch"
+        text = "".join(f"{name}: {line}\n" for line in lines)
         self.stderr.write(self, text.encode(errors="backslashreplace"))
 
     def report_loss(self, place: str, error: OSError) -> None:

@@ -44,6 +44,7 @@ typedef struct {
 
 extern communicator comm_world, comm_self;
 extern MPI_Comm parent_comm;
+extern bool in_child; /* of a rank, whose place it has inherited */
 
 bool open_world(void);
 /* The library itself waits on it, so it is open for sessions too. */
@@ -54,6 +55,8 @@ static inline communicator *find_comm(MPI_Comm handle) {
     return handle == MPI_COMM_WORLD && comm_world.usable ? &comm_world : find_other_comm(handle);
 }
 
+/* For calls that do not communicate, which a rank's child may make on the predefined communicators. */
+communicator *find_comm_to_ask(MPI_Comm handle);
 communicator *find_intracomm(MPI_Comm handle);
 communicator *find_intercomm(MPI_Comm handle);
 

@@ -5,6 +5,7 @@
 
 communicator comm_world = {.head.handle = MPI_COMM_WORLD}, comm_self = {.head.handle = MPI_COMM_SELF};
 MPI_Comm parent_comm = MPI_COMM_NULL;
+bool in_child;
 
 communicator *find_other_comm(MPI_Comm handle) {
     if (!check_initialized())
@@ -18,6 +19,12 @@ communicator *find_other_comm(MPI_Comm handle) {
     fail(MPI_ERR_COMM, comm->head.destroy ? "the communicator was freed"
                                           : "this communicator exists only from MPI_Init to MPI_Finalize");
     return NULL;
+}
+
+communicator *find_comm_to_ask(MPI_Comm handle) {
+    return in_child && handle == MPI_COMM_WORLD  ? &comm_world
+           : in_child && handle == MPI_COMM_SELF ? &comm_self
+                                                 : find_comm(handle);
 }
 
 static communicator *find_comm_of_kind(MPI_Comm handle, bool inter) {
@@ -157,8 +164,8 @@ API int MPI_Comm_disconnect(MPI_Comm *handle) {
         return RESULT(handle, comm);                                                                         \
     }
 
-QUERY(MPI_Comm_rank, find_comm(handle), comm->rank)
-QUERY(MPI_Comm_size, find_comm(handle), comm->local.size)
+QUERY(MPI_Comm_rank, find_comm_to_ask(handle), comm->rank)
+QUERY(MPI_Comm_size, find_comm_to_ask(handle), comm->local.size)
 QUERY(MPI_Comm_test_inter, find_comm(handle), is_inter(comm))
 QUERY(MPI_Comm_remote_size, find_intercomm(handle), comm->remote.size)
 

@@ -12,6 +12,7 @@
 #include "mpi/requests/request.h"
 
 #define CLOSING_SALT 0 /* of the group in which the ranks wait for each other in MPI_Finalize */
+#define RANK_IS_TAKEN "another process is rank" /* as the core words it */
 #define LONGEST_PAUSE 20000
 
 struct process process;
@@ -19,15 +20,16 @@ struct process process;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum { NOT_STARTED, RUNNING, FINALIZED } world;
 static _Atomic int users; /* the sessions, and the world while it runs */
-static bool forked, in_python, has_parent;
+static bool in_python, has_parent;
 static communicator *closing; /* from this rank's arrival in MPI_Finalize until the others' */
 
 extern int Py_IsInitialized(void) __attribute__((weak));
 
 bool check_initialized(void) {
-    return users || fail(MPI_ERR_OTHER, forked ? "a forked child is not a rank, and cannot use MPI"
-                                        : world == FINALIZED ? "MPI_Finalize has been called"
-                                                             : "MPI_Init has not been called");
+    return users || fail(MPI_ERR_OTHER,
+                         in_child ? "a rank's child, forked or started, is not a rank, and cannot communicate"
+                         : world == FINALIZED ? "MPI_Finalize has been called"
+                                              : "MPI_Init has not been called");
 }
 
 const char *thread_level_name(void) {
@@ -37,7 +39,7 @@ const char *thread_level_name(void) {
 }
 
 static void after_fork(void) {
-    forked = true;
+    in_child = true;
     users = 0;
     comm_world.usable = false;
     process.session = NULL;
@@ -80,18 +82,28 @@ static bool describe_process(const cr_placement *placement, int level) {
            set_hint(MPI_INFO_ENV, "thread_level", thread_level_name());
 }
 
+/* A worker of multiprocessing imports the script again, and with it mpi4py. If that failed, its pool would
+ * start new workers for ever. So it takes its rank's place in name only, as a forked child does. */
+static bool become_child(const cr_placement *placement, const cr_error *error) {
+    if (!in_python || error->kind != CR_ERROR_STATE || !strstr(error->text, RANK_IS_TAKEN))
+        return fail_from_core(error);
+    comm_world.rank = placement->rank;
+    comm_world.local.size = placement->size;
+    comm_self.local.size = 1;
+    return in_child = true;
+}
+
 static bool join_job(int level) {
     cr_error error;
     cr_placement placement;
-    if (forked || process.session)
-        return forked ? check_initialized() : users || open_self();
-    if (!cr_find_placement(&placement, &error))
-        return fail_from_core(&error);
+    if (in_child || process.session)
+        return in_child ? check_initialized() : users || open_self();
+    bool placed = cr_find_placement(&placement, &error);
     if (!process.size && !describe_process(&placement, level))
         return false;
     cr_join_options options = join_options();
-    if (!(process.session = cr_join(&placement, &options, &error)))
-        return fail_from_core(&error);
+    if (!placed || !(process.session = cr_join(&placement, &options, &error)))
+        return become_child(&placement, &error);
     process.kernels = cr_session_engine(process.session)->kernels;
     return open_self();
 }
@@ -105,12 +117,12 @@ static bool initialize(int level) {
     pthread_mutex_lock(&lock);
     if (world != NOT_STARTED)
         return unlock(fail(MPI_ERR_OTHER, "MPI can be initialized only once"));
-    if (!join_job(level) || !open_world())
+    if (!join_job(level) || (!in_child && !open_world()))
         return unlock(false);
     process.main_thread = pthread_self();
-    users++;
+    users += !in_child;
     world = RUNNING;
-    return unlock(!has_parent || connect_to_parent(getenv(PARENT_VARIABLE)));
+    return unlock(in_child || !has_parent || connect_to_parent(getenv(PARENT_VARIABLE)));
 }
 
 API int MPI_Init(UNUSED int *count, UNUSED char ***arguments) {
@@ -126,7 +138,7 @@ API int MPI_Init_thread(UNUSED int *count, UNUSED char ***arguments, int require
 
 bool begin_session(void) {
     pthread_mutex_lock(&lock);
-    return unlock(join_job(MPI_THREAD_MULTIPLE) && ++users);
+    return unlock(join_job(MPI_THREAD_MULTIPLE) && (in_child ? check_initialized() : ++users));
 }
 
 /* Goes through the communicators, from NULL and an index of 0. */
@@ -204,7 +216,7 @@ static bool await_others(void) {
 }
 
 bool end_session(void) {
-    if (forked)
+    if (in_child)
         return true;
     pthread_mutex_lock(&lock);
     if (users > 1)
@@ -231,7 +243,7 @@ static bool retire_world(void) {
  * follow then, so the wait is put off until the exit status is known: a rank that fails ends the job at once.
  */
 API int MPI_Finalize(void) {
-    if (forked && world == RUNNING) /* the parent's exit handlers run in the child too */
+    if (in_child && world == RUNNING) /* the parent's exit handlers run in the child too */
         return MPI_SUCCESS;
     if (!find_comm(MPI_COMM_WORLD) || !delete_attributes(&comm_self.head) ||
         !delete_attributes(&comm_world.head))
@@ -247,7 +259,7 @@ API int MPI_Finalize(void) {
 }
 
 static void end_process(int status, UNUSED void *context) {
-    if (forked || !process.size)
+    if (in_child || !process.size)
         return;
     if (!status && world != RUNNING && !pthread_mutex_trylock(&lock)) {
         if (users) /* sessions that the program has left open */

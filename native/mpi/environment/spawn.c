@@ -1,7 +1,7 @@
 /* Starting another job (MPI 4.1, section 11.8).
  *
  * The root opens a port and runs collrt-mpiexec, whose ranks connect to that port in MPI_Init. The root and
- * that launcher keep a socket, the lifeline; collrt/_cli/launch/lifeline.py is its other end. The launcher
+ * that launcher keep a socket, the lifeline; collrt/_cli/launch/mpiexec.py has its other end. The launcher
  * stops its job when the lifeline closes, and writes the job's exit status to it. The root writes a byte
  * when it lets go of the job, whose failure then no longer ends the root. */
 #include <dlfcn.h>
