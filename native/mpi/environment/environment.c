@@ -39,17 +39,6 @@ API int MPI_Pcontrol(UNUSED const int level, ...) {
     return MPI_SUCCESS; /* it is a hook for profilers, and the standard has it do nothing */
 }
 
-__attribute__((weak)) API int MPI_Alloc_mem(MPI_Aint bytes, MPI_Info hints, void *address) {
-    return RESULT(NO_HANDLE, check_hints(hints) &&
-                                 (bytes >= 0 || fail(MPI_ERR_ARG, "the size is negative: %ld", bytes)) &&
-                                 (*(void **)address = allocate((size_t)bytes, 1)));
-}
-
-__attribute__((weak)) API int MPI_Free_mem(void *address) {
-    free(address);
-    return MPI_SUCCESS;
-}
-
 /* A status is the same five integers in Fortran. */
 API int MPI_Status_c2f(const MPI_Status *status, MPI_Fint *fortran) {
     memcpy(fortran, status, sizeof *status);

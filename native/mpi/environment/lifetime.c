@@ -14,6 +14,9 @@
 #define CLOSING_SALT 0 /* of the group in which the ranks wait for each other in MPI_Finalize */
 #define RANK_IS_TAKEN "another process is rank" /* as the core words it */
 #define LONGEST_PAUSE 20000
+/* How long a rank that fails lets its peers finish, so that a failed test run still gets its report. The
+ * launcher waits longer for a rank that is blamed. */
+#define FAILING_WAIT (2000 * CR_MILLISECOND)
 
 struct process process;
 
@@ -240,8 +243,7 @@ static bool retire_world(void) {
 }
 
 /* mpi4py calls this when Python has shut down, also after an uncaught exception. Nothing of the program can
- * follow then, so the wait is put off until the exit status is known: a rank that fails ends the job at once.
- */
+ * follow then, so the wait is put off until the exit status is known: a rank that fails must end the job. */
 API int MPI_Finalize(void) {
     if (in_child && world == RUNNING) /* the parent's exit handlers run in the child too */
         return MPI_SUCCESS;
@@ -268,6 +270,9 @@ static void end_process(int status, UNUSED void *context) {
         world = FINALIZED;
         unlock(await_others());
     }
+    uint64_t deadline = cr_now() + FAILING_WAIT;
+    for (int absent = 0; status && closing && !all_have_arrived(&absent, &(int){0}) && cr_now() < deadline;)
+        usleep(2000);
     int failure = end_spawned_jobs(status);
     if (failure && !status) {
         fprintf(stderr, "collrt: rank %d exits with status %d, as a job that it spawned did\n", process.rank,
