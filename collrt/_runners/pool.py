@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import dataclasses
 import multiprocessing.util
 import os
-import pickle
-import select
-import signal
-import threading
+import socket
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from .._diagnostics.board import Board, describe_exit
-from .._diagnostics.errors import PeerLostError
-from .._platform import names
-from .._platform.environment import Placement, fresh_job_name
-from . import pool_rank, process, reports
-from .calls import CallPacker, Versions
-from .outcome import Outcomes, Result, check_arguments
-from .pool_worker import Output, Worker
+from numpy.typing import ArrayLike
 
-_LOOK_MILLISECONDS = 50
-_FINISH_SECONDS = 1.0  # after a failure, for the other ranks to end the call by themselves
-_KILL_SECONDS = 10.0  # for a rank to answer an interrupt
+from .._diagnostics.board import Board, describe_exit
+from .._platform import names, rank_variables
+from .._platform.environment import fresh_job_name
+from .._platform.locks import Lock
+from . import pool_rank, process, shards
+from .calls import Call, CallPacker
+from .channel import Message
+from .handles import ArrayHandle, Arrivals, Ledger
+from .outcome import Result, check_arguments
+from .pool_call import PoolCall, describe_death, holding_signal_errors
+from .pool_worker import Worker
+from .surroundings import Surroundings
+
 _EXIT_SECONDS = 5.0  # for a rank to exit
 
 
-def _describe_death(rank: int, status: int) -> str:
-    return f"rank {rank} {describe_exit(status)}; the pool replaces it with a new process, without its state"
+@dataclasses.dataclass(eq=False)
+class _Cohort:
+    """Ranks that were started together, and so know the same of the caller."""
+
+    packer: CallPacker
+    surroundings: Surroundings
 
 
 class _Job:
@@ -38,145 +44,90 @@ class _Job:
 
     def __init__(self, size: int, start_method: str) -> None:
         self.workers: dict[int, Worker] = {}
-        self.board: Board | None = None
-        self.must_rejoin = True
+        self.ledger = Ledger(self._free_now)
+        self.pid = os.getpid()
+        self._cohorts: dict[int, _Cohort] = {}
+        self._board = Board.create()
+        self._must_rejoin = True  # after any failure, the ranks may be out of step in their job
         self._size, self._start_method = size, start_method
+
+    def _free_now(self, keys: list[shards.Key]) -> None:
+        """At any moment, on any thread. The next call repeats it."""
+        for worker in list(self.workers.values()) if os.getpid() == self.pid else ():
+            with contextlib.suppress(OSError):
+                Message(keys).send(worker.requests, socket.MSG_DONTWAIT)
 
     def remove_dead(self, already_reported: int | None = None) -> None:
         for rank, worker in list(self.workers.items()):
             if (status := worker.process.exitcode) is not None:
+                self.ledger.loss = self.ledger.calls, f"rank {rank} {describe_exit(status)}"
+                self.ledger.void.append((0, self.ledger.calls))
+                self._must_rejoin = True
                 self.workers.pop(rank).close()
                 if rank != already_reported:
-                    warnings.warn(_describe_death(rank, status), RuntimeWarning, stacklevel=3)
+                    warnings.warn(describe_death(rank, status), RuntimeWarning, stacklevel=4)
 
-    def prepare(self) -> None:
-        """Start the ranks that are missing. After any failure, the ranks may be out of step in their job."""
+    def start_missing(self) -> None:
         if missing := [rank for rank in range(self._size) if rank not in self.workers]:
-            self.must_rejoin = True
-            packer = CallPacker(forked=self._start_method == "fork")
-            for rank in missing:
-                self.workers[rank] = Worker(rank, self._start_method, packer)
-        if self.must_rejoin:
-            self._close_board()
-            self.board, name = Board.create(), fresh_job_name()
-            for rank, worker in self.workers.items():
-                variables = Placement(name, rank, self._size, self.board.address).as_environment()
-                worker.send(pool_rank.NEW_JOB + pickle.dumps(variables))
+            errors: list[BaseException] = []
+            with holding_signal_errors(errors.append), process.starting(self._size, self._start_method):
+                cohort = _Cohort(CallPacker(forked=self._start_method == "fork"), Surroundings())
+                for rank in missing:
+                    self._cohorts[rank], self.workers[rank] = cohort, Worker(rank, self._start_method)
+            if errors:
+                raise errors[0]
 
-    def _close_board(self) -> None:
-        if self.board:
-            self.board.close()
-        self.board = None
+    def run(self, call: Call, interruptible: bool) -> PoolCall:
+        packed = {
+            cohort: (*cohort.packer.pack(call), Surroundings(cohort.surroundings))
+            for cohort in set(self._cohorts.values())
+        }
+        run = PoolCall(self.workers.values(), interruptible)
+        with holding_signal_errors(run.interrupt):
+            self._send(run, packed, interruptible)
+            try:
+                run.wait(self._board)
+            finally:
+                for worker in run.busy.values():  # the wait itself has failed
+                    worker.kill()
+                failed = {rank for rank, flags in run.flags.items() if not flags & pool_rank.LOADED}
+                for cohort in packed.keys() - {self._cohorts[rank] for rank in failed}:
+                    cohort.packer.sent.update(packed[cohort][1])
+                    cohort.surroundings = packed[cohort][2]
+                stayed = sum(bool(flags & pool_rank.JOINED) for flags in run.flags.values())
+                self._must_rejoin = stayed < self._size
+        return run
+
+    def _send(self, run: PoolCall, packed: dict[_Cohort, Any], interruptible: bool) -> None:
+        job, ledger = None, self.ledger
+        if self._must_rejoin:
+            self._board.close()
+            self._board = Board.create()
+            job = fresh_job_name(), self._size, self._board.address, rank_variables.for_torch()
+        ledger.calls += 1
+        with contextlib.ExitStack() as files:
+            requests, dropped = {}, ledger.dropped()
+            for cohort, (parcels, _, now) in packed.items():
+                changes = now.changes_since(cohort.surroundings)
+                note = pool_rank.Request(ledger.calls, job, changes, dropped, ledger.void, interruptible)
+                requests[cohort] = files.enter_context(Message(tuple(note), *parcels))
+            for rank, worker in self.workers.items():
+                run.start(worker, requests[self._cohorts[rank]])
+        ledger.settle(dropped)
 
     def close(self) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
         try:
             for worker in self.workers.values():
-                worker.send(pool_rank.STOP)
+                worker.send(Message(None))
             for worker in self.workers.values():
                 worker.process.join(max(deadline - time.monotonic(), 0))
         finally:
             while self.workers:
                 self.workers.popitem()[1].close()
-            self._close_board()
+            self._cohorts.clear()
+            self._board.close()
             names.sweep()
-
-
-class _Run:
-    """One call on all ranks."""
-
-    def __init__(self, job: _Job) -> None:
-        self.outcomes = Outcomes()
-        self.flags: dict[int, int] = {}
-        self.busy: dict[int, Worker] = {}  # by the descriptor of their reports
-        self.interrupts = 0
-        self._job = job
-        self._interrupt_at = float("inf")
-        self._outputs: dict[int, Output] = {}
-        self._heard: set[Output] = set()
-        self._poll = select.poll()
-        for worker in job.workers.values():
-            self._outputs.update(
-                {output.pipe.fileno(): output for output in worker.outputs if not output.ended}
-            )
-        for fd in self._outputs:
-            self._poll.register(fd, select.POLLIN)
-
-    def start(self, worker: Worker, request: bytes) -> None:
-        self._poll.register(fd := worker.requests.fileno(), select.POLLIN)
-        self.busy[fd] = worker
-        worker.send(request)
-
-    def interrupt(self, *_: Any) -> None:
-        self.interrupts += 1
-        self._interrupt_at = min(self._interrupt_at, time.monotonic())
-        for worker in list(self.busy.values()):
-            worker.process.kill() if self.interrupts > 1 else worker.interrupt()
-
-    def wait(self) -> None:
-        while self.busy:
-            events = self._poll.poll(_LOOK_MILLISECONDS)
-            for fd, _ in events:
-                self._collect(fd) if fd in self.busy else self._relay(fd)
-            if not events or self._interrupt_at < float("inf"):
-                self._look_at_processes()
-        for fd, _ in self._poll.poll(0):  # a rank has written all its output before its report
-            self._heard.add(self._outputs[fd])
-        for output in self._heard:
-            output.drain()
-
-    def _relay(self, fd: int) -> None:
-        self._heard.add(output := self._outputs[fd])
-        output.relay()
-        if output.ended:
-            self._poll.unregister(fd)
-
-    def _look_at_processes(self) -> None:
-        overdue = time.monotonic() - self._interrupt_at
-        for fd, worker in list(self.busy.items()):
-            if overdue > _KILL_SECONDS:
-                worker.kill()
-            elif overdue > 0:
-                worker.interrupt()
-            # A rank's own children may hold its socket open.
-            if worker.process.exitcode is not None and not worker.requests.poll():
-                self._collect(fd, died=True)
-
-    def _collect(self, fd: int, died: bool = False) -> None:
-        worker = self.busy[fd]
-        report = None if died else worker.receive()
-        del self.busy[fd]
-        self._poll.unregister(fd)
-        if report is None:
-            status = worker.process.exitcode or 0
-            self.outcomes.add_crash(worker.rank, PeerLostError(_describe_death(worker.rank, status)))
-        else:
-            self.flags[worker.rank] = report[0]
-            try:
-                result, error = reports.unpack(memoryview(report)[1:], worker.rank)
-            except Exception as unreadable:
-                result, error = None, unreadable
-            if not (status := int(error is not None)):
-                return self.outcomes.add(worker.rank, result, None)
-            if not (isinstance(error, KeyboardInterrupt) and self.outcomes.errors):  # which we asked for
-                self.outcomes.add(worker.rank, None, error)
-        assert self._job.board
-        self._job.board.record_exit(worker.rank, status)  # for ranks that wait in init
-        self._interrupt_at = min(self._interrupt_at, time.monotonic() + _FINISH_SECONDS)
-
-
-@contextlib.contextmanager
-def _passing_on_ctrl_c(run: _Run) -> Iterator[None]:
-    """A KeyboardInterrupt in the middle of a message would cost its rank, so it is raised afterwards."""
-    in_charge = threading.current_thread() is threading.main_thread()
-    if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    signal.signal(signal.SIGINT, run.interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Pool:
@@ -189,7 +140,7 @@ class Pool:
         self._size = check_arguments(int, n)
         process.check_start_method(start_method, "Pool")
         self._job = _Job(self._size, start_method)
-        self._lock, self._pid = threading.Lock(), os.getpid()
+        self._lock = Lock()
         # It runs at exit too, before multiprocessing would wait for its children.
         self._finalize = multiprocessing.util.Finalize(self, self._job.close, exitpriority=10)
         try:
@@ -209,48 +160,48 @@ class Pool:
         A rank's exception is raised here once all ranks have ended the call, and the pool stays usable.
         """
         check_arguments(fn, self._size)
-        if os.getpid() != self._pid:
-            raise RuntimeError("a pool can be used only by the process that made it")
-        with self._lock:
-            if not self._finalize.still_active():
-                raise ValueError("the pool is closed")
-            self._job.remove_dead()
-            self._job.prepare()
-            packers = {worker.packer for worker in self._job.workers.values()}
-            run = self._run({packer: packer.pack((fn, args, kwargs)) for packer in packers})
-            if len(run.flags) < self._size:
-                self._job.remove_dead(None if run.interrupts else run.outcomes.culprit())
-        if run.interrupts:
-            raise KeyboardInterrupt
-        return run.outcomes.results_or_raise(self._size)
+        return self._call((fn, args, kwargs))
 
-    def _run(self, requests: dict[CallPacker, tuple[bytes, Versions]]) -> _Run:
-        job, run = self._job, _Run(self._job)
-        job.must_rejoin = True
-        try:
-            with _passing_on_ctrl_c(run):
-                try:
-                    for worker in job.workers.values():
-                        run.start(worker, requests[worker.packer][0])
-                    run.wait()
-                except BaseException:  # from a signal handler of the program's, or from its stdout
-                    run.interrupt()
-                    run.wait()
-                    raise
-        finally:
-            for worker in run.busy.values():
-                worker.kill()
-            for packer, (_, versions) in requests.items():
-                ranks = [rank for rank, worker in job.workers.items() if worker.packer is packer]
-                if all(run.flags.get(rank, pool_rank.LOADED) & pool_rank.LOADED for rank in ranks):
-                    packer.sent.update(versions)
-        stayed = sum(bool(flags & pool_rank.JOINED) for flags in run.flags.values())
-        job.must_rejoin = stayed < self._size
-        return run
+    def distribute(self, array: ArrayLike, axis: int | None = 0) -> ArrayHandle:
+        """Copy an array to the ranks, cut along `axis` or with None whole on each, and return its handle."""
+        return self._call((shards.distribute, (array, axis), {}))[0]  # type: ignore[no-any-return]
+
+    def load(self, path: str | os.PathLike[str], axis: int | None = 0) -> ArrayHandle:
+        """Let each rank read its part of a .npy file, cut as by `distribute`, and return the handle."""
+        return self._call((shards.load, (os.fspath(path), axis), {}))[0]  # type: ignore[no-any-return]
+
+    def _is_open(self) -> bool:
+        return self._finalize.still_active()
+
+    def _call(self, call: Call, interruptible: bool = True) -> list[Any]:
+        job = self._job
+        if os.getpid() != job.pid:
+            raise RuntimeError("a pool and its handles can be used only by the process that made it")
+        if self._lock._is_owned():  # type: ignore[attr-defined]
+            raise RuntimeError("this thread is in a call of the pool already")
+        with self._lock:
+            if not self._is_open():
+                raise ValueError("the pool is closed, and the arrays of its handles are gone")
+            job.remove_dead()
+            job.start_missing()
+            number, arrivals = job.ledger.calls + 1, Arrivals(self, job.ledger)
+            (context := contextvars.copy_context()).run(shards.caller.set, arrivals)
+            try:
+                run = context.run(job.run, call, interruptible)
+                if len(run.flags) < self._size:
+                    job.remove_dead(None if run.interruption else run.outcomes.culprit())
+                if run.interruption:
+                    raise run.interruption
+                results = run.outcomes.results_or_raise(self._size)
+                arrivals.check()
+            except BaseException:
+                job.ledger.void.append((number, number))
+                raise
+        return results
 
     def close(self) -> None:
         """End the ranks. Closing twice is harmless."""
-        if os.getpid() == self._pid:
+        if os.getpid() == self._job.pid:
             with self._lock:
                 self._finalize()
 
@@ -261,4 +212,4 @@ class Pool:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<collrt.Pool of {self._size} ranks{'' if self._finalize.still_active() else ', closed'}>"
+        return f"<collrt.Pool of {self._size} ranks{'' if self._is_open() else ', closed'}>"

@@ -4,28 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import math
 import os
-import pickle
 import signal
+import socket
 import sys
 import time
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _native
 from .._api import init
 from .._diagnostics.errors import CollectiveError
-from . import calls, process, reports
+from .._platform.environment import Placement
+from . import calls, channel, process, reports, shards, surroundings
 from .outcome import result_of
 
-STOP = b"stop"
-NEW_JOB = b"job "  # followed by the pickled variables of the job to join at the next call
-# Flags in the first byte of a report.
+# Flags in the note of a report.
 LOADED = 1  # the rank has the call's definitions
 JOINED = 2  # it is still in its job
 _FOREVER = 1e8
 _INTERRUPT_ECHO = 2.0  # Ctrl-C comes from the terminal too, and the caller repeats it until the rank answers
 _kept: list[object] = []  # objects that would close their descriptors if they were freed
+
+
+class Request(NamedTuple):
+    """The note of a call. A list of arrays to drop is a note too, and None ends the rank."""
+
+    number: int
+    job: tuple[str, int, str, dict[str, str]] | None  # one to join first: name, size, board and variables
+    changes: surroundings.Changes
+    dropped: list[shards.Key]
+    void: list[tuple[int, int]]  # the first and last of calls whose arrays are all dropped
+    interruptible: bool
 
 
 def _die_with_caller(lifeline: int) -> None:
@@ -57,8 +68,8 @@ def _end_call_together() -> bool:
 
 
 class _Rank:
-    def __init__(self) -> None:
-        self._interruptible_from = float("inf")
+    def __init__(self, rank: int) -> None:
+        self._rank, self._interruptible_from = rank, math.inf
         signal.signal(signal.SIGINT, self._on_interrupt)
 
     def _on_interrupt(self, *_: Any) -> None:
@@ -66,40 +77,53 @@ class _Rank:
             self._interruptible_from = now + _INTERRUPT_ECHO
             raise KeyboardInterrupt
 
-    def run(self, request: bytes) -> bytes:
+    def _prepare(self, request: Request) -> None:
+        shards.drop(request.dropped)
+        for first, last in request.void:
+            shards.drop([key for key in shards.held if first <= key[0] <= last])
+        if request.job:
+            init.leave(finish_work=False)
+            name, size, board, variables = request.job
+            os.environ.update(variables | Placement(name, self._rank, size, board).as_environment())
+
+    def run(self, request: Request, parcels: list[list[Any]], requests: socket.socket) -> None:
+        self._prepare(request)
         flags = 0
         try:
             try:
-                self._interruptible_from = 0
+                self._interruptible_from = 0 if request.interruptible else math.inf
                 init.init()
-                fn, args, kwargs = calls.unpack(request)
+                surroundings.follow(*request.changes)
+                fn, args, kwargs = calls.unpack(parcels)
                 flags |= LOADED
-                report = reports.pack_result(result_of(fn, args, kwargs))
+                parcel = shards.ResultPickler(request.number).pack((result_of(fn, args, kwargs), None))
                 flags |= JOINED * _end_call_together()
             finally:
-                self._interruptible_from = float("inf")
+                self._interruptible_from = math.inf  # no call comes first, after which a handler could run
+            report = channel.Message(flags, parcel)
         except BaseException as error:
-            report = reports.pack_error(error)
+            report = channel.Message(flags, reports.pack_error(error))
         process.flush_output()
-        return bytes([flags]) + report
+        with report:
+            report.send(requests)
+        if not flags & JOINED:  # only after the report, so that the peers' errors come second
+            init.leave(finish_work=False)
 
 
-def serve(requests: Connection, lifeline: Connection, out: Connection, err: Connection) -> None:
+def serve(
+    number: int, requests: socket.socket, lifeline: Connection, out: Connection, err: Connection
+) -> None:
     _die_with_caller(lifeline.fileno())
-    rank = _Rank()
+    rank = _Rank(number)
+    shards.held.clear()  # if the caller is a rank too
     _kept.extend([lifeline, sys.stdout, sys.stderr])
     for fd, name, pipe in (1, "stdout", out), (2, "stderr", err):
         os.dup2(pipe.fileno(), fd)
         pipe.close()
         setattr(sys, name, open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False))  # noqa: SIM115
     with contextlib.suppress(EOFError, ConnectionError):
-        while (request := requests.recv_bytes()) != STOP:
-            if request.startswith(NEW_JOB):
-                init.leave(finish_work=False)
-                os.environ.update(pickle.loads(request.removeprefix(NEW_JOB)))
-                continue
-            report = rank.run(request)
-            requests.send_bytes(report)
-            if not report[0] & JOINED:  # only after the report, so that the peers' errors come second
-                init.leave(finish_work=False)
+        while (message := channel.receive(requests))[0] is not None:
+            note, parcels = message
+            rank.run(Request(*note), parcels, requests) if parcels else shards.drop(note)
+            parcels.clear()
     init.leave(finish_work=False)

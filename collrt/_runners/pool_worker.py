@@ -10,9 +10,9 @@ import signal
 import sys
 import weakref
 from multiprocessing.connection import Connection
+from typing import Any
 
-from . import pool_rank, process
-from .calls import CallPacker
+from . import channel, pool_rank, process
 
 _READ_BYTES = 1 << 16
 _LAST_READS = 32  # more than a pipe holds, yet an end if a thread keeps writing
@@ -67,15 +67,16 @@ class Output:
 
 
 class Worker:
-    def __init__(self, rank: int, start_method: str, packer: CallPacker) -> None:
-        self.rank, self.packer = rank, packer
+    def __init__(self, rank: int, start_method: str) -> None:
+        self.rank = rank
         self.outputs = Output("stdout"), Output("stderr")
-        self.requests, far_end = multiprocessing.Pipe()
+        self.requests, far_end = channel.pair()
         lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         _lifelines.add(self._lifeline)
+        far_ends: tuple[Any, ...]
         far_ends = far_end, lifeline, *(each.far_end for each in self.outputs)
         try:
-            self.process = process.start(start_method, f"rank {rank}", pool_rank.serve, *far_ends)
+            self.process = process.start(start_method, f"rank {rank}", pool_rank.serve, rank, *far_ends)
         except BaseException:
             self._lifeline.close()
             raise
@@ -83,28 +84,14 @@ class Worker:
             for end in far_ends:
                 end.close()
 
-    def send(self, message: bytes) -> None:
-        """A rank that has died shows in the wait that follows."""
-        try:
-            self.requests.send_bytes(message)
-        except ConnectionError:
-            pass
-        except BaseException:
-            self.kill()  # half a message cannot be taken back
-            raise
+    def send(self, message: channel.Message) -> None:
+        with contextlib.suppress(ConnectionError):  # a rank that has died shows in the wait that follows
+            message.send(self.requests)
 
-    def receive(self) -> bytes | None:
-        """None if the rank has died."""
-        try:
-            return self.requests.recv_bytes()
-        except (EOFError, OSError) as error:
-            self.kill()
-            if isinstance(error, TimeoutError):  # a signal handler's
-                raise
-            return None
-        except BaseException:
-            self.kill()
-            raise
+    def cpu_seconds(self) -> float:
+        with contextlib.suppress(OSError), open(f"/proc/{self.process.pid}/stat", "rb") as status:
+            return sum(map(int, status.read().rpartition(b")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+        return 0
 
     def interrupt(self) -> None:
         if self.process.pid and self.process.exitcode is None:

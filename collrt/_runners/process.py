@@ -10,16 +10,20 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from threadpoolctl import ThreadpoolController
+
 from .._api import init
-from . import rebuild
+from .._platform import cpus, rank_variables
+from .._platform.locks import Lock
+from . import definitions
 from .calls import reimports_main
 
-_starting = threading.Lock()
+_OMP_PAUSE_SOFT = 1
+_starting = Lock()
 
 
 def check_start_method(start_method: str, runner: str) -> None:
@@ -31,9 +35,27 @@ def check_start_method(start_method: str, runner: str) -> None:
         )
 
 
+def _lend_thread_limits(size: int, forks: bool, restore: contextlib.ExitStack) -> None:
+    """Ranks inherit them: a fresh one loads BLAS before our code, and a limit would start BLAS's threads."""
+    threads = cpus.share(size)
+    for name, count in (counts := rank_variables.thread_counts(os.environ, threads)).items():
+        os.environ[name] = count
+        restore.callback(os.environ.pop, name, None)
+    for library in ThreadpoolController().lib_controllers if forks else ():
+        name = f"{library.internal_api.upper()}_NUM_THREADS".replace("OPENMP", "OMP")
+        limit = threads if name in counts or (counts and name not in os.environ) else sys.maxsize
+        # A forked child of GNU OpenMP would wait for threads that it lacks, so they are ended first.
+        if library.prefix == "libgomp":
+            pause = getattr(library.dynlib, "omp_pause_resource_all", None)  # since GCC 9
+            limit = limit if pause and not pause(_OMP_PAUSE_SOFT) else 1
+        if (before := library.num_threads) > limit:
+            library.set_num_threads(limit)
+            restore.callback(library.set_num_threads, before)
+
+
 @contextlib.contextmanager
-def _able_to_start(start_method: str) -> Iterator[None]:
-    """multiprocessing refuses children to a pool's worker, and fails on a `__main__` that came from stdin."""
+def starting(size: int, start_method: str) -> Iterator[None]:
+    """Ranks start within this. multiprocessing refuses children to a daemon, and a `__main__` from stdin."""
     current, main = multiprocessing.current_process(), vars(sys.modules["__main__"])
     with _starting, contextlib.ExitStack() as restore:
         if current.daemon:
@@ -41,24 +63,36 @@ def _able_to_start(start_method: str) -> Iterator[None]:
             restore.callback(setattr, current, "daemon", True)
         if start_method == "spawn" and "__file__" in main and not reimports_main():
             restore.callback(main.update, __file__=main.pop("__file__"))
+        _lend_thread_limits(size, start_method == "fork", restore)
         yield
 
 
 def start(start_method: str, name: str, target: Callable[..., None], *args: Any) -> BaseProcess:
     context: Any = multiprocessing.get_context(start_method)
     process: BaseProcess = context.Process(target=_run, name=name, args=(target, args), daemon=False)
-    with _able_to_start(start_method):
-        process.start()
+    process.start()
     return process
+
+
+def _renew_random_seeds() -> None:
+    """Unless the program chose them: the system's seeds are longer. `random` sees to itself at a fork."""
+    if random := sys.modules.get("numpy.random"):
+        bits = random.get_bit_generator()
+        if isinstance(entropy := getattr(bits.seed_seq, "entropy", None), int) and entropy >> 64:
+            random.set_bit_generator(type(bits)())
+    if (torch := sys.modules.get("torch")) and torch.initial_seed() >> 32:
+        torch.default_generator.seed()
 
 
 def _run(target: Callable[..., None], args: tuple[Any, ...]) -> None:
     gc.freeze()  # the caller's garbage is not ours to finalize, and a finalizer would swallow a Ctrl-C
-    os.environ.pop("COLLRT_TRACE", None)  # that of a job around this one
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
-    rebuild.classes.clear()  # if the caller is a rank too, these are by its own caller's addresses
-    rebuild.addresses.clear()
+    for name in [name for name in os.environ if name.startswith(("COLLRT_TRACE", "TORCHELASTIC_"))]:
+        del os.environ[name]  # those of a job around this one
+    if (torch := sys.modules.get("torch")) and (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        torch.set_num_threads(min(int(threads) or 1, torch.get_num_threads()))  # its MKL is linked in
+    _renew_random_seeds()
+    for table in definitions.classes, definitions.addresses, definitions.parts:
+        table.clear()  # if the caller is a rank too, these are by its own caller's addresses
     init.leave(finish_work=False)  # a world that the script joined as it was imported again
     with contextlib.ExitStack() as ending:
         # The `multiprocess` package has the same queues, and hooks of its own for them.
@@ -85,7 +119,7 @@ def flush_output() -> None:
 
 def _after_fork() -> None:
     global _starting
-    _starting = threading.Lock()
+    _starting = Lock()
 
 
 os.register_at_fork(after_in_child=_after_fork)

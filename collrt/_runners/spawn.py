@@ -6,6 +6,7 @@ import contextlib
 import multiprocessing.connection
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,27 +14,37 @@ from typing import Any
 from .._api import init
 from .._diagnostics.board import Board, describe_exit
 from .._diagnostics.errors import PeerLostError
-from .._platform import names, prctl
+from .._platform import names, prctl, rank_variables
 from .._platform.environment import Placement, fresh_job_name
-from . import calls, process, reports
+from . import calls, channel, definitions, process, reports
 from .outcome import Outcomes, Result, check_arguments, run_as_rank
 
 _GRACE_SECONDS = 2.0  # for the error that caused the others, and for ranks to end by themselves
 
 
 def _run_rank(
-    placement: Placement, parent: int, pipe: Any, fn: Callable[..., Any], args: tuple[Any, ...]
+    variables: dict[str, str], parent: int, pipe: socket.socket, fn: Callable[..., Any] | None, args: Any
 ) -> None:
+    """Without `fn`, the call comes through the pipe, and `args` is what could not."""
     # This follows the spawning thread, which stays in `spawn` for as long as the ranks live.
     prctl.die_with_parent(parent)
-    os.environ.update(placement.as_environment())
+    os.environ.update(variables)
     process.keep_lines_whole()
+
+    def run_sent_call(*passed: Any) -> Any:
+        definitions.passed[:] = passed
+        fn, args, _ = calls.unpack(channel.receive(pipe)[1])
+        return fn(*args)
+
     try:
-        report = reports.pack_result(run_as_rank(fn, args))
+        report = channel.Message(
+            None, reports.ReportPickler().pack((run_as_rank(fn or run_sent_call, args), None))
+        )
     except BaseException as error:
-        report = reports.pack_error(error)
+        report = channel.Message(None, reports.pack_error(error))
     process.flush_output()
-    pipe.send_bytes(report)
+    with report:
+        report.send(pipe)
     init.leave(finish_work=False)
 
 
@@ -44,16 +55,24 @@ class _Ranks:
         self.pipes: dict[Any, int] = {}  # of the ranks that have not reported
         self.outcomes = Outcomes()
 
-    def start(
-        self, start_method: str, placement: Placement, fn: Callable[..., Any], args: tuple[Any, ...]
-    ) -> None:
-        pipe, rank_end = multiprocessing.Pipe(duplex=False)
-        self.pipes[pipe] = placement.rank
-        with rank_end:
-            arguments = placement, os.getpid(), rank_end, fn, args
-            self.processes.append(
-                process.start(start_method, f"rank {placement.rank}", _run_rank, *arguments)
-            )
+    def start(self, size: int, start_method: str, fn: Callable[..., Any] | None, args: Any) -> None:
+        job, common = fresh_job_name(), rank_variables.for_torch()
+        with process.starting(size, start_method):
+            for rank in range(size):
+                variables = common | Placement(job, rank, size, self.board.address).as_environment()
+                pipe, rank_end = channel.pair()
+                self.pipes[pipe] = rank
+                with rank_end:
+                    arguments = variables, os.getpid(), rank_end, fn, args
+                    self.processes.append(process.start(start_method, f"rank {rank}", _run_rank, *arguments))
+
+    def start_afresh(self, size: int, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        parcels, passed = calls.pack_only_call(fn, args)
+        with channel.Message(None, *parcels) as call:
+            self.start(size, "spawn", None, passed)
+            for pipe in self.pipes:
+                with contextlib.suppress(ConnectionError):  # it has died, as `collect` will see
+                    call.send(pipe)
 
     def collect(self) -> None:
         """Until all have reported, or one has failed for a reason of its own."""
@@ -74,8 +93,8 @@ class _Ranks:
     def _read_report(self, pipe: Any, rank: int) -> None:
         del self.pipes[pipe]
         report = None
-        with pipe, contextlib.suppress(EOFError, OSError):
-            report = pipe.recv_bytes() if pipe.poll() else None
+        with pipe, contextlib.suppress(EOFError):
+            report = channel.receive(pipe)[1][0] if multiprocessing.connection.wait([pipe], 0) else None
         if report is None:
             self.processes[rank].join()
             status = self.processes[rank].exitcode
@@ -111,14 +130,14 @@ def spawn(
     the others and is raised here, with the rank's traceback as its cause. Pass `start_method="spawn"` if
     this process uses a library that does not survive a fork.
     """
-    size, arguments, job = check_arguments(fn, n), tuple(args), fresh_job_name()
+    size, arguments = check_arguments(fn, n), tuple(args)
     process.check_start_method(start_method, "spawn")
-    if start_method == "spawn":
-        fn, arguments = calls.run_only_call, calls.pack_only_call(fn, arguments)
     ranks = _Ranks()
     try:
-        for rank in range(size):
-            ranks.start(start_method, Placement(job, rank, size, ranks.board.address), fn, arguments)
+        if start_method == "fork":
+            ranks.start(size, "fork", fn, arguments)
+        else:
+            ranks.start_afresh(size, fn, arguments)
         ranks.collect()
     finally:
         ranks.end()

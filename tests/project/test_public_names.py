@@ -72,14 +72,14 @@ NAMES = {
         dtype from_arrow from_list from_padded from_torch lengths mT max max_length mean min min_length
         narrow ndim offsets prod ragged_axis round shape sort std sum swapaxes to_arrow to_padded to_torch
         transpose values var""",
-    collrt.Pool: "close run size",
+    collrt.Pool: "close distribute load run size",
     sharding: "Mesh Partial Replicate Shard ShardedArray Sharding arange full ones random zeros",
     sharding.Mesh: "axis_names coordinates from_ranks group ranks shape",
     sharding.ShardedArray: """T all any argmax argmin argpartition argsort astype clip compress conj
         conjugate copy cumprod cumsum diagonal distribute dot dtype fill flatten from_local full imag item
-        itemsize load local mT map_shards max mean min nbytes ndim nonzero partition prod ravel real
-        redistribute repeat reshape round save searchsorted shape sharding size sort squeeze std sum
-        swapaxes take tobytes tofile tolist trace transpose var view""",
+        itemsize load local mT map_shards max mean min nbytes ndim nonzero partition partition_by prod
+        ravel real redistribute repeat reshape round save searchsorted shape sharding size sort squeeze std
+        sum swapaxes take tolist trace transpose var view""",
     sharding.Sharding: """addressable_indices_map cut_order from_spec indices_map is_equivalent_to
         is_fully_addressable is_fully_replicated mesh placements ranks shard_shape spec visualize""",
 }

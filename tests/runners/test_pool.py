@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -15,7 +16,7 @@ import pytest
 from faults.forked_job import eventually, shared_numbers
 
 import collrt
-from collrt._runners import pool as pool_module
+from collrt._runners import pool_call
 
 
 def remember(value):
@@ -88,7 +89,7 @@ FAILURES = {
 
 @pytest.mark.parametrize("case", FAILURES)
 def test_the_same_processes_go_on_after_a_failure(pool, monkeypatch, case):
-    monkeypatch.setattr(pool_module, "_FINISH_SECONDS", 0.05)
+    monkeypatch.setattr(pool_call, "_FINISH_SECONDS", 0.05)
     program, kind, message = FAILURES[case]
     pids = pool.run(os.getpid)
     with pytest.raises(kind, match=message):
@@ -106,7 +107,7 @@ def test_a_call_that_cannot_be_pickled_reaches_no_rank(pool):
 
 @pytest.mark.parametrize("handler", ["Ctrl-C", "an alarm"])
 def test_an_interrupt_ends_the_call_but_not_the_ranks(pool, handler):
-    pids, caller = pool.run(os.getpid), os.getpid()
+    pids, caller, rung = pool.run(os.getpid), os.getpid(), []
     number, kind = (signal.SIGINT, KeyboardInterrupt) if handler == "Ctrl-C" else (signal.SIGUSR1, OSError)
 
     def program():
@@ -118,9 +119,9 @@ def test_an_interrupt_ends_the_call_but_not_the_ranks(pool, handler):
             time.sleep(0.01)
             os.kill(caller, signal.SIGUSR1 if number == signal.SIGUSR1 else 0)
 
-    def ring(_, frame):
-        """Only while the pool waits: in the middle of a message, an exception costs that rank."""
-        if frame.f_code is pool_module._Run.wait.__code__ and not frame.f_locals["self"].interrupts:
+    def ring(*_):
+        if not rung:
+            rung.append(True)
             raise OSError("the alarm")
 
     before = signal.signal(signal.SIGUSR1, ring)
@@ -132,6 +133,57 @@ def test_an_interrupt_ends_the_call_but_not_the_ranks(pool, handler):
     for pid in pids:
         os.kill(pid, signal.SIGINT)  # idle ranks ignore it
     assert_intact(pool, pids)
+
+
+def test_ctrl_c_at_any_point_of_a_call_costs_no_rank(pool):
+    def interrupted_at(point):
+        seen = itertools.count()
+
+        def profile(frame, event, _):
+            ours = frame.f_globals["__name__"].startswith("collrt._runners.pool")
+            if ours and event in ("call", "c_return") and next(seen) == point:
+                signal.raise_signal(signal.SIGINT)
+
+        with pytest.raises(ZeroDivisionError):  # so that the next call has a new job to join
+            pool.run(lambda: 1 / 0)
+        try:
+            sys.setprofile(profile)
+            pool.run(total)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        assert next(seen) <= point, "the interrupt was lost"
+
+    pids = pool.run(os.getpid)
+    points = list(itertools.takewhile(interrupted_at, itertools.count(0, 7)))
+    assert len(points) > 8 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert_intact(pool, pids)
+
+
+def test_ctrl_c_waits_for_a_rank_that_computes_until_it_comes_after_the_notice(pool, monkeypatch, capsys):
+    def compute(seconds):
+        """Like a long call of NumPy, it cannot answer."""
+        if collrt.get_rank() == 1:
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            for _ in range(seconds * 10):
+                os.kill(caller, signal.SIGINT)
+                end = time.monotonic() + 0.1
+                while time.monotonic() < end:
+                    pass
+            signal.signal(signal.SIGINT, handler)
+
+    pids, caller = pool.run(os.getpid), os.getpid()
+    monkeypatch.setattr(pool_call, "_KILL_SECONDS", 0.4)
+    monkeypatch.setattr(pool_call, "_COMPUTING", 0.001)
+    monkeypatch.setattr(pool_call, "_NOTICE_SECONDS", 600)
+    with pytest.raises(KeyboardInterrupt):
+        pool.run(compute, 1)
+    assert_intact(pool, pids)
+    monkeypatch.setattr(pool_call, "_NOTICE_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt), pytest.warns(RuntimeWarning, match="was killed"):
+        pool.run(compute, 600)
+    assert "to stop; interrupt now to kill" in capsys.readouterr().err and pool.run(recall)[1] is None
 
 
 def test_a_rank_that_dies_is_replaced_and_the_others_keep_their_state(pool):
@@ -146,8 +198,8 @@ def test_a_rank_that_dies_is_replaced_and_the_others_keep_their_state(pool):
 
 
 def test_a_rank_that_ignores_the_interrupt_is_replaced(pool, monkeypatch):
-    monkeypatch.setattr(pool_module, "_FINISH_SECONDS", 0)
-    monkeypatch.setattr(pool_module, "_KILL_SECONDS", 0.05)
+    monkeypatch.setattr(pool_call, "_FINISH_SECONDS", 0)
+    monkeypatch.setattr(pool_call, "_KILL_SECONDS", 0.05)
     pool.run(lambda: signal.signal(signal.SIGINT, signal.SIG_IGN) and None)
     pids = pool.run(os.getpid)
     with pytest.raises(KeyError), pytest.warns(RuntimeWarning, match="rank [02] was killed"):
