@@ -135,7 +135,7 @@ bool set_errhandler(object *self, int kind, MPI_Errhandler handle) {
 
 static object *find_owner(int handle, int kind) {
     if (kind == MPI_COMM_NULL)
-        return (object *)find_comm(handle);
+        return (object *)find_comm_to_ask(handle);
     if (kind == FILE_KIND)
         return handle == FILE_KIND ? &null_file : object_find(handle, kind, MPI_ERR_FILE, "file");
     return kind == MPI_WIN_NULL ? object_find(handle, kind, MPI_ERR_WIN, "window")
