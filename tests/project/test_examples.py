@@ -68,6 +68,7 @@ def test_generate_gpt2(ranks):
         ("half_floats.py --kib 4 --rounds 1", 2, 4),
         ("async_calls.py --mib 1 --rounds 1", 2, 4),
         ("messages.py -n 2 --rounds 1 --seconds 0.001 --pending 100", None, 8),
+        ("pool_calls.py -n 2 --calls 10 --mb 5", None, 4),
         ("large_arrays.py --mib 1 4", 2, 4),
         ("start_up.py -n 3 --torch-ranks 2 --rounds 1", None, 4),
         ("whole_programs.py -n 2 --rounds 1 --epochs 1 --keys 1000", None, 2),
@@ -86,6 +87,11 @@ def test_task_farm(ranks):
 @pytest.mark.parametrize("ranks", [pytest.param(1, marks=slow), 4, pytest.param(6, marks=slow)])
 def test_halo_exchange(ranks):
     assert "matches that of a single process" in run("halo_exchange.py", "--size", "11", ranks=ranks)
+
+
+@pytest.mark.parametrize("ranks", [3, *(pytest.param(each, marks=slow) for each in (1, 2, 4))])
+def test_analysis(ranks):
+    assert "matches that of a single process" in run("analysis.py", "-n", str(ranks), "--rows", "20011")
 
 
 @few_ranks

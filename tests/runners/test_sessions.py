@@ -119,3 +119,28 @@ print(os.getpid(), *pool.run(os.getpid))
     assert run(f"print(collrt.spawn(lambda: Model().steps, 2, start_method={method!r}))") == ("[0, 0]\n", "")
     os.kill(kernel, signal.SIGKILL)
     eventually(lambda: all(map(has_ended, now)), "the end of the ranks")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_the_analysis_example_in_a_jupyter_kernel_with_an_interrupt(notebook, tmp_path):
+    run, example = notebook.run, Path(__file__).parents[2] / "examples/analysis.py"
+    assert run("import collrt\npool = collrt.Pool(3)") == ("", "")
+    assert run(example.read_text().partition("if __name__")[0]) == ("", "")
+    shown = run("write_sales('sales.npy', 50_000); table = pool.load('sales.npy'); print(table)")[0]
+    assert "shape=(50000, 10)" in shown and "over 3 ranks" in shown
+    endless = "analyse(table); print('started', flush=True)\nwhile True: analyse(table)"
+    assert "KeyboardInterrupt" in run(endless, interrupt_on="started")[1]
+    check = """
+expected = analyse(np.load('sales.npy'))
+print([np.allclose(np.asarray(result), expected[name]) for name, result in analyse(table).items()])
+"""
+    assert run(check) == (f"{[True] * 5}\n", "")
+    (module := tmp_path / "edited.py").write_text("def answer():\n    return 1\n")
+    assert (
+        run("%load_ext autoreload\n%autoreload 2\nimport edited\nprint(pool.run(edited.answer))")[0]
+        == "[1, 1, 1]\n"
+    )
+    module.write_text("def answer():\n    return 22\n")
+    os.utime(module, (later := module.stat().st_mtime + 5, later))
+    assert run("print(edited.answer(), pool.run(edited.answer))") == ("22 [22, 22, 22]\n", "")
