@@ -212,7 +212,7 @@ def test_finalize_waits_for_the_live_ranks(launch, script, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["1 / 0", "sys.exit('no input')"])
-def test_a_failing_rank_does_not_wait_in_finalize(launch, script, ending):
+def test_a_failing_rank_ends_the_job_although_it_finalizes(launch, script, ending):
     done = launch(2, script(f"signal.pause() if rank else {ending}"))
     assert done.returncode == 1 and "first failure: rank 0" in done.stderr
 

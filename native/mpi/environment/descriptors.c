@@ -47,15 +47,17 @@ int find_descriptor(const char *name, bool forget) {
     return fd;
 }
 
-void close_descriptors(const char *prefix) {
+bool close_descriptors(const char *prefix) {
+    bool any = false;
     pthread_mutex_lock(&lock);
     for (_Atomic(kept *) *link = &newest; *link;) {
         if (strncmp((*link)->name, prefix, strlen(prefix)))
             link = &(*link)->next;
         else
-            close(take_out(link));
+            any |= !close(take_out(link));
     }
     pthread_mutex_unlock(&lock);
+    return any;
 }
 
 /* Another thread may have held the lock, but the list is whole at every moment. */

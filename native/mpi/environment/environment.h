@@ -18,8 +18,8 @@ bool keep_descriptor(const char *name, int fd);
 /* The file with that name, for the caller to close, or -1. It is a copy unless the name is to be forgotten.
  */
 int find_descriptor(const char *name, bool forget);
-/* Those whose names start with `prefix`. */
-void close_descriptors(const char *prefix);
+/* Those whose names start with `prefix`. Returns whether there were any. */
+bool close_descriptors(const char *prefix);
 void close_descriptors_after_fork(void);
 
 /* ports.c */

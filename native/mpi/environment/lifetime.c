@@ -166,7 +166,8 @@ static bool close_everything(void) {
     }
     parent_comm = MPI_COMM_NULL;
     close_descriptors(PORT_PREFIX);
-    close_descriptors(CR_SHM_FOLDER);
+    if (close_descriptors(CR_SHM_FOLDER)) /* names that are still published */
+        cr_segment_sweep();
     index = 0;
     for (connection *link; (link = next_object(CONNECTION_KIND, &index));)
         if (!link->first_spawned)

@@ -11,6 +11,7 @@
 #include "mpi/environment/environment.h"
 
 #define PUBLISHED_BYTE (CR_GUARD_BYTE + 1) /* locked once the port has been written */
+#define SUFFIX ".name"                     /* tells collrt-status that it is no job */
 #define ATTEMPTS 20                        /* a launcher that sweeps stale files holds one for a moment */
 
 enum { FOR_FAMILY, FOR_USER, SCOPES };
@@ -23,6 +24,7 @@ static bool find_paths(const char *service, MPI_Info hints, char paths[SCOPES][C
         cr_placement place = cr_named_placement(service, strlen(service), 0, 1);
         place.job[0] = cr_mix(place.job[0], scope == FOR_FAMILY ? family : 0);
         cr_segment_path(&place, CR_BINDING_MPI, paths[scope]);
+        strcpy(strchr(paths[scope], '\0') - strlen(SUFFIX), SUFFIX);
     }
     return true;
 }
