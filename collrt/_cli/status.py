@@ -59,7 +59,8 @@ def _holders_in(pid: int) -> Iterator[Holder]:
     prefixes = (f"/memfd:{_system.ARENA_LABEL} ", _system.segment_prefix())
     for fd in os.listdir(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(prefixes):
+            path = os.readlink(f"/proc/{pid}/fd/{fd}")
+            if path.startswith(prefixes) and not path.endswith(".name"):  # of MPI_Publish_name
                 yield Holder(pid, fd)
 
 
