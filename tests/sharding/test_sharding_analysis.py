@@ -132,7 +132,7 @@ def test_the_packed_order_is_the_stable_one():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("ranks", [2, pytest.param(5, marks=pytest.mark.slow)])
 def test_selections(monkeypatch, ranks):
-    monkeypatch.setattr(splitters, "PARTITIONED", 1)
+    monkeypatch.setattr(sorting, "GATHERED", 100)
     monkeypatch.setattr(splitters, "_SAMPLES", 1000)
     monkeypatch.setattr(splitters, "_MARGIN", 40)
 

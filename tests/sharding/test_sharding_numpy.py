@@ -46,6 +46,7 @@ def sizes(request, monkeypatch):
             (ufuncs, "_POOLED"),
             (linalg, "BLOCK"),
             (sorting, "PACKED"),
+            (sorting, "GATHERED"),
             (splitters, "PARTITIONED"),
             (reductions, "_GATHERED"),
         ]:

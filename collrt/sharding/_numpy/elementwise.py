@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._ndarray.arguments import Array, as_array, as_shape
+from ..._ndarray.arguments import as_array, as_shape
 from .. import _comm
 from .._array import ShardedArray, wrap
 from .._dispatch import FUNCTIONS, implements, implements_each, unsupported
@@ -120,13 +120,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     else:
         scalar, src = src, np.empty((), dst.dtype)
         np.copyto(src, scalar, casting)
-    assign(dst, src if where is True else map_elements(_overlaid, dst, src, where))
-
-
-def _overlaid(old: Array, new: Any, mask: Any) -> Array:
-    result = old.copy()
-    np.copyto(result, new, "unsafe", mask)
-    return result
+    assign(dst, src, where)
 
 
 def _checked_dtype(dtype: Any) -> np.dtype[Any]:

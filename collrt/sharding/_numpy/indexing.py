@@ -14,7 +14,7 @@ from .._creation import join
 from .._dispatch import implements, unsupported
 from .._geometry import BasicKey
 from . import routing
-from .operands import aligned, all_sharded, along, lead_among, operand, positions, shard, sharded
+from .operands import aligned, all_sharded, along, lead_among, operand, positions, replaced, shard, sharded
 from .reshaping import flat, reshape
 from .tiles import assign, assignable
 from .views import field, moveaxis, select
@@ -211,7 +211,13 @@ def _along_axis_key(a: ShardedArray, indices: ShardedArray, axis: int) -> tuple[
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     arr, indices = all_sharded(arr, indices)
     arr, axis = (flat(arr), 0) if axis is None else (arr, axis)
-    return arr[_along_axis_key(arr, indices, axis)]
+    key, axis = _along_axis_key(arr, indices, axis), as_axis(axis, arr.ndim)
+    if arr._own.layout.cuts[axis] or replaced(indices.shape, axis, 0) != replaced(arr.shape, axis, 0):
+        return arr[key]
+    local, geometry = shard(arr)
+    _parse(along(axis, indices), arr.shape)  # all ranks check the bounds together
+    geometry = geometry.like(indices.shape, geometry.layout.cuts)
+    return wrap(np.take_along_axis(local, indices._shard_under(geometry), axis), geometry)
 
 
 @implements("put_along_axis")

@@ -157,7 +157,10 @@ def inner(a: Any, b: Any) -> Any:
 @implements("vdot")
 def vdot(a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
-    return tensordot(a.conj(), b, [range(a.ndim)] * 2) if a.shape == b.shape else flat(a).conj() @ flat(b)
+    a, b = (a, b) if a.shape == b.shape else (flat(a), flat(b))
+    if a.shape != b.shape:
+        raise ValueError(f"vectors of lengths {len(a)} and {len(b)} do not multiply")
+    return contract(np.vdot, [a, b], [range(a.ndim)] * 2, [])
 
 
 @implements("vecdot linalg.vecdot")

@@ -59,7 +59,7 @@ def reshape(
 
 def flat(a: Any) -> Any:
     """The elements as a vector, for reading."""
-    return a if a.ndim == 1 else reshape(a, -1)
+    return a if a.ndim == 1 else a.reshape(-1)
 
 
 @implements("ravel")

@@ -7,7 +7,6 @@ handles a shard.
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,17 +45,17 @@ def _route(geometry: Geometry, indices: list[Array]) -> _Route:
     requests = np.empty((len(indices[0]), count), np.intp)
     pieces = []
     for axis, (index, starts) in enumerate(zip(indices, edges, strict=True)):
-        index = index.astype(np.intp)
-        index[index < 0] += starts[-1]
-        pieces.append(np.searchsorted(starts[1:], index, "right"))
-        np.subtract(index, starts[pieces[-1]], out=requests[:, axis])
-    owners = owner_of[tuple(pieces)]
+        index = index.astype(np.intp, copy=False)
+        index = index % starts[-1] if index.min(initial=0) < 0 else index
+        is_regular = (starts == np.minimum(np.arange(len(starts)) * starts[1], starts[-1])).all()
+        pieces.append(index // starts[1] if is_regular else np.searchsorted(starts[1:], index, "right"))
+        np.subtract(index, starts.take(pieces[-1]), out=requests[:, axis])
+    owners = owner_of.take(pieces[0]) if count == 1 else owner_of[tuple(pieces)]
     order = np.argsort(owners, kind="stable")
-    sent = np.bincount(owners, minlength=len(members))
+    sent = np.diff(owners.searchsorted(np.arange(len(members) + 1, dtype=owners.dtype), sorter=order))
     received = _comm.exchange_counts(sent, members)
-    return _Route(
-        order, sent, received, tuple(_comm.exchange_rows(requests[order], sent, received, members).T)
-    )
+    requests = _comm.exchange_rows(requests.take(order, 0), sent, received, members)
+    return _Route(order, sent, received, tuple(requests.T))
 
 
 def _own_indices(indices: Sequence[Any], geometry: Geometry) -> list[Array]:
@@ -146,7 +145,8 @@ def scatter(
         # In rounds of consecutive indices, which keeps their order, since all might name the same rank.
         axis = next((axis for axis, length in enumerate(shape) if length > 1), 0)
         whole = _selection(target, count, _index_geometry(target, count, shape))
-        rounds = min(max(8, 2 * len(target.peers(range(count)))), whole.largest // ROUND + 1)
+        ranks = len(target.peers(range(count)))
+        rounds = 1 if 1 < ranks <= _MOST_SHARDS else min(max(8, 2 * ranks), whole.largest // ROUND + 1)
         step = -(-shape[axis] // rounds) or 1
         for start in range(0, shape[axis], step):
             stop = min(shape[axis], start + step)
@@ -182,11 +182,12 @@ def _scatter_round(
         route = _route(target, [index.reshape(-1) for index in own])
 
         def delivered(rows: Array) -> Array:
-            return _comm.exchange_rows(rows[route.order], route.sent, route.received, members)
+            return _comm.exchange_rows(rows.take(route.order, 0), route.sent, route.received, members)
 
-        steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        serials = sum(index * step for index, step in zip(places.coordinates(), steps, strict=True))
-        in_order = np.argsort(delivered(np.ravel(serials)), kind="stable")
+        in_order: Any = slice(None)
+        if places.ordered_peers(0) != members:  # the indices do not arrive in their order
+            serials = np.ravel_multi_index(places.coordinates(), shape)
+            in_order = np.argsort(delivered(np.ravel(serials)), kind="stable")
         own = [requests[in_order] for requests in route.requests]
         if np.ndim(values):
             rows = np.broadcast_to(values, selection.local_shape).reshape(

@@ -4,7 +4,6 @@ all its ranks, with one exchange."""
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from typing import Any
 
@@ -14,16 +13,17 @@ from ..._ndarray.arguments import Array, as_axis, is_half
 from .. import _comm
 from .._array import ShardedArray, wrap
 from .._comm import Ranks
+from .._creation import join
 from .._dispatch import implements_each, unsupported
-from .._geometry import Geometry
 from .operands import can_uncut, empty, map_lanes, shard
 from .reshaping import flat
-from .splitters import splits_by_partition, splits_of_sorted
+from .splitters import splits_by_partition, splits_of_sorted, windows_around
 from .tiles import assign
 from .views import moveaxis
 
 PACKED = 1 << 11  # keys from which `stable_order` packs them
-_MOST_PIVOTS = 4  # `argpartition` makes two passes for each
+GATHERED = 1 << 14  # keys among which every rank selects by itself
+_MOST_PIVOTS = 4  # a partition makes two passes for each
 
 
 def stable_order(keys: Array) -> Array:
@@ -101,50 +101,38 @@ def _argsort_lane(a: ShardedArray) -> ShardedArray:
     return wrap(Merge(keys, splits, members).forward(order), geometry)
 
 
-def _select(a: ShardedArray, places: Array) -> tuple[Array, Array, Geometry]:
-    """A copy of the shard that is partitioned at these rising places of the whole, and all ranks' splits."""
-    geometry = a._own.resolved()
-    keys = a._shard_under(geometry, copy=True)
-    return keys, splits_by_partition(keys, geometry, places), geometry
+def order_statistics(a: Any, places: Array) -> Array:
+    """`np.sort(a)[places]` of a vector. Only the keys near those places are kept, again and again."""
+    (keys, geometry), (distinct, inverse) = shard(a), np.unique(places.ravel(), return_inverse=True)
+    if len(a) > GATHERED and (windows := windows_around(distinct, keys, geometry, 1)):
+        (limits, window), is_near, counts = windows, np.zeros(len(keys), bool), []
+        for least, greatest in limits:
+            below, through = keys < least, keys <= greatest
+            is_near |= below < through
+            counts.append((np.count_nonzero(below), np.count_nonzero(through)))
+        low, high = _comm.stacked(np.array(counts), geometry.peers()).sum(axis=0).T
+        is_right = ((low[window] <= distinct) & (distinct < high[window])).all()  # or the sample misled
+        if is_right and (kept := np.cumsum(high - low))[-1] < len(a) // 2:
+            nearer = (distinct + (kept - high)[window])[inverse].reshape(places.shape)
+            return order_statistics(wrap(*join(keys[is_near], geometry, 0)), nearer)
+    if len(a) <= GATHERED and a.dtype.kind != "V":
+        return np.sort(a.full())[places]
+    return np.asarray(sort(np.sort, a)[places].full())
 
 
-def order_statistics(a: ShardedArray, places: Array) -> Array:
-    """`np.sort(a)[places]` of a vector, without the sort."""
-    if a.dtype.kind == "V" and is_half(a.dtype):
-        return order_statistics(a.astype(np.float32), places).astype(a.dtype)
-    distinct = np.unique(places)
-    keys, splits, geometry = _select(a, distinct)
-    members = geometry.ordered_peers(0)
-    own = splits[members.index(geometry.rank), 1:-1]
-    heads = _comm.stacked(keys.take(own, mode="clip") if len(keys) else np.zeros(len(own), a.dtype), members)
-    exist = splits[:, 1:-1] < splits[:, -1:]
-    least = [np.sort(column[mask])[0] for column, mask in zip(heads.T, exist.T, strict=True)]
-    return np.array(least, a.dtype)[np.searchsorted(distinct, places)]
-
-
-def _in_turn(pieces: list[Array], geometry: Geometry) -> ShardedArray:
-    """The first piece of every rank, then the second of every rank, and so on."""
-    lengths = _comm.stacked(np.array([len(piece) for piece in pieces]), geometry.ordered_peers(0)).T
-    result, start = empty(geometry, pieces[0].dtype), 0
-    for piece, each in zip(pieces, lengths.tolist(), strict=True):
-        assign(result[start : (start := start + sum(each))], wrap(piece, geometry.with_pieces(0, each)))
-    return result
-
-
-def _partition_lane(a: ShardedArray, kth: Array) -> ShardedArray:
-    keys, splits, geometry = _select(a, np.union1d(kth, kth + 1))
-    return _in_turn(np.split(keys, splits[geometry.ordered_peers(0).index(geometry.rank), 1:-1]), geometry)
-
-
-def _argpartition_lane(a: ShardedArray, kth: Array) -> ShardedArray:
+def _partition_lane(a: ShardedArray, kth: Array, is_arg: bool) -> ShardedArray:
+    """The keys before, at and after each pivot go to their parts of the result."""
     pivots, (keys, geometry) = np.unique(order_statistics(a, kth)), shard(a)
     is_before = [compare(keys, x) for x in pivots[pivots == pivots] for compare in (np.less, np.less_equal)]
-    is_before += [keys == keys] * bool((pivots != pivots).any())  # NaN comes last
-    masks = itertools.starmap(np.not_equal, itertools.pairwise([np.zeros(len(keys), bool), *is_before, True]))
-    pieces = [np.flatnonzero(mask) for mask in masks]
-    for piece in pieces:
-        piece += geometry.span[0][0]
-    return _in_turn(pieces, geometry)
+    if (pivots != pivots).any():  # NaN comes last
+        is_before.append(keys == keys)
+    result, start = empty(geometry, np.intp if is_arg else a.dtype), 0
+    for mask in is_before[0], *map(np.less, is_before, is_before[1:]), ~is_before[-1]:
+        found = np.flatnonzero(mask)
+        piece = np.add(found, geometry.span[0][0], out=found) if is_arg else keys.take(found)
+        held = geometry.with_pieces(0, _comm.stacked(np.array(len(piece)), geometry.ordered_peers(0)))
+        assign(result[start : (start := start + held.shape[0])], wrap(piece, held))
+    return result
 
 
 def _by_lanes(local: Any, lane: Any, a: ShardedArray, axis: int | None, dtype: Any, order: Any = None) -> Any:
@@ -193,5 +181,5 @@ def partition(function: Any, a: Any, kth: Any, axis: int | None = -1) -> Any:
     kth, is_arg = np.unique(np.asarray(kth, np.intp) % max(1, length)), function is np.argpartition
     if a.dtype.kind not in "iuf" or not 0 < len(kth) <= _MOST_PIVOTS:  # sorted is partitioned everywhere
         return sort(np.argsort if is_arg else np.sort, a, axis)
-    lane = functools.partial(_argpartition_lane if is_arg else _partition_lane, kth=kth)
+    lane = functools.partial(_partition_lane, kth=kth, is_arg=is_arg)
     return _by_lanes(lambda x, axis: function(x, kth, axis), lane, a, axis, np.intp if is_arg else a.dtype)

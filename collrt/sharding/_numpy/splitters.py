@@ -6,6 +6,8 @@ exchange to even out the shards, and skewed keys cannot pile up on one rank.
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 import numpy as np
 
 from ..._api.objects import all_gather_object
@@ -17,10 +19,10 @@ from .._geometry import Geometry
 
 PARTITIONED = 1 << 18  # keys in a shard from which partitioning pays
 _PARTITIONED_TYPES = np.typecodes["AllInteger"] + "fd"
-_MOST_PARTS = 8  # with more, the windows around the splits cover too much
-_SAMPLES = 1 << 14
+_MOST_WINDOWS = 7  # more would cover too much
+_SAMPLES = 1 << 15  # from all ranks together
 _SAMPLES_EACH = 32  # from each rank for each rank, which evens out the parts to about one in this many
-_MARGIN = 200  # in samples: over three standard deviations of a sample's median
+_MARGIN = 400  # in samples: over four standard deviations of a sample's median
 _MOST_ROUNDS = 256  # each discards a quarter of the keys at least
 
 
@@ -38,43 +40,33 @@ def splits_between_keys(keys: Array, members: Ranks) -> Array:
     return np.concatenate([[0], inner, [len(keys)]])
 
 
-def splits_of_sorted(keys: Array, geometry: Geometry, targets: Array | None = None) -> Array:
-    """Entry [i, j] is where member i's keys start that belong from place `targets[j - 1]` of the order on.
-
-    The first column is 0 and the last the shard's length. By default the targets are the edges of the shards.
-    """
-    edges = np.array(geometry.layout.edges(0, geometry.shape[0]))
-    targets = edges[1:-1] if targets is None else targets
-    low = np.zeros((len(edges) - 1, len(targets)), np.intp)
-    return _select(keys, low, low + np.diff(edges)[:, None], targets, geometry)
+def splits_of_sorted(keys: Array, geometry: Geometry) -> Array:
+    """Entry [i, j] is where member i's keys for member j start."""
+    lengths = np.diff(geometry.layout.edges(0, geometry.shape[0]))
+    low = np.zeros((len(lengths), len(lengths) - 1), np.intp)
+    return _select(keys, low, low + lengths[:, None], geometry)
 
 
-def splits_by_partition(keys: Array, geometry: Geometry, targets: Array | None = None) -> Array:
+def splits_by_partition(keys: Array, geometry: Geometry) -> Array:
     """The same for unsorted keys, which it rearranges.
 
     A sample says roughly where the splits are. Only a window around each is sorted, so that the keys are
     sorted once, after the exchange, and not twice.
     """
-    edges, members = np.array(geometry.layout.edges(0, geometry.shape[0])), geometry.ordered_peers(0)
-    targets = edges[1:-1] if targets is None else targets
-    suitable = keys.dtype.char in _PARTITIONED_TYPES and keys.dtype.isnative and len(targets)
-    if suitable and len(members) <= _MOST_PARTS and np.diff(edges).min() >= PARTITIONED:
-        limits, window = _window_limits(keys, targets / edges[-1], members)
-        if len(limits) < _MOST_PARTS:
-            low, high = _comm.stacked(np.array(_sort_windows(keys, limits))[window], members).transpose(
-                2, 0, 1
-            )
-            ends = np.minimum(targets + 1, edges[-1])
-            if ((low.sum(axis=0) <= targets) & (ends <= high.sum(axis=0))).all():  # or the sample misled
-                return _select(keys, low, high, targets, geometry)
+    targets, members = np.array(geometry.layout.edges(0, geometry.shape[0])[1:-1]), geometry.ordered_peers(0)
+    if windows := windows_around(targets, keys, geometry, PARTITIONED):
+        own = np.array(_sort_windows(keys, windows[0]))[windows[1]]
+        low, high = _comm.stacked(own, members).transpose(2, 0, 1)
+        if ((low.sum(axis=0) <= targets) & (targets <= high.sum(axis=0))).all():  # or the sample misled
+            return _select(keys, low, high, geometry)
     keys.sort()
-    return splits_of_sorted(keys, geometry, targets)
+    return splits_of_sorted(keys, geometry)
 
 
-def _select(keys: Array, low: Array, high: Array, targets: Array, geometry: Geometry) -> Array:
+def _select(keys: Array, low: Array, high: Array, geometry: Geometry) -> Array:
     """Narrow each member's window for each target, by the weighted median of the windows' medians."""
-    columns, members = np.arange(len(targets)), geometry.ordered_peers(0)
-    me = members.index(geometry.rank)
+    edges, members = np.array(geometry.layout.edges(0, geometry.shape[0])), geometry.ordered_peers(0)
+    targets, columns, me = edges[1:-1], np.arange(len(members) - 1), members.index(geometry.rank)
     for _ in range(_MOST_ROUNDS):
         if not (high > low).any():
             break
@@ -88,23 +80,25 @@ def _select(keys: Array, low: Array, high: Array, targets: Array, geometry: Geom
         missing, ties = targets - below.sum(axis=0), through - below
         nearest = below + np.clip(missing - (ties.cumsum(axis=0) - ties), 0, ties)
         low, high = np.where(missing < 0, low, nearest), np.where(missing > ties.sum(axis=0), high, nearest)
-    return np.column_stack(
-        [np.zeros(len(low), np.intp), low, np.diff(geometry.layout.edges(0, geometry.shape[0]))]
-    )
+    return np.column_stack([np.zeros(len(low), np.intp), low, np.diff(edges)])
 
 
-def _window_limits(keys: Array, fractions: Array, members: Ranks) -> tuple[Array, Array]:
-    """The least and greatest key of windows that very probably hold the splits, and which holds each."""
-    sample = keys[np.random.default_rng(len(keys)).integers(len(keys), size=_SAMPLES)]
-    least, most = (
-        (-np.inf, np.inf) if keys.dtype.kind == "f" else (np.iinfo(keys.dtype).min, np.iinfo(keys.dtype).max)
-    )
-    pooled = np.sort(np.append(_comm.stacked(sample, members), np.array([least, most], keys.dtype)))
-    middles, margin = (fractions * len(pooled)).astype(np.intp), _MARGIN * len(members)
-    low, high = (pooled.take(middles + side, mode="clip") for side in (-margin, margin))
-    is_apart = low[1:] > high[:-1]
-    starts = np.append(True, is_apart)
-    return np.column_stack([low[starts], high[np.append(is_apart, True)]]), starts.cumsum() - 1
+def windows_around(places: Array, keys: Array, geometry: Geometry, least: int) -> tuple[Array, Array] | None:
+    """The least and greatest key of windows that very probably hold these rising places of the order, and
+    which window holds each. None if a shard has fewer than `least` keys, or windows would not pay."""
+    edges, members = geometry.layout.edges(0, geometry.shape[0]), geometry.ordered_peers(0)
+    suitable = keys.dtype.char in _PARTITIONED_TYPES and keys.dtype.isnative and len(places)
+    if not suitable or np.diff(edges).min() < least:
+        return None
+    sample = keys[np.random.default_rng(len(keys)).integers(len(keys), size=_SAMPLES // len(members) + 1)]
+    ends = (-np.inf, np.inf) if keys.dtype.kind == "f" else attrgetter("min", "max")(np.iinfo(keys.dtype))
+    pooled = np.sort(np.append(_comm.stacked(sample, members), np.array(ends, keys.dtype)))
+    middles = (places / edges[-1] * len(pooled)).astype(np.intp)
+    low, high = (pooled.take(middles + side, mode="clip") for side in (-_MARGIN, _MARGIN))
+    high[high != high] = ends[1]  # no window reaches into NaN
+    starts = np.append(True, low[1:] > high[:-1])
+    limits = np.column_stack([low[starts], high[np.roll(starts, -1)]])
+    return (limits, starts.cumsum() - 1) if len(limits) <= _MOST_WINDOWS else None
 
 
 def _sort_windows(keys: Array, limits: Array, offset: int = 0) -> list[tuple[int, int]]:

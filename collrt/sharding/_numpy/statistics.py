@@ -87,8 +87,11 @@ def _squared(x: Array, out: Array | None = None) -> Any:
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    a, weights = all_sharded(a, np.ones((), a.dtype) if weights is None else weights)
-    if weights.ndim and weights.shape != a.shape:
+    if weights is None:
+        mean = a.mean(axis, keepdims=keepdims)
+        return (mean, np.full_like(mean, a.size / mean.size)[()]) if returned else mean
+    a, weights = all_sharded(a, weights)
+    if weights.shape != a.shape:
         axes = () if axis is None else as_axes(axis, a.ndim)
         if weights.shape != tuple(a.shape[each] for each in axes):
             raise ValueError(
@@ -98,7 +101,7 @@ def average(
     dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
     spread_weights = map_elements(lambda x, w: np.broadcast_to(w, x.shape), a, weights)
     total = spread_weights.sum(axis, dtype, keepdims=keepdims)
-    if weights.ndim and np.any(total == 0):
+    if np.any(total == 0):
         raise_shared(ZeroDivisionError("the weights sum to zero"))
     result = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
     return (result, total) if returned else result
@@ -134,6 +137,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     x = x if may_hold_nan(x) else x.astype(float)
     dtype = np.empty(0, x.dtype).real.dtype.newbyteorder("=")
     x = x.astype(np.float32) if is_half(dtype) else x
+    if ord is None and axis is None and not keepdims and x.ndim:
+        return np.sqrt(np.vdot(x, x).real).astype(dtype)
     if ord is None or (ord == 2 and len(axes) == 1) or (ord in ("fro", "f") and len(axes) == 2):
         result = np.sqrt(map_elements(_squared, x).sum(axes, keepdims=True))
     elif len(axes) == 2:

@@ -44,9 +44,10 @@ def fetch(value: Any, result: Geometry, outputs: Sequence[Array]) -> Any:
     return joined
 
 
-def _apart(array: Array, outputs: Sequence[Array]) -> Array:
+def _apart(array: Any, outputs: Sequence[Array]) -> Any:
     """NumPy guards one call against overlap, but a later cell could read what an earlier one wrote."""
-    return array.copy() if any(np.may_share_memory(array, output) for output in outputs) else array
+    overlaps = isinstance(array, np.ndarray) and any(np.may_share_memory(array, x) for x in outputs)
+    return array.copy() if overlaps else array
 
 
 def run(function: Callable[..., Any], outputs: Sequence[Array], inputs: Sequence[Any]) -> None:
@@ -101,11 +102,12 @@ def assignable(value: Any, dtype: np.dtype[Any], shape: Shape | None) -> Any:
     return value
 
 
-def assign(target: ShardedArray, value: Any) -> None:
-    """`target[...] = value`."""
+def assign(target: ShardedArray, value: Any, where: Any = True) -> None:
+    """`target[...] = value`, for the elements that `where` selects."""
+    where = where if where is True else assignable(where, np.dtype(bool), target.shape)
     value = assignable(value, target.dtype, target.shape)
     with target._writing():
         geometry, outputs = target._own, [target._local]
-        values = fetch(value, geometry, outputs)
+        inputs = [fetch(value, geometry, outputs), _apart(fetch(where, geometry, outputs), outputs)]
         if geometry.box is not None:
-            run(lambda out, cell: np.copyto(out, cell, "unsafe"), outputs, [values])
+            run(lambda out, cell, mask: np.copyto(out, cell, "unsafe", mask), outputs, inputs)
