@@ -272,7 +272,7 @@ def case_a_shared_window_holds_one_copy():
     assert (segments[rank] == -before).all()
     with raises(MPI.ERR_RMA_SYNC, "not locked"):
         window.Unlock(0)
-    with raises(MPI.ERR_UNSUPPORTED_OPERATION, "MPI_Put"):
+    with raises(MPI.ERR_RMA_SYNC, "MPI_Put"):
         window.Put(segments[rank], 0)
     window.Free()
     with raises(MPI.ERR_NO_MEM, "shared memory"):
