@@ -112,9 +112,11 @@ _Noreturn void cr_abort(cr_session *session, int status);
 typedef struct cr_comm {
     cr_queue queue;
     cr_group group; /* `channel.rank`, `channel.size` and `channel.world_ranks` may be read, `timeout` set */
-    cr_session *session; /* NULL once closed */
-    int entry;           /* in the job's directory of groups */
-    uint32_t shrinks;    /* that it has finished */
+    cr_session *session;        /* NULL once closed */
+    cr_link link;               /* among the session's */
+    struct cr_kept_group *kept; /* room for what outlasts it, or NULL */
+    int entry;                  /* in the job's directory of groups */
+    uint32_t shrinks;           /* that it has finished */
     bool retired;
 } cr_comm;
 
@@ -129,6 +131,13 @@ bool cr_comm_open(cr_comm *comm, cr_session *session, uint64_t id, const int *wo
 void cr_comm_retire(cr_comm *comm, bool sent_all);
 /* Does not wait; operations that are still pending fail. The last member to close frees the memory. */
 void cr_comm_close(cr_comm *comm);
+
+/* Breaks the group for all members, and fails its pending calls. Without one, the fault is that of `call`. */
+void cr_comm_abort(cr_comm *comm, const cr_call *call);
+/* The same for a mismatch that the binding has found; see cr_fault_in. */
+void cr_comm_break(cr_comm *comm, const cr_fault *fault);
+/* Any of those that are open, or NULL. */
+cr_comm *cr_first_comm(cr_session *session);
 
 static inline bool cr_comm_broken(const cr_comm *comm) {
     return cr_group_broken(&comm->group);
@@ -165,6 +174,7 @@ void cr_shrink_sleep(cr_session *session, const cr_shrink *shrink, uint64_t time
  * recv streams, recv is send. The caller then sets each span's data, bytes, form and reduce, and the op's
  * root and call.root, call.reduction and call.tag. */
 void cr_op_init(cr_op *op, cr_kind kind, cr_span *spans, int width, int send_streams, int recv_streams);
+uint64_t cr_shape_hash(const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis);
 /* Adds an array's type, and its shape from `first_axis` on, to what the ranks must agree on. Errors show the
  * first array that was added. */
 void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis);
@@ -179,14 +189,41 @@ void cr_op_init_condition(cr_op *op, cr_span *span, const cr_comm *comm, const c
 /* Has a member, or all for CR_ANY_RANK, look at its conditions again. Costs a fence while nobody sleeps. */
 void cr_comm_notify(cr_comm *comm, int member);
 
+/* The short paths for a message, which need no op; see engine/messages.h. `waits` lets a receive linger. */
+bool cr_try_send(cr_comm *comm, const cr_short_message *message);
+bool cr_try_receive(cr_comm *comm, const cr_short_message *message, bool waits, cr_envelope *envelope);
+
 /* Runs a sealed op to its end. */
 bool cr_run(cr_comm *comm, cr_op *op, cr_error *error);
 /* Starts a sealed op, which goes on in the background. It and its buffers must stay until it has ended. */
 bool cr_start(cr_comm *comm, cr_op *op, cr_error *error);
 /* Whether a started op has ended, after advancing it if that is cheap. */
 bool cr_test(cr_op *op);
-/* The same, after waiting until it ends or the deadline passes. */
-bool cr_wait_until(cr_op *op, uint64_t deadline);
+/* Call it after a test or a probe that found nothing, so that ranks with work get the core. Returns whether
+ * another look is worth it. */
+bool cr_comm_give_way(cr_comm *comm);
+
+/* If so, a test of one advances the other too. */
+static inline bool cr_share_a_queue(const cr_op *first, const cr_op *second) {
+    return first->run.queue == second->run.queue;
+}
+
+/* How a binding takes part in a wait. Either function may be NULL. */
+typedef struct {
+    const char *(*assess)(char place[CR_PLACE_BYTES]); /* see cr_watch */
+    /* Called after each sleep or signal, and every 25 ms of work. True gives the wait up. */
+    bool (*interrupted)(void *context);
+    void *context;
+} cr_wait_hooks;
+
+/* The one wait, for started ops of any kinds and sessions. Returns whether one of them has ended, as it has
+ * unless the deadline has passed or the wait was given up. It advances the rank's other calls too, so waiting
+ * for all of them is waiting for each in turn. `hooks` may be NULL. */
+bool cr_wait(cr_op *const *ops, size_t count, uint64_t deadline, const cr_wait_hooks *hooks);
+
+static inline bool cr_wait_until(cr_op *op, uint64_t deadline) {
+    return cr_op_ended(op) || cr_wait(&op, 1, deadline, NULL);
+}
 
 /* If so, cr_comm_error says why. */
 static inline bool cr_op_failed(const cr_op *op) {

@@ -1,6 +1,7 @@
 /* Opening and closing communicators. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "api/session.h"
 
@@ -21,18 +22,60 @@ uint64_t cr_group_id(const int *world_ranks, int size, uint64_t salt) {
     return cr_mix(cr_mix(hash + 1, salt), 0) | (uint64_t)1 << 63;
 }
 
+static void forget(cr_kept_group *kept) {
+    if (kept)
+        cr_group_close(&kept->group);
+    free(kept);
+}
+
+/* Needs the lock. */
+static cr_kept_group *take_kept_at(cr_session *session, int index) {
+    cr_kept_group *kept = session->kept[index];
+    for (session->kept_count--; index < session->kept_count; index++)
+        session->kept[index] = session->kept[index + 1];
+    return kept;
+}
+
+/* What this rank kept of the entry's last group, if the region has stayed warm since. */
+static cr_kept_group *take_kept(cr_session *session, int entry) {
+    cr_kept_group *kept = NULL;
+    cr_take_lock(&session->comms_lock);
+    for (int index = session->kept_count - 1; index >= 0 && !kept; index--)
+        if (session->kept[index]->entry == entry)
+            kept = take_kept_at(session, index);
+    cr_unlock(&session->comms_lock);
+    if (!kept || kept->generation == cr_directory_generation(&session->directory, entry))
+        return kept;
+    forget(kept);
+    return NULL;
+}
+
 static bool open_group(cr_comm *comm, cr_session *session, uint64_t id, const int *world_ranks, int size,
                        cr_error *error) {
     cr_engine *engine = &session->engine;
     uint64_t timeout = session->options.timeout;
     comm->entry = CR_WORLD_ENTRY;
     if (id != CR_WORLD_ID &&
-        !cr_directory_acquire(&session->directory, id, size, timeout, &comm->entry, error))
+        !cr_directory_acquire(&session->directory, id, world_ranks, size, timeout, &comm->entry, error))
         return false;
-    /* After a failure the entry stays acquired, since this member may try again. */
-    if (!cr_engine_open_group(engine, &comm->queue, &comm->group, id,
-                              cr_directory_offset(&session->directory, comm->entry), world_ranks, size))
+    if ((comm->kept = take_kept(session, comm->entry))) {
+        memcpy(&comm->group, &comm->kept->group, offsetof(cr_group, fault));
+        cr_group_enter(&comm->group, id);
+    } else if (!cr_group_open(&comm->group, &engine->job, &engine->machine, engine->kernels, id,
+                              cr_directory_offset(&session->directory, comm->entry), world_ranks, size)) {
+        /* The entry stays acquired, since this member may try again. */
         return cr_fail_for_memory(error, "a group", session->directory.stride);
+    }
+    if (id == CR_WORLD_ID &&
+        !cr_channel_reserve_slots(&comm->group.channel)) { /* better now than in a call */
+        cr_fail_for_memory(error, "a group", session->directory.stride);
+        cr_group_close(&comm->group);
+        return false;
+    }
+    cr_engine_add_group(engine, &comm->queue, &comm->group);
+    cr_take_lock(&session->comms_lock);
+    cr_list_append(&session->comms, &comm->link);
+    cr_unlock(&session->comms_lock);
     comm->group.timeout = timeout;
     comm->session = session;
     comm->shrinks = 0;
@@ -59,20 +102,65 @@ bool cr_comm_open(cr_comm *comm, cr_session *session, uint64_t id, const int *wo
     return opened;
 }
 
-static bool is_open(const cr_comm *comm) {
-    return comm->session && comm->session->connected;
+void cr_comm_abort(cr_comm *comm, const cr_call *call) {
+    if (cr_comm_is_open(comm))
+        cr_engine_abort_group(&comm->queue, call, CR_FAULT_INTERRUPTED);
+}
+
+void cr_comm_break(cr_comm *comm, const cr_fault *fault) {
+    if (cr_comm_is_open(comm)) {
+        cr_group_break(&comm->group, fault);
+        cr_engine_break_group(&comm->queue, fault->kind);
+    }
 }
 
 void cr_comm_retire(cr_comm *comm, bool sent_all) {
     comm->retired = true;
-    if (is_open(comm))
+    if (cr_comm_is_open(comm))
         cr_engine_retire_group(&comm->queue, sent_all ? CR_MEMBER_SENT_ALL : 0);
 }
 
-void cr_comm_close(cr_comm *comm) {
-    if (is_open(comm)) {
-        cr_engine_close_group(&comm->queue);
-        cr_directory_release(&comm->session->directory, comm->entry);
+static cr_kept_group *keep(cr_comm *comm) {
+    cr_kept_group *kept = comm->entry == CR_WORLD_ENTRY ? NULL
+                          : comm->kept                  ? comm->kept
+                                                        : malloc(sizeof *kept);
+    if (kept) {
+        kept->entry = comm->entry;
+        kept->generation = cr_directory_generation(&comm->session->directory, comm->entry);
+        memcpy(&kept->group, &comm->group, offsetof(cr_group, fault));
     }
+    return kept;
+}
+
+static void close_group(cr_comm *comm, cr_session *session) {
+    cr_engine_remove_group(&comm->queue);
+    cr_kept_group *kept = keep(comm), *oldest = NULL;
+    cr_directory_release(&session->directory, comm->entry, &comm->group.channel);
+    if (!kept)
+        cr_group_close(&comm->group);
+    cr_take_lock(&session->comms_lock);
+    cr_list_remove(&session->comms, &comm->link);
+    if (kept && session->kept_count == CR_KEPT_GROUPS)
+        oldest = take_kept_at(session, 0);
+    if (kept)
+        session->kept[session->kept_count++] = kept;
+    cr_unlock(&session->comms_lock);
+    forget(oldest);
+}
+
+void cr_comm_close(cr_comm *comm) {
+    if (cr_comm_is_open(comm))
+        close_group(comm, comm->session);
     comm->session = NULL;
+}
+
+cr_comm *cr_first_comm(cr_session *session) {
+    return session->connected && session->comms ? CR_CONTAINER(session->comms, cr_comm, link) : NULL;
+}
+
+void cr_close_comms(cr_session *session) {
+    for (cr_comm *comm; (comm = cr_first_comm(session));)
+        cr_comm_close(comm);
+    while (session->kept_count)
+        forget(take_kept_at(session, 0));
 }

@@ -1,10 +1,15 @@
 /* Building an operation, and running it without a binding's help. */
 #include <string.h>
 
-#include "api/collrt.h"
+#include "api/session.h"
 
 void cr_op_init(cr_op *op, cr_kind kind, cr_span *spans, int width, int send_streams, int recv_streams) {
-    memset(op, 0, sizeof *op);
+    if (kind == CR_SEND || kind == CR_RECV) {
+        memset(op, 0, sizeof *op);
+    } else {
+        memset(op, 0, offsetof(cr_op, call.name) + sizeof(uint64_t));
+        memset(&op->send, 0, offsetof(cr_op, message.allocate) - offsetof(cr_op, send));
+    }
     memset(spans, 0, (size_t)width * (size_t)(send_streams + recv_streams) * sizeof *spans);
     op->call.kind = (uint16_t)kind;
     op->call.root = op->root = CR_ANY_RANK;
@@ -13,12 +18,16 @@ void cr_op_init(cr_op *op, cr_kind kind, cr_span *spans, int width, int send_str
     op->recv = spans + (recv_streams ? width * send_streams : 0);
 }
 
-void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis) {
-    cr_call *call = &op->call;
+uint64_t cr_shape_hash(const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis) {
     uint64_t hash = dtype->id;
     for (int axis = first_axis; axis < axes; axis++)
         hash = cr_mix(hash + 1, (uint64_t)shape[axis]);
-    call->signature = cr_mix(call->signature + 1, hash);
+    return hash;
+}
+
+void cr_op_sign_array(cr_op *op, const cr_dtype *dtype, const int64_t *shape, int axes, int first_axis) {
+    cr_call *call = &op->call;
+    call->signature = cr_mix(call->signature + 1, cr_shape_hash(dtype, shape, axes, first_axis));
     if (call->dtype[0])
         return;
     memcpy(call->dtype, dtype->name, sizeof call->dtype);
@@ -66,51 +75,47 @@ void cr_comm_notify(cr_comm *comm, int member) {
             cr_doorbell_notify(channel->job, channel->world_ranks[each], CR_CONDITION_EVENT);
 }
 
-static bool submit(cr_comm *comm, cr_op *op, bool attended, cr_error *error) {
+static bool submit(cr_comm *comm, cr_op *op, cr_manner manner, cr_error *error) {
     if (!comm->session)
         return cr_fail(error, CR_ERROR_VALUE, "the group is closed");
     if (cr_session_forked(comm->session))
         return cr_fail(error, CR_ERROR_STATE,
                        "a forked child cannot use its parent's group: it is not a rank");
-    if (!attended && !cr_progress_start(comm->queue.engine))
+    if (manner != CR_BLOCKING && !cr_progress_start(comm->queue.engine))
         return cr_fail(error, CR_ERROR_SYSTEM, "cannot start the progress thread: %m");
     if (op->stage_count && (op->call.kind == CR_SEND || op->call.kind == CR_RECV))
         cr_stage_step(op, false, SIZE_MAX);
-    return cr_submit(&comm->queue, op, attended) ||
+    return cr_submit(&comm->queue, op, manner) ||
            cr_fail_for_memory(error, "a ring for messages",
                               cr_pair_ring_bytes(comm->queue.engine->endpoint.tuning.ring));
 }
 
+bool cr_try_send(cr_comm *comm, const cr_short_message *message) {
+    return cr_comm_is_open(comm) && cr_send_at_once(&comm->queue, message);
+}
+
+bool cr_try_receive(cr_comm *comm, const cr_short_message *message, bool waits, cr_envelope *envelope) {
+    return cr_comm_is_open(comm) &&
+           cr_receive_at_once(&comm->queue, message, waits ? CR_BLOCKING : CR_BACKGROUND, envelope);
+}
+
 bool cr_run(cr_comm *comm, cr_op *op, cr_error *error) {
-    return submit(comm, op, true, error) && cr_wait_until(op, CR_NEVER) &&
+    return submit(comm, op, CR_BLOCKING, error) && cr_wait_until(op, CR_NEVER) &&
            (!cr_op_failed(op) || cr_comm_error(comm, error));
 }
 
 bool cr_start(cr_comm *comm, cr_op *op, cr_error *error) {
-    if (!submit(comm, op, false, error))
+    if (!submit(comm, op, CR_BACKGROUND, error))
         return false;
     cr_hand_over(op, cr_op_heavy(op));
     return true;
 }
 
 bool cr_test(cr_op *op) {
-    cr_poll(op);
+    cr_poll(op, true);
     return cr_op_ended(op);
 }
 
-bool cr_wait_until(cr_op *op, uint64_t deadline) {
-    if (cr_op_ended(op))
-        return true;
-    cr_watch watch = {0};
-    while (!cr_op_ended(op) && cr_wait(op, &watch.backoff, deadline) != CR_WAIT_OVER) {
-        if (deadline == CR_NEVER) {
-            atomic_fetch_or(&op->run.state, CR_OP_AWAITED);
-            cr_watch_step(&watch, op);
-        } else if (cr_now() >= deadline) {
-            cr_hand_over(op, true);
-            break;
-        }
-    }
-    cr_watch_end(&watch, op->run.queue->engine);
-    return cr_op_ended(op);
+bool cr_comm_give_way(cr_comm *comm) {
+    return cr_comm_is_open(comm) && cr_give_way(comm->queue.engine);
 }

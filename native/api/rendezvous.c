@@ -18,7 +18,7 @@
 #define STRING(value) #value
 #define MAGIC_OF(version) "collrt layout " STRING(version) "\n"
 #define MAGIC MAGIC_OF(CR_LAYOUT_VERSION)
-/* After the directory of groups and before the job's header, in case the segment becomes the arena. */
+/* Before the job's header, in case the segment becomes the arena. */
 #define TABLE_OFFSET ((uint64_t)1 << 20)
 #define MOST_CPUS 8192
 #define CHECK_INTERVAL (100 * CR_MILLISECOND)
@@ -44,9 +44,8 @@ typedef struct {
     arrival ranks[];
 } table;
 
-_Static_assert(CR_DIRECTORY_BYTES <= TABLE_OFFSET &&
-                   TABLE_OFFSET + sizeof(table) + CR_MAX_RANKS * sizeof(arrival) <= CR_JOB_OFFSET,
-               "the table must lie between the directory and the job's header");
+_Static_assert(TABLE_OFFSET + sizeof(table) + CR_MAX_RANKS * sizeof(arrival) <= CR_JOB_OFFSET,
+               "the table must end before the job's header");
 
 typedef struct {
     cr_session *session;

@@ -128,12 +128,20 @@ static bool open_trace(cr_session *session, const char *folder, cr_error *error)
     return session->trace >= 0 || cr_fail(error, CR_ERROR_SYSTEM, "cannot write a trace in %s: %m", folder);
 }
 
+static bool was_closed(void *directory, uint64_t group_id) {
+    return cr_directory_was_closed(directory, group_id);
+}
+
 static bool open_engine(cr_session *session, const cr_settings *settings, cr_heap *heap, cr_error *error) {
     const cr_placement *placement = &session->placement;
     cr_engine *engine = &session->engine;
     if (!cr_engine_open(engine, session->arena, placement->rank, &settings->machine, settings->kernels, heap,
                         session->trace))
         return cr_fail_for_memory(error, "a job's table of ranks", cr_job_bytes(placement->size));
+    engine->endpoint.was_closed = was_closed;
+    engine->endpoint.owner = &session->directory;
+    if (placement->is_thread) /* its peers may need a lock that it holds, such as Python's */
+        engine->linger_time = 0;
     engine->trace_prefix = session->options.binding == CR_BINDING_MPI ? "mpi-" : "";
     if (placement->size > 1 && !placement->is_thread && !cr_monitor_start(&engine->job))
         cr_fail(error, CR_ERROR_SYSTEM, "cannot start the thread that watches for lost ranks: %m");
@@ -204,8 +212,7 @@ void cr_disconnect(cr_session *session) {
     cr_engine *engine = &session->engine;
     if (session->connected) {
         cr_roster_remove(session);
-        while (engine->messages.next)
-            cr_comm_close((cr_comm *)((char *)engine->messages.next - offsetof(cr_comm, queue)));
+        cr_close_comms(session);
         session->connected = false;
         cr_directory_close(&session->directory);
         cr_engine_close(engine);

@@ -7,9 +7,22 @@
 #include "api/collrt.h"
 #include "api/directory.h"
 
+#define CR_KEPT_GROUPS 16
+
+/* A closed group's mapping and tables, for the next one that gets its region while that is warm. */
+typedef struct cr_kept_group {
+    int entry;
+    uint32_t generation;
+    cr_group group;
+} cr_kept_group;
+
 struct cr_session {
     cr_engine engine;
     cr_directory directory;
+    cr_lock comms_lock; /* guards the next three */
+    cr_link *comms;
+    cr_kept_group *kept[CR_KEPT_GROUPS]; /* oldest first */
+    int kept_count;
     cr_placement placement;
     cr_join_options options;
     /* Or -1. A forked child closes them, since its copies would keep this rank's locks alive. */
@@ -19,6 +32,13 @@ struct cr_session {
     int *labels; /* see cr_label_ranks */
     cr_session *next;
 };
+
+static inline bool cr_comm_is_open(const cr_comm *comm) {
+    return comm->session && comm->session->connected;
+}
+
+/* Closes the communicators that are open, and frees what is kept of others. */
+void cr_close_comms(cr_session *session);
 
 static inline void cr_close_descriptor(_Atomic int *descriptor) {
     int fd = atomic_exchange(descriptor, -1);

@@ -51,11 +51,20 @@ bool cr_group_open(cr_group *group, cr_job *job, const cr_machine *machine, cons
         while (ranks[group->channel.rank] != job->rank)
             group->channel.rank++;
         divide(group, &machine->topology);
-        if (cr_channel_open(&group->channel))
+        if (cr_channel_open(&group->channel)) {
+            cr_group_enter(group, id);
             return true;
+        }
     }
     free_tables(group);
     return false;
+}
+
+void cr_group_enter(cr_group *group, uint64_t id) {
+    cr_channel_enter(&group->channel, id);
+    atomic_init(&group->health, CR_GROUP_SOUND);
+    atomic_init(&group->denied, 0); /* all members must agree on these two */
+    group->mapped_bytes = 0;
 }
 
 void cr_group_close(cr_group *group) {

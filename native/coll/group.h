@@ -39,6 +39,9 @@ enum { CR_GROUP_SOUND, CR_GROUP_BREAKING, CR_GROUP_BROKEN };
 
 bool cr_group_open(cr_group *group, cr_job *job, const cr_machine *machine, const cr_kernels *kernels,
                    uint64_t id, uint64_t offset, const int *world_ranks, int size);
+/* See cr_channel_enter. */
+void cr_group_enter(cr_group *group, uint64_t id);
+/* After cr_channel_leave. */
 void cr_group_close(cr_group *group);
 /* Breaks the group and tells its members. The first fault stands. */
 CR_COLD void cr_group_break(cr_group *group, const cr_fault *fault);

@@ -25,7 +25,18 @@ enum {
     /* For a receive from any source. Another thread of this rank may be the sender, once all others have
        left. */
     CR_SELF_MAY_SEND = 1 << 10,
+    CR_TRIED = 1 << 12, /* the binding has tried the short path */
 };
+
+/* A send or a receive that has no op; see engine/messages.h. */
+typedef struct {
+    int member; /* the other side */
+    uint32_t flags;
+    int64_t tag;
+    char *data;
+    size_t bytes;
+    uint32_t dtype;
+} cr_short_message;
 
 #define CR_OBJECT_DTYPE UINT32_MAX /* of a message that holds a pickle */
 
@@ -54,19 +65,20 @@ typedef struct {
     char *data;
     size_t capacity, bytes, position;
     uint64_t id, address; /* of a rendezvous */
+    uint64_t receipt;     /* of an eager synchronous message: the id of the FIN that follows its last byte */
     uint8_t phase, access;
 } cr_transfer;
 
 typedef struct {
+    /* Every op has these three, and only a message the rest. The results are valid once it has succeeded. */
     uint32_t flags;
+    bool cancelled;
+    char *allocated; /* the caller's to free, even after a failure */
+
     char *(*allocate)(size_t bytes); /* for CR_ALLOCATE, on any thread; NULL for malloc */
     cr_condition *condition;         /* makes a receive wait for this, and for no message */
     void *context;
-
-    /* Results, valid once the op has ended without failing. */
-    bool cancelled;
-    cr_envelope envelope;
-    char *allocated; /* the caller's to free, even after a failure */
+    cr_envelope envelope; /* what a receive has matched */
     /* A matched probe's result. Set it in a receive, which then takes that message and no other. It is
      * valid until then, or until the group is closed. */
     cr_unexpected *claimed;

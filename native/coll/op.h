@@ -65,7 +65,6 @@ struct cr_op {
     bool private_inputs;
     bool length_prefixed; /* see length_prefixed.c */
     cr_group *group;
-    cr_message message; /* for send and recv */
     /* For a call of several collectives, or NULL. Called when one has finished, on any thread. It returns
      * CR_FINISHED, or plans the next (kind, root, width, spans, bytes) and returns CR_ADVANCED, or sets
      * `run.lacking` and returns CR_FAILED. The signature stays, and no other call comes between. */
@@ -94,6 +93,7 @@ struct cr_op {
         uint64_t trace_key, checked_at, waiting_since, idle, moves_seen;
         _Atomic int state;
     } run;
+    cr_message message; /* last, so that a collective need not clear it */
 };
 
 /* A record for this call, to be completed and passed to cr_group_break. */

@@ -45,7 +45,8 @@ static model_rank *open_ranks(const cr_machine *machine) {
         model_rank *self = &ranks[rank];
         self->job = (cr_job){
             .rank = rank, .size = size, .header = header, .self = &header->ranks[rank], .heap = &self->heap};
-        if (!cr_group_open(&self->group, &self->job, machine, &kernels, 0, group_offset, world_ranks, size))
+        if (!cr_group_open(&self->group, &self->job, machine, &kernels, 0, group_offset, world_ranks, size) ||
+            !cr_channel_reserve_slots(&self->group.channel))
             fail("cannot open the group");
     }
     return ranks;

@@ -34,6 +34,8 @@ void cr_run_or_detach(cr_op *op, size_t input_bytes, void (*detach)(cr_op *op)) 
         tired = !over && !moved && !cr_back_off(queue->engine, &backoff, false);
     }
     atomic_fetch_sub(&queue->callers, 1);
-    if (atomic_load(&queue->pending))
-        cr_progress_poke(queue->engine, cr_op_heavy(op) && !cr_op_ended(op));
+    if (!cr_op_ended(op))
+        cr_hand_over(op, cr_op_heavy(op));
+    else if (atomic_load(&queue->pending))
+        cr_progress_poke(queue->engine, false);
 }

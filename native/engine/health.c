@@ -42,6 +42,23 @@ static bool unblock_senders(cr_queue *messages) {
     return cr_messages_collect(messages) || moved;
 }
 
+void cr_relieve_rings(cr_engine *engine) {
+    cr_queue *queue = &engine->messages;
+    if (!atomic_load_explicit(&queue->pending, memory_order_relaxed) &&
+        !cr_endpoint_blocks_a_sender(&engine->endpoint))
+        return;
+    cr_queue_lock(queue);
+    bool moved = cr_endpoint_relieve_rings(&engine->endpoint);
+    queue->moves += moved;
+    moved |= cr_messages_collect(queue);
+    bool left = queue->first;
+    if (moved)
+        cr_queue_wake(queue);
+    cr_queue_unlock(queue);
+    if (moved && left)
+        cr_progress_poke(engine, false);
+}
+
 static void check_collective(cr_queue *queue, cr_op *op, uint64_t now) {
     const cr_channel *channel = &op->group->channel;
     cr_engine *engine = queue->engine;

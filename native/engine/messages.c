@@ -7,9 +7,9 @@
 #include "engine/queue.h"
 #include "shm/dtype.h"
 
-#define LINGER_SPINS 100
 #define FIRST_STEPS 256 /* bounds what other messages can add to a call that only issues or looks */
 #define FEW_PENDING 16
+#define PROBES_PER_CHECK 64
 #define SHOWN_KINDS 8
 
 void cr_trim_stage(cr_op *op) {
@@ -57,16 +57,10 @@ bool cr_messages_purge(cr_queue *queue) {
 }
 
 /* These steps may run under the caller's locks, so they stop at anything heavy. */
-static void take_light_steps(cr_queue *queue, const cr_op *op, int spins) {
+static void take_light_steps(cr_queue *queue, const cr_op *op) {
     for (int steps = 0; steps < FIRST_STEPS && !cr_op_ended(op) && !queue->engine->heavy_messages &&
-                        op->message.transfer.capacity <= CR_LIGHT_BYTES;) {
-        if (cr_messages_advance(queue))
-            steps++;
-        else if (spins--)
-            cr_relax();
-        else
-            return;
-    }
+                        op->message.transfer.capacity <= CR_LIGHT_BYTES && cr_messages_advance(queue);)
+        steps++;
 }
 
 /* Called with the lock. */
@@ -83,7 +77,6 @@ static bool enqueue(cr_queue *group_queue, cr_op *op) {
     } else if (!cr_endpoint_add(&engine->endpoint, op)) {
         return false;
     }
-    cr_job_show_call(&engine->job, op->group->channel.id, 0, &op->call);
     op->message.group_queue = group_queue;
     if (!group_queue->messages.pending++)
         cr_list_append(&engine->groups_with_messages, &group_queue->messages.link);
@@ -95,21 +88,73 @@ static bool enqueue(cr_queue *group_queue, cr_op *op) {
     return true;
 }
 
-static cr_queue *lock_for(cr_queue *group_queue, cr_op *op) {
+static cr_queue *prepare(cr_queue *group_queue, cr_op *op) {
     op->group = group_queue->group;
     if (op->message.flags & CR_ANY_TAG)
         op->call.tag = CR_SHOWN_ANY_TAG;
-    cr_queue_lock(op->run.queue = &group_queue->engine->messages);
-    return op->run.queue;
+    return op->run.queue = &group_queue->engine->messages;
 }
 
-CR_NOINLINE bool cr_submit_message(cr_queue *group_queue, cr_op *op, bool attended) {
-    op->run.attended = attended;
-    cr_queue *queue = lock_for(group_queue, op);
+static bool is_plain(const cr_queue *group_queue) {
+    return cr_channel_untroubled(&group_queue->group->channel) && group_queue->engine->trace_fd < 0;
+}
+
+bool cr_send_at_once(cr_queue *group_queue, const cr_short_message *message) {
+    cr_engine *engine = group_queue->engine;
+    if (message->bytes > engine->endpoint.tuning.chunk_bytes || !is_plain(group_queue))
+        return false;
+    cr_queue_lock(&engine->messages);
+    bool sent = cr_endpoint_send_at_once(&engine->endpoint, &group_queue->group->channel, message);
+    engine->messages.moves += sent;
+    cr_queue_unlock(&engine->messages);
+    return sent;
+}
+
+bool cr_receive_at_once(cr_queue *group_queue, const cr_short_message *message, cr_manner manner,
+                        cr_envelope *envelope) {
+    cr_engine *engine = group_queue->engine;
+    if (message->member == CR_ANY_RANK)
+        return false;
+    for (cr_backoff backoff = {0}; is_plain(group_queue);) {
+        cr_queue_lock(&engine->messages);
+        cr_step step =
+            cr_endpoint_receive_at_once(&engine->endpoint, &group_queue->group->channel, message, envelope);
+        engine->messages.moves += step == CR_FINISHED;
+        cr_queue_unlock(&engine->messages);
+        if (step != CR_BLOCKED || !cr_linger(engine, &backoff, NULL, manner))
+            return step == CR_FINISHED;
+    }
+    return false;
+}
+
+/* Tries the short path for a message that has an op already. */
+static bool run_unqueued(cr_queue *group_queue, cr_op *op, cr_manner manner) {
+    const cr_message *own = &op->message;
+    cr_short_message message = cr_message_of(op);
+    if ((own->flags & (CR_SYNCHRONOUS | CR_PROBE)) || own->condition || own->claimed)
+        return false;
+    return op->call.kind == CR_SEND
+               ? cr_send_at_once(group_queue, &message)
+               : !op->stage_count && manner != CR_BACKGROUND &&
+                     cr_receive_at_once(group_queue, &message, manner, &op->message.envelope);
+}
+
+CR_NOINLINE bool cr_submit_message(cr_queue *group_queue, cr_op *op, cr_manner manner) {
+    op->run.attended = manner != CR_BACKGROUND;
+    cr_queue *queue = prepare(group_queue, op);
+    if (!(op->message.flags & CR_TRIED) && run_unqueued(group_queue, op, manner)) {
+        cr_op_end_unqueued(op);
+        return true;
+    }
+    cr_queue_lock(queue);
     bool issued = enqueue(group_queue, op);
-    if (issued && (attended || atomic_load_explicit(&queue->pending, memory_order_relaxed) <= FEW_PENDING))
-        take_light_steps(queue, op,
-                         attended && !cr_oversubscribed(&queue->engine->machine) ? LINGER_SPINS : 0);
+    /* A receive that is only posted leaves the rings alone: a look would take their lines from the senders.
+     */
+    bool only_posted = manner == CR_BACKGROUND && op->message.transfer.phase <= CR_POSTED;
+    if (issued && !only_posted &&
+        (op->run.attended || atomic_load_explicit(&queue->pending, memory_order_relaxed) <= FEW_PENDING))
+        take_light_steps(queue, op);
+    cr_queue_attend(queue);
     cr_queue_wake(queue); /* they would not look for what this call waits on */
     cr_queue_unlock(queue);
     return issued;
@@ -121,17 +166,6 @@ static void unlock_and_hand_over(cr_queue *queue, uint64_t moves_before) {
     cr_queue_unlock(queue);
     if (moved)
         cr_progress_poke(queue->engine, false);
-}
-
-void cr_poll_message(cr_op *op) {
-    cr_queue *queue = op->run.queue;
-    if (cr_op_ended(op) || pthread_mutex_trylock(&queue->lock))
-        return;
-    uint64_t moves = queue->moves;
-    take_light_steps(queue, op, 0);
-    if (!cr_op_ended(op) && !(op->message.flags & CR_PATIENT))
-        cr_check_partner(queue, op);
-    unlock_and_hand_over(queue, moves);
 }
 
 static bool cancel(cr_queue *queue, cr_op *op) {
@@ -153,15 +187,20 @@ bool cr_cancel(cr_op *op) {
 }
 
 bool cr_probe_now(cr_queue *group_queue, cr_op *op) {
-    cr_queue *queue = lock_for(group_queue, op);
+    cr_queue *queue = prepare(group_queue, op);
+    cr_queue_lock(queue);
     uint64_t moves = queue->moves;
     enqueue(group_queue, op); /* only a send can be refused */
     for (int steps = 0; steps < 64 * FIRST_STEPS && !cr_op_ended(op) && cr_messages_advance(queue);)
         steps++;
     /* A program may wait by probing in a loop, and must learn of a death that way too. */
-    if (!cr_op_ended(op))
+    if (!cr_op_ended(op) && (!is_plain(group_queue) || queue->engine->endpoint.lacking ||
+                             ++queue->engine->probes % PROBES_PER_CHECK == 0))
         cr_queue_check(queue, cr_now());
-    cancel(queue, op);
+    bool moved = queue->moves != moves;
+    if (cancel(queue, op) && !moved)
+        moves = queue->moves; /* its own end is nothing to hand over */
+    cr_queue_attend(queue);
     unlock_and_hand_over(queue, moves);
     return true;
 }

@@ -20,10 +20,11 @@ bool cr_cancel(cr_op *op);
  * was no such message. False, with errno, if it could not be issued for lack of memory. */
 bool cr_probe_now(cr_queue *group_queue, cr_op *op);
 
-/* As cr_wait, until one of the ops has ended: messages or collectives of one engine. Entries may be NULL, but
- * not all. `*index` is set to that op. */
-cr_wait_result cr_wait_any(cr_op *const *ops, size_t count, size_t *index, cr_backoff *backoff,
-                           uint64_t deadline);
+/* The short paths, which need no op. They return false, and have done nothing, unless the message is one
+ * packet and nothing stands before it. A receive waits for a moment, as its manner allows. */
+bool cr_send_at_once(cr_queue *group_queue, const cr_short_message *message);
+bool cr_receive_at_once(cr_queue *group_queue, const cr_short_message *message, cr_manner manner,
+                        cr_envelope *envelope);
 
 /* Makes a matched receive's stage unpack only what the message brings. */
 void cr_trim_stage(cr_op *op);

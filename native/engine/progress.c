@@ -1,15 +1,15 @@
 /* The progress thread: the driver of every queue that has work and no waiting caller.
  *
  * Waking a thread costs more than a small call does. So for a while after each hand-over the thread takes
- * short timed sleeps, and finds new work by itself; a call that is waited for right away then never involves
- * it. */
+ * short timed sleeps, and finds new work by itself. It keeps off a queue that callers have seen to since its
+ * last sleep, so a program that waits for its calls soon, or polls them, never meets it. */
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
 
 #include "engine/queue.h"
 
-#define TIMED_SLEEP (500 * CR_MICROSECOND)
+#define TIMED_SLEEP CR_MILLISECOND
 #define TIMED_SLEEPS 20 /* without a hand-over, before it sleeps until woken */
 
 /* Its state: awake, or on which futex it sleeps, and whether only briefly. */
@@ -17,18 +17,35 @@ enum { AWAKE = 0, ON_WAKEUP = 1, ON_DOORBELL = 2, BRIEFLY = 4 };
 
 typedef struct {
     bool moved, blocked;
+    bool deferred; /* a queue was left to its callers for now */
     uint64_t interest, timeout;
 } survey;
 
-static survey visit_queues(cr_engine *engine, uint64_t check_at) {
+typedef enum {
+    STEP,
+    LAST_LOOK, /* before a sleep: checks too, and starts the callers' next interval */
+    CHECK_ALL, /* also the queues that callers see to, since a poll finds no time-out */
+} visit;
+
+static bool left_to_callers(cr_queue *queue, visit kind) {
+    bool attended = atomic_load_explicit(&queue->attended, memory_order_relaxed);
+    if (attended && kind == LAST_LOOK)
+        atomic_store_explicit(&queue->attended, false, memory_order_relaxed);
+    return attended && kind != CHECK_ALL && !atomic_load_explicit(&queue->urgent, memory_order_relaxed);
+}
+
+static survey visit_queues(cr_engine *engine, visit kind) {
     survey found = {.timeout = CR_NEVER};
-    while (atomic_load_explicit(&engine->list_editors, memory_order_relaxed))
-        sched_yield();
-    pthread_mutex_lock(&engine->list_lock);
-    for (cr_queue *queue = &engine->messages; queue; queue = queue->next) {
+    uint64_t check_at = kind == STEP ? 0 : cr_now();
+    cr_take_lock_fairly(&engine->list_lock);
+    for (cr_queue *queue = &engine->messages; queue; queue = cr_pass_queue(queue)) {
         if (!atomic_load(&queue->pending) || atomic_load(&queue->callers))
             continue;
-        if (atomic_load(&queue->contenders) || pthread_mutex_trylock(&queue->lock)) {
+        if (left_to_callers(queue, kind)) {
+            found.deferred = true;
+            continue;
+        }
+        if (cr_lock_contended(&queue->lock) || !cr_try_lock(&queue->lock)) {
             found.blocked = true;
             found.moved |= check_at != 0; /* what it waits for is unknown, so do not sleep */
             continue;
@@ -46,7 +63,7 @@ static survey visit_queues(cr_engine *engine, uint64_t check_at) {
         }
         cr_queue_unlock(queue);
     }
-    pthread_mutex_unlock(&engine->list_lock);
+    cr_unlock(&engine->list_lock);
     return found;
 }
 
@@ -62,8 +79,9 @@ static bool sleep_unless_moved(cr_engine *engine, survey before, const cr_backof
     atomic_store(&engine->progress.state,
                  (before.blocked ? ON_DOORBELL : ON_WAKEUP) | (briefly ? BRIEFLY : 0));
     /* The last look. Whoever hands over after it sees the state, and rings the futex of the ticket. */
-    survey now = visit_queues(engine, cr_now());
+    survey now = visit_queues(engine, LAST_LOOK);
     bool same = !now.moved && now.blocked == before.blocked && !(now.interest & ~before.interest);
+    briefly |= now.deferred;
     if (same && !atomic_load(&engine->progress.stop)) {
         if (before.blocked)
             cr_doorbell_sleep(job, ticket,
@@ -83,19 +101,21 @@ static void *run(void *argument) {
     int timed_sleeps = 0;
     uint64_t checked_at = 0, active_at = 0;
     while (!atomic_load(&engine->progress.stop)) {
-        survey found = visit_queues(engine, 0);
+        survey found = visit_queues(engine, STEP);
+        uint64_t now = found.moved || found.deferred ? cr_now() : checked_at;
+        if (now - checked_at >= CR_TICK / 2) { /* no last look comes to a queue that keeps moving */
+            visit_queues(engine, CHECK_ALL);
+            checked_at = now;
+        }
         if (found.moved) {
             backoff = (cr_backoff){0};
-            uint64_t now = cr_now();
-            if (now - checked_at >= CR_TICK / 2) /* it may be too busy ever to sleep */
-                visit_queues(engine, checked_at = now);
         } else if (!found.blocked || !cr_back_off(engine, &backoff, true)) {
             if (atomic_exchange(&engine->progress.handed_over, false)) {
                 timed_sleeps = TIMED_SLEEPS;
                 active_at = cr_now();
             }
             if (sleep_unless_moved(engine, found, &(cr_backoff){.since = cr_max(active_at, backoff.since)},
-                                   timed_sleeps > 0))
+                                   timed_sleeps > 0 || found.deferred))
                 sched_yield();
             timed_sleeps -= timed_sleeps > 0;
         }
@@ -133,8 +153,11 @@ CR_NOINLINE void cr_progress_poke(cr_engine *engine, bool urgent) {
 }
 
 CR_NOINLINE void cr_hand_over(const cr_op *op, bool urgent) {
-    if (!cr_op_ended(op))
-        cr_progress_poke(op->run.queue->engine, urgent);
+    if (cr_op_ended(op))
+        return;
+    if (urgent)
+        atomic_store_explicit(&op->run.queue->urgent, true, memory_order_relaxed);
+    cr_progress_poke(op->run.queue->engine, urgent);
 }
 
 void cr_progress_stop(cr_engine *engine) {
@@ -148,15 +171,15 @@ void cr_progress_stop(cr_engine *engine) {
 bool cr_engine_survey(cr_engine *engine, uint64_t *moves, size_t *pending) {
     bool moved = false;
     *moves = *pending = 0;
-    pthread_mutex_lock(&engine->list_lock);
-    for (cr_queue *queue = &engine->messages; queue; queue = queue->next) {
+    cr_take_lock(&engine->list_lock);
+    for (cr_queue *queue = &engine->messages; queue; queue = cr_next_queue(queue)) {
         cr_queue_lock(queue);
         moved |= cr_queue_advance(queue) || cr_queue_check(queue, cr_now());
         *moves += queue->moves;
         *pending += (size_t)queue->pending;
         cr_queue_unlock(queue);
     }
-    pthread_mutex_unlock(&engine->list_lock);
+    cr_unlock(&engine->list_lock);
     if (moved)
         cr_progress_poke(engine, false);
     return !moved;

@@ -1,9 +1,11 @@
 /* Taking calls into a queue, stepping them, and ending them. */
 #include "engine/queue.h"
 
+#include <limits.h>
+
 #include "coll/round.h"
 
-#define LINGER_SPINS 100
+#define POLL_STEPS 256 /* bounds what other calls can add to a poll */
 
 enum { PACK, RUN, UNPACK };
 
@@ -13,7 +15,8 @@ bool cr_op_heavy(const cr_op *op) {
 
 static void count_pending(cr_queue *queue, int change) {
     int pending = atomic_load_explicit(&queue->pending, memory_order_relaxed);
-    atomic_store_explicit(&queue->pending, pending + change, memory_order_relaxed);
+    /* Hands an empty queue's group over to the short path, which takes no lock. */
+    atomic_store_explicit(&queue->pending, pending + change, memory_order_release);
 }
 
 void cr_queue_wake(const cr_queue *queue) {
@@ -34,6 +37,8 @@ void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
     *(op->run.previous ? &op->run.previous->run.next : &queue->first) = op->run.next;
     *(op->run.next ? &op->run.next->run.previous : &queue->last) = op->run.previous;
     count_pending(queue, -1);
+    if (!queue->first)
+        atomic_store_explicit(&queue->urgent, false, memory_order_relaxed);
     queue->moves++;
     if (op->run.waiting_since)
         cr_job_show_wait(&engine->job, CR_ANY_RANK, 0);
@@ -62,12 +67,22 @@ CR_NOINLINE bool cr_stage_step(cr_op *op, bool unpack, size_t limit) {
     return true;
 }
 
+static CR_COLD void break_for_memory(cr_op *op, size_t bytes) {
+    cr_fault fault = cr_fault_in(op, CR_FAULT_MEMORY);
+    fault.expected.bytes = bytes;
+    cr_group_break(op->group, &fault);
+}
+
+static CR_COLD bool reserve_slots(cr_op *op) {
+    if (!cr_channel_reserve_slots(&op->group->channel))
+        break_for_memory(op, op->group->channel.lacking);
+    return op->group->channel.has_slots;
+}
+
 static cr_step start_next_step(cr_op *op) {
     cr_step step = op->next_step(op);
     if (step == CR_FAILED) {
-        cr_fault fault = cr_fault_in(op, CR_FAULT_MEMORY);
-        fault.expected.bytes = op->run.lacking;
-        cr_group_break(op->group, &fault);
+        break_for_memory(op, op->run.lacking);
     } else if (step == CR_ADVANCED) {
         op->run.at = (cr_cursor){0};
         op->run.repeats = true; /* the first step has compared the signatures */
@@ -77,12 +92,27 @@ static cr_step start_next_step(cr_op *op) {
     return step;
 }
 
+/* Direct calls for the algorithms of small calls: a guest or hardened kernel may not predict indirect ones.
+ */
+static cr_step run_algorithm(cr_op *op) {
+    cr_algorithm *algorithm = op->run.algorithm;
+    return algorithm == cr_allreduce_oneshot ? cr_allreduce_oneshot(op)
+           : algorithm == cr_allgather       ? cr_allgather(op)
+           : algorithm == cr_alltoall        ? cr_alltoall(op)
+           : algorithm == cr_reduce_scatter  ? cr_reduce_scatter(op)
+           : algorithm == cr_barrier         ? cr_barrier(op)
+           : algorithm == cr_broadcast       ? cr_broadcast(op)
+                                             : algorithm(op);
+}
+
 /* Packing waits for the call's turn, since an earlier call may still be writing to its arrays. */
 static cr_step step_collective(cr_op *op) {
     cr_group *group = op->group;
     if (op->run.phase == PACK) {
         if (op->stage_count && !cr_stage_step(op, false, group->tuning.step_bytes))
             return CR_ADVANCED;
+        if (!group->channel.has_slots && !reserve_slots(op))
+            return CR_FAILED;
         op->run.repeats = cr_channel_start_call(&group->channel, op->run.number, &op->call);
         if (cr_doomed(op))
             return CR_FAILED;
@@ -90,7 +120,7 @@ static cr_step step_collective(cr_op *op) {
         op->run.phase = RUN;
     }
     if (op->run.phase == RUN) {
-        cr_step step = op->run.algorithm(op);
+        cr_step step = run_algorithm(op);
         if (step == CR_FINISHED && op->next_step)
             step = start_next_step(op);
         if (step != CR_FINISHED)
@@ -134,55 +164,76 @@ bool cr_queue_purge(cr_queue *queue) {
     return any;
 }
 
-static void take_first_steps(cr_queue *queue, cr_op *op, int spins) {
-    while (!cr_op_ended(op) && !cr_op_heavy(op)) {
-        if (cr_queue_advance(queue))
-            continue;
-        if (spins-- == 0)
-            return;
-        cr_relax();
-    }
-}
-
-static bool may_step_now(const cr_queue *queue, const cr_op *op) {
-    return queue->first == op && !cr_op_heavy(op);
-}
-
-bool cr_submit(cr_queue *queue, cr_op *op, bool attended) {
-    if (op->call.kind == CR_SEND || op->call.kind == CR_RECV)
-        return cr_submit_message(queue, op, attended);
+static CR_NOINLINE void enqueue(cr_queue *queue, cr_op *op) {
     cr_engine *engine = queue->engine;
-    op->run.queue = queue;
-    op->group = queue->group;
-    op->run.attended = attended;
-    cr_queue_lock(queue);
-    op->run.number = ++queue->issued;
+    cr_queue_lock_listed(queue);
     cr_queue_append(queue, op);
     if (engine->trace_fd >= 0)
         cr_trace_begin(queue, op);
     if (cr_group_broken(op->group))
         cr_queue_purge(queue);
-    if (!cr_op_ended(op) && may_step_now(queue, op))
-        take_first_steps(queue, op, attended && !cr_oversubscribed(&engine->machine) ? LINGER_SPINS : 0);
+    /* A traced call has not had its first steps. Any other that has had them needs its `interest`. */
+    while (queue->first == op && !cr_op_heavy(op) && cr_queue_advance(queue)) {
+    }
+    cr_queue_attend(queue);
     cr_queue_wake(queue); /* they would not look for what this call waits on */
     cr_queue_unlock(queue);
+}
+
+/* The short path. While the queue is empty no driver touches the group, so this needs no lock. Returns
+ * whether the call has finished; if not, it goes on in the queue from where it stands. */
+static bool run_unqueued(cr_queue *queue, cr_op *op, cr_manner manner) {
+    cr_channel *channel = &queue->group->channel;
+    for (cr_backoff backoff = {0};;) {
+        cr_step step = step_collective(op);
+        if (channel->unannounced)
+            cr_channel_announce(channel);
+        if (step == CR_FINISHED)
+            return true;
+        if (step == CR_FAILED || cr_op_heavy(op) ||
+            (step == CR_BLOCKED && !cr_linger(queue->engine, &backoff, channel, manner)))
+            return false;
+    }
+}
+
+bool cr_submit(cr_queue *queue, cr_op *op, cr_manner manner) {
+    if (op->call.kind == CR_SEND || op->call.kind == CR_RECV)
+        return cr_submit_message(queue, op, manner);
+    op->run.queue = queue;
+    op->group = queue->group;
+    op->run.attended = manner != CR_BACKGROUND;
+    op->run.number = ++queue->issued;
+    bool idle = !atomic_load_explicit(&queue->pending, memory_order_acquire) && !cr_group_broken(op->group);
+    if (idle && !cr_op_heavy(op) && queue->engine->trace_fd < 0 && run_unqueued(queue, op, manner))
+        cr_op_end_unqueued(op);
+    else
+        enqueue(queue, op);
     return true;
 }
 
-void cr_poll(cr_op *op) {
+static bool is_heavy(const cr_queue *queue, const cr_op *op) {
+    return queue->group ? cr_op_heavy(queue->first)
+                        : queue->engine->heavy_messages || op->message.transfer.capacity > CR_LIGHT_BYTES;
+}
+
+void cr_poll(cr_op *op, bool heavy) {
     cr_queue *queue = op->run.queue;
-    if (!queue->group) {
-        cr_poll_message(op);
-        return;
-    }
-    if (cr_op_ended(op) || pthread_mutex_trylock(&queue->lock))
+    if (cr_op_ended(op) || !cr_try_lock(&queue->lock))
         return;
     uint64_t moves = queue->moves;
-    if (!cr_op_ended(op) && may_step_now(queue, op))
-        take_first_steps(queue, op, 0);
-    bool moved = queue->moves != moves && queue->first;
+    for (int steps = 0; steps < POLL_STEPS && !cr_op_ended(op); steps++) {
+        bool long_step = is_heavy(queue, op);
+        if ((long_step && !heavy) || !cr_queue_advance(queue) || long_step)
+            break;
+    }
+    if (!cr_op_ended(op) && !queue->group && !(op->message.flags & CR_PATIENT))
+        cr_check_partner(queue, op);
+    bool moved = queue->moves != moves, left = queue->first;
+    cr_queue_attend(queue);
     cr_queue_unlock(queue);
     if (moved)
+        atomic_store_explicit(&queue->engine->fruitless_polls, UINT_MAX, memory_order_relaxed);
+    if (moved && left)
         cr_progress_poke(queue->engine, false);
 }
 

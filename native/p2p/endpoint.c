@@ -49,7 +49,7 @@ bool cr_endpoint_open(cr_endpoint *endpoint, cr_job *job, const cr_machine *mach
     for (int rank = 0; endpoint->peers && rank < job->size; rank++)
         endpoint->peers[rank].rank = rank;
     if (endpoint->peers && cr_table_open(&endpoint->posted) && cr_table_open(&endpoint->unexpected) &&
-        cr_table_open(&endpoint->transfers) &&
+        cr_table_open(&endpoint->transfers) && cr_table_open(&endpoint->groups) &&
         cr_inbox_open(&endpoint->inbox, job, endpoint->tuning.inbox, cr_inbox_offset(endpoint, job->rank)))
         return true;
     cr_endpoint_close(endpoint);
@@ -70,6 +70,7 @@ void cr_endpoint_close(cr_endpoint *endpoint) {
     cr_table_close(&endpoint->posted);
     cr_table_close(unexpected);
     cr_table_close(&endpoint->transfers);
+    cr_table_close(&endpoint->groups);
     free(endpoint->peers);
 }
 
@@ -140,7 +141,12 @@ void cr_transfer_detach(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *trans
 void cr_transfer_complete(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
     cr_transfer_detach(endpoint, peer, transfer);
     cr_count_move(endpoint, peer, transfer);
-    if (transfer->op) {
+    if (transfer->op && transfer->receipt) {
+        transfer->id = transfer->receipt;
+        transfer->receipt = 0;
+        cr_transfer_enter(endpoint, peer, transfer,
+                          transfer->op->call.kind == CR_SEND ? CR_REQUESTED : CR_OWES_FIN);
+    } else if (transfer->op) {
         transfer->op->run.exposed = false;
         transfer->phase = CR_DONE;
         cr_list_append(&endpoint->ended, &transfer->link);
@@ -172,16 +178,6 @@ void cr_end_for_memory(cr_endpoint *endpoint, cr_op *op, size_t bytes) {
     cr_endpoint_end(endpoint, op, CR_BROKEN);
 }
 
-static uint64_t event_of(int rank) {
-    return cr_event(CR_MESSAGE_CHANNEL, rank);
-}
-
-static void announce(cr_endpoint *endpoint, cr_peer *peer) {
-    if (peer->unannounced && cr_anyone_sleeps(endpoint->job))
-        cr_doorbell_notify(endpoint->job, peer->rank, event_of(endpoint->job->rank) | CR_ANY_PACKET);
-    peer->unannounced = false;
-}
-
 static bool check_condition(cr_endpoint *endpoint, cr_op *op) {
     int member = op->root;
     if (op->message.condition(op->message.context, &member)) {
@@ -207,9 +203,7 @@ static bool check_conditions(cr_endpoint *endpoint) {
 
 bool cr_endpoint_add(cr_endpoint *endpoint, cr_op *op) {
     cr_transfer *transfer = &op->message.transfer;
-    endpoint->several_threads |= endpoint->issued && !pthread_equal(endpoint->caller, pthread_self());
-    endpoint->caller = pthread_self();
-    op->message.number = ++endpoint->issued;
+    op->message.number = cr_count_call(endpoint);
     transfer->op = op;
     if (op->message.condition) {
         transfer->phase = CR_WATCHING;
@@ -231,7 +225,7 @@ bool cr_endpoint_add(cr_endpoint *endpoint, cr_op *op) {
     /* However much else is pending, a send that is one short packet need not wait for a step. */
     if (peer->sends == &transfer->link && transfer->bytes <= endpoint->tuning.chunk_bytes) {
         cr_send_step(endpoint, peer);
-        announce(endpoint, peer);
+        cr_announce_packets(endpoint, peer);
     }
     return true;
 }
@@ -265,7 +259,7 @@ static bool visit(cr_endpoint *endpoint, cr_peer *peer) {
         moved |= cr_send_step(endpoint, peer);
     if (!moved && peer->wanted > peer->posted && peer->out)
         moved = cr_help_step(endpoint, peer);
-    announce(endpoint, peer);
+    cr_announce_packets(endpoint, peer);
     return moved;
 }
 
@@ -277,7 +271,7 @@ static bool visit_busy_peers(cr_endpoint *endpoint) {
         moved |= visit(endpoint, peer);
         link = link->next;
         if (peer->wanted || peer->pulls || peer->sends || peer->replies) {
-            endpoint->interest |= event_of(peer->rank);
+            endpoint->interest |= cr_packet_event(peer->rank);
         } else {
             cr_list_remove(&endpoint->busy, &peer->busy);
             endpoint->busy_count--;
@@ -297,7 +291,7 @@ static bool read_ready_rings(cr_endpoint *endpoint) {
         cr_peer *peer = CR_CONTAINER(endpoint->ready, cr_peer, ready);
         endpoint->ready = endpoint->ready->next;
         moved |= cr_read_ring(endpoint, peer, false);
-        announce(endpoint, peer);
+        cr_announce_packets(endpoint, peer);
     }
     return moved;
 }
@@ -324,14 +318,14 @@ bool cr_endpoint_advance(cr_endpoint *endpoint) {
     if (reads_everything(endpoint))
         endpoint->interest |= CR_ANY_PACKET;
     if (endpoint->inbox_writer != CR_ANY_RANK)
-        endpoint->interest |= event_of(endpoint->inbox_writer);
+        endpoint->interest |= cr_packet_event(endpoint->inbox_writer);
     return moved;
 }
 
 static void drain_ring(cr_endpoint *endpoint, cr_peer *peer) {
     for (int count = 0; count < CR_PAIR_SLOTS && peer->ready.next && cr_read_ring(endpoint, peer, true);)
         count++;
-    announce(endpoint, peer);
+    cr_announce_packets(endpoint, peer);
 }
 
 bool cr_endpoint_catch_up(cr_endpoint *endpoint, int rank) {
@@ -361,19 +355,13 @@ static void report_full_ring(cr_endpoint *endpoint, cr_peer *peer) {
         cr_doorbell_notify(endpoint->job, peer->rank, CR_EVERY_EVENT);
 }
 
-bool cr_endpoint_unblock(cr_endpoint *endpoint) {
+bool cr_endpoint_relieve_rings(cr_endpoint *endpoint) {
     bool moved = false;
     for (cr_link *link = endpoint->busy; link; link = cr_list_next(endpoint->busy, link)) {
         cr_peer *peer = CR_CONTAINER(link, cr_peer, busy);
         if (peer->sends || peer->replies)
             report_full_ring(endpoint, peer);
-        while (peer->posted && buffer_deferred(endpoint, peer))
-            moved = true;
     }
-    for (int rank = 0; endpoint->any_source && endpoint->unexpected.keys && rank < endpoint->job->size;
-         rank++)
-        while (buffer_deferred(endpoint, &endpoint->peers[rank]))
-            moved = true;
     if (cr_endpoint_blocks_a_sender(endpoint)) {
         atomic_exchange(&endpoint->inbox.header->sender_blocked, false);
         endpoint->draining = true;
@@ -382,6 +370,20 @@ bool cr_endpoint_unblock(cr_endpoint *endpoint) {
             moved = true;
     }
     return moved;
+}
+
+bool cr_endpoint_unblock(cr_endpoint *endpoint) {
+    bool moved = false;
+    for (cr_link *link = endpoint->busy; link; link = cr_list_next(endpoint->busy, link)) {
+        cr_peer *peer = CR_CONTAINER(link, cr_peer, busy);
+        while (peer->posted && buffer_deferred(endpoint, peer))
+            moved = true;
+    }
+    for (int rank = 0; endpoint->any_source && endpoint->unexpected.keys && rank < endpoint->job->size;
+         rank++)
+        while (buffer_deferred(endpoint, &endpoint->peers[rank]))
+            moved = true;
+    return cr_endpoint_relieve_rings(endpoint) || moved;
 }
 
 /* Any one sender will do, so a clean exit counts only when nobody is left; a death or a fault always does. */

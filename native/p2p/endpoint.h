@@ -1,8 +1,8 @@
 /* A rank's endpoint: all its point-to-point messages, for all its groups. The engine's lock guards it.
  *
- * A short message is eager: its bytes travel with its envelope, and the send ends at once. A long or
- * synchronous one is a rendezvous: the envelope travels alone, and once it is matched the receiver either
- * copies the bytes from the sender's memory or asks for them in packets.
+ * A short message is eager: its bytes travel with its envelope, and the send ends at once, or if it is
+ * synchronous with the receiver's FIN. A long one is a rendezvous: the envelope travels alone, and once it is
+ * matched the receiver either copies the bytes from the sender's memory or asks for them in packets.
  *
  * Packets go through the receiver's inbox, which all senders share, or through the pair's own ring if they
  * are large, the inbox is full, or the sender is one of the few whose rings the receiver polls. A ring is
@@ -61,7 +61,7 @@ typedef struct {
     cr_inbox inbox;
     cr_pair_ring *out;
     cr_link *sends, *replies;
-    uint64_t inbox_sent;
+    uint64_t inbox_sent, synchronous_sent;
     uint64_t reported_at; /* one more than the position of `out` when it was last reported as full */
     bool polled, knows_polled;
     uint32_t denied; /* kinds of access to this rank's memory that it does not get */
@@ -72,7 +72,7 @@ typedef struct {
 
     /* Receiving. */
     cr_pair_ring *in;
-    uint64_t inbox_received;
+    uint64_t inbox_received, synchronous_received;
     size_t packet_read; /* of the ring's first packet, if that is a traded buffer */
     bool stalled;       /* its next message would exceed the bound on unexpected ones */
     cr_transfer *eager;
@@ -106,7 +106,10 @@ typedef struct {
     size_t busy_count, ready_count;
     unsigned turn;
 
-    cr_table posted, unexpected, transfers;
+    cr_table posted, unexpected, transfers, groups;
+    /* May be NULL. Whether a group that is not open here has been closed, rather than not opened yet. */
+    bool (*was_closed)(void *owner, uint64_t group_id);
+    void *owner;
     size_t posted_count[CR_PATTERNS];
     size_t wanted;     /* pending calls that need packets from anyone */
     size_t any_source; /* of those, unmatched receives from any source */
@@ -132,6 +135,12 @@ uint64_t cr_endpoint_arena_end(const cr_endpoint *endpoint);
 
 /* False, and nothing has happened, if a send's shared memory could not be had. */
 bool cr_endpoint_add(cr_endpoint *endpoint, cr_op *op);
+/* See cr_send_at_once. The receive is CR_BLOCKED while its message may yet come that way, and CR_FAILED if it
+ * needs an op. */
+bool cr_endpoint_send_at_once(cr_endpoint *endpoint, const cr_channel *channel,
+                              const cr_short_message *message);
+cr_step cr_endpoint_receive_at_once(cr_endpoint *endpoint, const cr_channel *channel,
+                                    const cr_short_message *message, cr_envelope *envelope);
 /* Moves a packet or so for each peer, and returns whether anything moved. */
 bool cr_endpoint_advance(cr_endpoint *endpoint);
 /* Takes in all that the rank, or any rank, has published so far. False if some of it cannot be reached yet.
@@ -140,17 +149,26 @@ bool cr_endpoint_catch_up(cr_endpoint *endpoint, int rank);
 /* For a rank that is about to sleep. Buffers the messages whose senders may be holding it up, and tells the
  * receivers that hold it up to do the same. Returns whether anything moved. */
 bool cr_endpoint_unblock(cr_endpoint *endpoint);
+/* The part of that which concerns full rings, and is cheap enough for a rank that only yields. */
+bool cr_endpoint_relieve_rings(cr_endpoint *endpoint);
 /* Whether the op can only go on once this rank has received some of its unexpected messages. */
 bool cr_message_behind_bound(const cr_endpoint *endpoint, const cr_op *op);
 /* Ends a pending op in that phase, CR_DONE or CR_BROKEN, wherever it stands. */
 void cr_endpoint_end(cr_endpoint *endpoint, cr_op *op, cr_phase phase);
-void cr_endpoint_forget_group(cr_endpoint *endpoint, uint64_t group_id);
+void cr_endpoint_open_group(cr_endpoint *endpoint, cr_entry *entry, uint64_t group_id);
+/* Drops its unexpected messages. */
+void cr_endpoint_close_group(cr_endpoint *endpoint, cr_entry *entry);
 /* The group's oldest unexpected message, and the one after `previous`. */
 const cr_unexpected *cr_endpoint_next_unexpected(const cr_endpoint *endpoint, uint64_t group_id,
                                                  const cr_unexpected *previous);
 
 static inline bool cr_endpoint_blocks_a_sender(const cr_endpoint *endpoint) {
     return atomic_load_explicit(&endpoint->inbox.header->sender_blocked, memory_order_relaxed);
+}
+
+static inline cr_short_message cr_message_of(const cr_op *op) {
+    return (cr_short_message){op->root,       op->message.flags, op->call.tag,
+                              op->send->data, op->send->bytes,   (uint32_t)(op->send->form >> 32)};
 }
 
 static inline bool cr_message_matched(const cr_op *op) {

@@ -8,8 +8,33 @@
 #define CR_ANY_PACKET ((uint64_t)1 << 63) /* the event that every new packet is as well */
 #define CR_ACCESS_LOCAL 1u /* beside CR_FLAG_HEAP and CR_FLAG_CMA: a rank's message to itself */
 
+#define CR_RECEIPT                                                                                           \
+    ((uint64_t)1 << 63) /* in the id of an eager synchronous message, with its count in the pair */
+
+static inline uint64_t cr_context_of(const cr_channel *channel, uint32_t flags) {
+    return flags & CR_INTERNAL ? ~channel->id : channel->id;
+}
+
 static inline uint64_t cr_message_context(const cr_op *op) {
-    return op->message.flags & CR_INTERNAL ? ~op->group->channel.id : op->group->channel.id;
+    return cr_context_of(&op->group->channel, op->message.flags);
+}
+
+static inline uint64_t cr_packet_event(int rank) {
+    return cr_event(CR_MESSAGE_CHANNEL, rank);
+}
+
+static inline void cr_announce_packets(cr_endpoint *endpoint, cr_peer *peer) {
+    if (peer->unannounced && cr_anyone_sleeps(endpoint->job))
+        cr_doorbell_notify(endpoint->job, peer->rank, cr_packet_event(endpoint->job->rank) | CR_ANY_PACKET);
+    peer->unannounced = false;
+}
+
+/* Returns the call's number. */
+static inline uint64_t cr_count_call(cr_endpoint *endpoint) {
+    pthread_t caller = pthread_self();
+    endpoint->several_threads |= endpoint->issued && !pthread_equal(endpoint->caller, caller);
+    endpoint->caller = caller;
+    return ++endpoint->issued;
 }
 
 /* endpoint.c */
@@ -54,9 +79,13 @@ void cr_read_flags(cr_endpoint *endpoint);
 
 /* match.c */
 void cr_post_receive(cr_endpoint *endpoint, cr_op *op);
+bool cr_has_unexpected(const cr_endpoint *endpoint, uint64_t context, int sender,
+                       const cr_short_message *wanted);
+void cr_endpoint_forget_group(cr_endpoint *endpoint, uint64_t group_id);
 void cr_unpost_receive(cr_endpoint *endpoint, cr_op *op);
 /* Gives an EAGER or RTS packet to a receive or to the unexpected-message queue, and returns its transfer.
- * That is NULL if its receive failed. Returns false if the message has to stay where it is. */
+ * That is NULL if its receive failed or its group is closed. Returns false if the message has to stay where
+ * it is. */
 bool cr_match_packet(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *packet, bool forced,
                      cr_transfer **transfer);
 /* Asks for the bytes of an unexpected rendezvous, if they are within the bound. */

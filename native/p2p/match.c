@@ -103,6 +103,30 @@ void cr_endpoint_forget_group(cr_endpoint *endpoint, uint64_t group_id) {
             discard(endpoint, message_at(entry));
 }
 
+void cr_endpoint_open_group(cr_endpoint *endpoint, cr_entry *entry, uint64_t group_id) {
+    cr_table_append(&endpoint->groups, entry, (cr_key){.group = group_id});
+}
+
+void cr_endpoint_close_group(cr_endpoint *endpoint, cr_entry *entry) {
+    if (endpoint->unexpected.keys)
+        cr_endpoint_forget_group(endpoint, entry->key.group);
+    cr_table_remove(&endpoint->groups, entry);
+}
+
+/* Nobody can receive such a message. Only the first of a group that is not open costs a question. */
+static bool is_for_closed_group(const cr_endpoint *endpoint, uint64_t context) {
+    return endpoint->was_closed && !cr_table_first(&endpoint->groups, (cr_key){.group = context}) &&
+           !cr_table_first(&endpoint->groups, (cr_key){.group = ~context}) &&
+           !cr_table_first(&endpoint->unexpected, key_for(CR_WILD_SOURCE | CR_WILD_TAG, context, 0, 0)) &&
+           endpoint->was_closed(endpoint->owner, context) && endpoint->was_closed(endpoint->owner, ~context);
+}
+
+bool cr_has_unexpected(const cr_endpoint *endpoint, uint64_t context, int sender,
+                       const cr_short_message *wanted) {
+    return cr_table_first(&endpoint->unexpected, key_for(wanted->flags & CR_ANY_TAG ? CR_WILD_TAG : 0,
+                                                         context, sender, wanted->tag));
+}
+
 const cr_unexpected *cr_endpoint_next_unexpected(const cr_endpoint *endpoint, uint64_t group_id,
                                                  const cr_unexpected *previous) {
     unsigned pattern = CR_WILD_SOURCE | CR_WILD_TAG;
@@ -185,6 +209,7 @@ static void take_over(cr_endpoint *endpoint, cr_op *op, cr_unexpected *message) 
         memcpy(to->data, from->data, cr_min(from->position, to->capacity));
     to->position = from->position;
     to->id = from->id;
+    to->receipt = from->receipt;
     to->address = from->address;
     to->access = from->access;
     discard(endpoint, message);
@@ -247,6 +272,11 @@ bool cr_match_packet(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *pack
         op->message.envelope = envelope;
         cr_endpoint_end(endpoint, op, CR_DONE);
         forced = true;
+    }
+    if (!op && is_for_closed_group(endpoint, packet->group)) {
+        *transfer = NULL;
+        peer->stalled = false;
+        return true;
     }
     peer->stalled = !op && !forced && !within_bound(endpoint, sizeof(cr_unexpected) + carried);
     if (op && !(op->message.flags & CR_PROBE)) {

@@ -60,7 +60,10 @@ static bool take_header(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *p
     }
     if (!cr_match_packet(endpoint, peer, packet, forced, &transfer))
         return false;
+    bool wants_receipt = packet->type == CR_PACKET_EAGER && (packet->flags & CR_RTS_SYNCHRONOUS);
+    peer->synchronous_received += wants_receipt;
     if (transfer && packet->type == CR_PACKET_EAGER) {
+        transfer->receipt = wants_receipt ? CR_RECEIPT | peer->synchronous_received : 0;
         if (packet->place > CR_PLACE_AREA || bytes_in(packet) < packet->bytes)
             cr_transfer_enter(endpoint, peer, transfer, CR_ARRIVING);
         *destination = transfer;
@@ -120,18 +123,26 @@ static bool open_incoming_ring(cr_endpoint *endpoint, cr_peer *peer) {
     return peer->in;
 }
 
+static const char *traded_buffer(const cr_peer *peer, const cr_packet *packet) {
+    return (packet->place == CR_PLACE_RING_BUFFER ? peer->in : peer->out)->buffer;
+}
+
+static void keep_traded_buffer(cr_peer *peer, const cr_packet *packet) {
+    peer->buffers[peer->buffer_count++] =
+        packet->place == CR_PLACE_RING_BUFFER ? CR_PLACE_REVERSE_BUFFER : CR_PLACE_RING_BUFFER;
+}
+
 /* Copies what the sender has filled so far. At the end the buffer is this side's. */
 static bool read_traded_buffer(cr_endpoint *endpoint, cr_peer *peer, const cr_packet *packet) {
     size_t start = peer->packet_read,
            filled = atomic_load_explicit(&packet->chunk.filled, memory_order_acquire);
     if (filled == start)
         return false;
-    bool in_this_ring = packet->place == CR_PLACE_RING_BUFFER;
-    deliver(endpoint, peer, destination_of(endpoint, peer, packet),
-            (in_this_ring ? peer->in : peer->out)->buffer + start, filled - start);
+    deliver(endpoint, peer, destination_of(endpoint, peer, packet), traded_buffer(peer, packet) + start,
+            filled - start);
     peer->packet_read = filled < packet->chunk.bytes ? filled : 0;
     if (!peer->packet_read)
-        peer->buffers[peer->buffer_count++] = in_this_ring ? CR_PLACE_REVERSE_BUFFER : CR_PLACE_RING_BUFFER;
+        keep_traded_buffer(peer, packet);
     return true;
 }
 
@@ -159,4 +170,49 @@ bool cr_read_ring(cr_endpoint *endpoint, cr_peer *peer, bool forced) {
         peer->unannounced = true;
     }
     return true;
+}
+
+static bool is_whole(const cr_packet *packet) {
+    bool filled = packet->place <= CR_PLACE_AREA ||
+                  atomic_load_explicit(&packet->chunk.filled, memory_order_acquire) == packet->bytes;
+    return filled && bytes_in(packet) == packet->bytes;
+}
+
+static bool suits(const cr_packet *packet, uint64_t context, const cr_short_message *wanted) {
+    uint32_t flags = wanted->flags;
+    return packet->type == CR_PACKET_EAGER && !packet->flags && packet->group == context &&
+           (packet->tag == wanted->tag || (flags & CR_ANY_TAG)) &&
+           (packet->dtype == wanted->dtype || (flags & CR_ANY_DTYPE)) &&
+           (packet->bytes == wanted->bytes ||
+            (packet->bytes < wanted->bytes && (flags & (CR_UP_TO | CR_ALLOCATE))));
+}
+
+cr_step cr_endpoint_receive_at_once(cr_endpoint *endpoint, const cr_channel *channel,
+                                    const cr_short_message *message, cr_envelope *envelope) {
+    cr_peer *peer = &endpoint->peers[channel->world_ranks[message->member]];
+    uint64_t context = cr_context_of(channel, message->flags);
+    if (!peer->in || !peer->ready.next || peer->wanted || endpoint->any_source || peer->eager ||
+        peer->packet_read || !atomic_load_explicit(&peer->in->header->polled, memory_order_relaxed) ||
+        (endpoint->unexpected.keys && cr_has_unexpected(endpoint, context, peer->rank, message)))
+        return CR_FAILED;
+    const cr_packet *packet = cr_pair_ring_peek(peer->in);
+    if (!packet)
+        return CR_BLOCKED;
+    if (packet->after_inbox != (uint16_t)peer->inbox_received || !suits(packet, context, message) ||
+        packet->bytes > endpoint->tuning.chunk_bytes || !is_whole(packet))
+        return CR_FAILED;
+    *envelope = (cr_envelope){peer->rank, packet->member, packet->tag, packet->bytes, packet->dtype};
+    bool traded = packet->place > CR_PLACE_AREA;
+    if (envelope->bytes)
+        endpoint->kernels->copy(message->data,
+                                traded ? traded_buffer(peer, packet) : source_of(packet, peer->in->area),
+                                envelope->bytes);
+    if (traded)
+        keep_traded_buffer(peer, packet);
+    cr_pair_ring_release(peer->in);
+    cr_count_call(endpoint);
+    endpoint->draining = peer->stalled = false;
+    peer->unannounced = true;
+    cr_announce_packets(endpoint, peer);
+    return CR_FINISHED;
 }

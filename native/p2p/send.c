@@ -50,7 +50,8 @@ static bool suits_inbox(const cr_endpoint *endpoint, const cr_peer *peer, size_t
 
 static bool needs_rendezvous(const cr_endpoint *endpoint, const cr_peer *peer, const cr_op *op) {
     size_t bytes = op->send->bytes;
-    return (op->message.flags & CR_SYNCHRONOUS) || bytes > endpoint->tuning.ring.area_bytes ||
+    return bytes > (op->message.flags & CR_SYNCHRONOUS ? endpoint->tuning.chunk_bytes
+                                                       : endpoint->tuning.ring.area_bytes) ||
            (bytes > CR_PACKET_INLINE_BYTES && congested(peer));
 }
 
@@ -153,13 +154,14 @@ static void write_header(const claim *claimed, cr_packet_type type, unsigned fla
     packet->flags = flags;
 }
 
-static void write_envelope(const claim *claimed, cr_packet_type type, unsigned flags, const cr_op *op) {
+static void write_envelope(const claim *claimed, cr_packet_type type, unsigned flags,
+                           const cr_channel *channel, const cr_short_message *message) {
     cr_packet *packet = claimed->packet;
-    write_header(claimed, type, flags, op->send->bytes);
-    packet->group = cr_message_context(op);
-    packet->tag = op->call.tag;
-    packet->dtype = (uint32_t)(op->send->form >> 32);
-    packet->member = (uint16_t)op->group->channel.rank;
+    write_header(claimed, type, flags, message->bytes);
+    packet->group = cr_context_of(channel, message->flags);
+    packet->tag = message->tag;
+    packet->dtype = message->dtype;
+    packet->member = (uint16_t)channel->rank;
 }
 
 /* The packet is published after the first piece, so the reader copies out while the rest is copied in. */
@@ -189,7 +191,11 @@ static claim_result send_bytes(cr_endpoint *endpoint, cr_peer *peer, cr_transfer
     if (claimed.bytes && claimed.place <= CR_PLACE_AREA)
         cr_ring_copy(&peer->store_policy, endpoint->kernels, claimed.room, source, claimed.bytes);
     if (first) {
-        write_envelope(&claimed, CR_PACKET_EAGER, 0, transfer->op);
+        cr_short_message message = cr_message_of(transfer->op);
+        bool synchronous = message.flags & CR_SYNCHRONOUS;
+        write_envelope(&claimed, CR_PACKET_EAGER, synchronous ? CR_RTS_SYNCHRONOUS : 0,
+                       &transfer->op->group->channel, &message);
+        transfer->receipt = synchronous ? CR_RECEIPT | ++peer->synchronous_sent : 0;
     } else {
         write_header(&claimed, CR_PACKET_DATA, 0, claimed.bytes);
         claimed.packet->id = transfer->id;
@@ -217,7 +223,8 @@ static claim_result send_request(cr_endpoint *endpoint, cr_peer *peer, cr_transf
     unsigned flags = op->message.flags & CR_SYNCHRONOUS ? CR_RTS_SYNCHRONOUS
                      : op->run.attended                 ? CR_RTS_BLOCKING
                                                         : 0;
-    write_envelope(&claimed, CR_PACKET_RTS, flags, op);
+    cr_short_message message = cr_message_of(op);
+    write_envelope(&claimed, CR_PACKET_RTS, flags, &op->group->channel, &message);
     claimed.packet->rts.id = transfer->id = op->message.number;
     claimed.packet->rts.access = transfer->access = (uint8_t)access;
     claimed.packet->rts.address =
@@ -271,4 +278,28 @@ bool cr_send_step(cr_endpoint *endpoint, cr_peer *peer) {
     else
         endpoint->lacking = bytes;
     return transfer->op;
+}
+
+bool cr_endpoint_send_at_once(cr_endpoint *endpoint, const cr_channel *channel,
+                              const cr_short_message *message) {
+    cr_peer *peer = &endpoint->peers[channel->world_ranks[message->member]];
+    size_t bytes = message->bytes;
+    const cr_pair_ring *ring = peer->out;
+    /* The end of the ring's area would cut it in two. */
+    bool long_one = bytes > CR_PACKET_INLINE_BYTES,
+         cut = long_one && ring && ring->head + bytes > ring->shape.area_bytes;
+    claim claimed;
+    if (peer->sends || peer->replies || !peer->inbox.header || cut || (long_one && congested(peer)) ||
+        claim_packet(endpoint, peer, bytes, bytes, false, &claimed) != CLAIMED)
+        return false;
+    if (bytes && claimed.place <= CR_PLACE_AREA)
+        cr_ring_copy(&peer->store_policy, endpoint->kernels, claimed.room, message->data, bytes);
+    write_envelope(&claimed, CR_PACKET_EAGER, 0, channel, message);
+    if (claimed.place <= CR_PLACE_AREA)
+        publish(endpoint, peer, &claimed);
+    else
+        fill_traded_buffer(endpoint, peer, &claimed, message->data);
+    cr_count_call(endpoint);
+    cr_announce_packets(endpoint, peer);
+    return true;
 }

@@ -53,9 +53,8 @@ static PyObject *job_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED
 
 static PyObject *job_close(Job *self, PyObject *Py_UNUSED(unused)) {
     /* An exception, such as Ctrl-C, may have made Python lose track of a group while it opened or closed. */
-    while (job_is_open(self) && self->engine->messages.next)
-        engine_group_close(
-            (EngineGroup *)((char *)self->engine->messages.next - offsetof(EngineGroup, comm.queue)));
+    for (cr_comm *comm; (comm = cr_first_comm(self->session));)
+        engine_group_close(CR_CONTAINER(comm, EngineGroup, comm));
     while (job_is_open(self) && self->users) { /* their calls have ended, so they are on their way out */
         PyThreadState *thread = PyEval_SaveThread();
         usleep(100);

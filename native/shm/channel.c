@@ -4,8 +4,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#define KEPT_BYTES ((size_t)128 << 10) /* of buffers, for each member of a closed group */
+
 static size_t slots_offset(int size) {
-    return cr_round_up(sizeof(cr_group_header) + (size_t)size * sizeof(cr_member), 4096);
+    return cr_round_up(cr_channel_ranks_offset(size) + (size_t)size * sizeof(int32_t), 4096);
 }
 
 static size_t tree_offset(int size) {
@@ -35,8 +37,8 @@ static size_t mapped_bytes(const cr_channel *channel) {
 }
 
 bool cr_channel_open(cr_channel *channel) {
-    int fd = channel->job->fd, size = channel->size, leaves = channel->tree.leaves;
-    if (!cr_reserve(fd, channel->offset, tree_offset(size) + (leaves ? cr_tree_bytes(leaves) : 0)))
+    int fd = channel->job->fd, size = channel->size;
+    if (!cr_reserve(fd, channel->offset, slots_offset(size)))
         return false;
     char *base = cr_map(fd, channel->offset, mapped_bytes(channel));
     if (!base)
@@ -54,14 +56,47 @@ bool cr_channel_open(cr_channel *channel) {
     channel->rings = base + rings_offset(size);
     channel->staging = channel->rings + (size_t)size * channel->ring_stride;
     channel->pairs = channel->staging + (size_t)size * channel->ring_stride;
-    channel->round = CR_FIRST_ROUND;
-    cr_ring_init(&channel->ring, channel->slots + channel->rank, (size_t)size,
-                 channel->rings + (size_t)channel->rank * channel->ring_stride, channel->ring_bytes);
+    return true;
+}
+
+/* The rounds go on from where the group before ended, so that no slot needs clearing. */
+void cr_channel_enter(cr_channel *channel, uint64_t id) {
+    cr_member *self = channel->self;
+    channel->id = id;
+    channel->round = cr_max(atomic_load_explicit(&self->released, memory_order_relaxed), CR_FIRST_ROUND);
+    channel->shown = 0;
+    channel->awaited = 0;
+    channel->lacking = 0;
+    self->calls[0].signature = 0;
+    for (int peer = 0; peer < channel->size; peer++)
+        channel->peers[peer].swapped = false;
+    cr_ring_init(&channel->ring, channel->slots + channel->rank, (size_t)channel->size,
+                 channel->rings + (size_t)channel->rank * channel->ring_stride, channel->ring_bytes,
+                 channel->round);
+}
+
+void cr_channel_leave(cr_channel *channel) {
+    cr_channel_set_state(channel, CR_MEMBER_CLOSED |
+                                      (channel->buffers_reserved > KEPT_BYTES ? CR_MEMBER_HOLDS_MUCH : 0));
+}
+
+bool cr_channel_renew(cr_channel *channel) {
+    cr_member *members = channel->header->members, *end = members + channel->size;
+    for (const cr_member *each = members; each < end; each++)
+        if ((each->state & (CR_MEMBER_FAULTED | CR_MEMBER_HOLDS_MUCH)) || each->released != members->released)
+            return false;
+    for (cr_member *each = members; each < end; each++) {
+        atomic_store_explicit(&each->started, 0, memory_order_relaxed);
+        atomic_store_explicit(&each->finished, 0, memory_order_relaxed);
+        atomic_store_explicit(&each->state, 0, memory_order_relaxed);
+        atomic_store_explicit(&each->shrinks_entered, 0, memory_order_relaxed);
+        atomic_store_explicit(&each->shrink_verdict, 0, memory_order_relaxed);
+    }
+    atomic_store_explicit(&channel->header->changes, 0, memory_order_relaxed);
     return true;
 }
 
 void cr_channel_close(cr_channel *channel) {
-    cr_channel_set_state(channel, CR_MEMBER_CLOSED);
     free(channel->peers);
     munmap(channel->header, mapped_bytes(channel));
 }
@@ -71,6 +106,12 @@ static bool reserve(cr_channel *channel, const char *start, size_t bytes) {
     bool reserved = cr_reserve(channel->job->fd, offset, bytes);
     channel->lacking = reserved ? 0 : mapped_bytes(channel);
     return reserved;
+}
+
+bool cr_channel_reserve_slots(cr_channel *channel) {
+    int size = channel->size, leaves = channel->tree.leaves;
+    size_t bytes = tree_offset(size) - slots_offset(size) + (leaves ? cr_tree_bytes(leaves) : 0);
+    return channel->has_slots = size == 1 || reserve(channel, (char *)channel->slots, bytes);
 }
 
 /* Reserves the first `bytes` of one or two buffers of that capacity, doubling so that it is seldom needed.
@@ -85,6 +126,7 @@ static bool grow(cr_channel *channel, size_t *reserved, const char *first, const
     wanted = cr_min(wanted, capacity);
     if (!reserve(channel, first, wanted) || (second && !reserve(channel, second, wanted)))
         return false;
+    channel->buffers_reserved += wanted - *reserved;
     *reserved = wanted < capacity ? wanted : SIZE_MAX;
     return true;
 }

@@ -38,9 +38,11 @@ typedef struct {
     uint64_t round;
     cr_peer_buffers *peers;
     size_t ring_reserved, pairs_reserved; /* of its own ring, and of its buffers with every peer */
-    unsigned shown;                       /* which of the member's `calls` is current */
-    bool unannounced;                     /* posted or released since the last check for sleepers */
-    uint64_t events;                      /* with a tree: those to announce */
+    size_t buffers_reserved;              /* of all kinds, by this member */
+    bool has_slots;
+    unsigned shown;         /* which of the member's `calls` is current */
+    bool unannounced;       /* posted or released since the last check for sleepers */
+    uint64_t events;        /* with a tree: those to announce */
     int awaited;            /* the member that held up the last claim or peek, or CR_ANY_RANK for a summary */
     uint64_t awaited_round; /* of that summary */
     size_t lacking;         /* bytes that could not be reserved */
@@ -51,7 +53,20 @@ typedef struct {
 size_t cr_channel_bytes(int size, size_t ring_bytes, size_t pair_bytes);
 /* The caller sets the fields up to `tree`. Does not wait for the other members. */
 bool cr_channel_open(cr_channel *channel);
+/* Makes an open channel that of a new group with the same members, on memory that is new or was renewed. */
+void cr_channel_enter(cr_channel *channel, uint64_t id);
+/* Tells the members. It then touches its memory no more, unless it is the last and renews it. */
+void cr_channel_leave(cr_channel *channel);
+/* Once all have left: readies the memory for another group with the same members. False if it is not worth
+ * keeping, or the members ended in different rounds. */
+bool cr_channel_renew(cr_channel *channel);
 void cr_channel_close(cr_channel *channel);
+/* Must come before the first round. False, with `lacking` set, if there is no memory for them. */
+bool cr_channel_reserve_slots(cr_channel *channel);
+
+static inline size_t cr_channel_ranks_offset(int size) {
+    return sizeof(cr_group_header) + (size_t)size * sizeof(cr_member);
+}
 
 char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes);
 bool cr_channel_grow_pair(cr_channel *channel, int peer, size_t bytes);

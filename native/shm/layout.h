@@ -1,7 +1,7 @@
 /* Every structure that lies in a job's shared memory.
  *
- * A job has one sparse file, the arena: the directory of groups, the job's header and rank
- * records, the inboxes and rings of packet.h, and a region for each group. Pages exist only where they
+ * A job has one sparse file, the arena: the job's header and rank records, the directory of
+ * groups, the inboxes and rings of packet.h, and a region for each group. Pages exist only where they
  * were reserved, and all zeros is the right initial state everywhere. Each 128 bytes that the fast path
  * touches have one writer. Raise CR_LAYOUT_VERSION with any change here or in the order of the rounds. */
 #ifndef COLLRT_LAYOUT_H
@@ -13,14 +13,15 @@
 #include "shm/call.h"
 #include "shm/system.h"
 
-#define CR_LAYOUT_VERSION 3
+#define CR_LAYOUT_VERSION 4
 #define CR_MAX_RANKS 4096
 #define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
 #define CR_JOB_OFFSET CR_HUGE_PAGE
 #define CR_WAIT_RECORDS_OFFSET (3 * CR_HUGE_PAGE) /* see api/deadlock.c */
 #define CR_WAIT_RECORD_BYTES 1024
-#define CR_MESSAGES_OFFSET (CR_WAIT_RECORDS_OFFSET + CR_MAX_RANKS * CR_WAIT_RECORD_BYTES)
+#define CR_DIRECTORY_OFFSET (CR_WAIT_RECORDS_OFFSET + CR_MAX_RANKS * CR_WAIT_RECORD_BYTES)
+#define CR_MESSAGES_OFFSET (CR_DIRECTORY_OFFSET + CR_HUGE_PAGE)
 
 #define CR_SLOTS 64
 #define CR_INLINE_BYTES 224
@@ -107,7 +108,13 @@ typedef struct {
 } cr_job_header;
 
 /* A member closes in stages, so that one with unfinished work never keeps the others waiting in vain. */
-enum { CR_MEMBER_ISSUED_ALL = 1, CR_MEMBER_SENT_ALL = 2, CR_MEMBER_CLOSED = 4, CR_MEMBER_FAULTED = 8 };
+enum {
+    CR_MEMBER_ISSUED_ALL = 1,
+    CR_MEMBER_SENT_ALL = 2,
+    CR_MEMBER_CLOSED = 4,
+    CR_MEMBER_FAULTED = 8,
+    CR_MEMBER_HOLDS_MUCH = 16, /* it has reserved too many pages to keep them for another group */
+};
 
 typedef struct {
     CR_APART _Atomic uint64_t released; /* it reads no round below this any more */
@@ -121,8 +128,8 @@ typedef struct {
     _Atomic uint32_t shrinks_entered, shrink_verdict; /* see api/shrink.c */
 } cr_member;
 
-/* Followed by slots[CR_SLOTS][size], the combining tree (tree.h), a ring and staging buffers per member, and
- * a buffer per ordered pair of members. */
+/* Followed by the members' world ranks, slots[CR_SLOTS][size], the combining tree (tree.h), a ring and
+ * staging buffers per member, and a buffer per ordered pair of members. */
 typedef struct {
     CR_APART _Atomic uint32_t changes; /* 0 while no member's state has changed */
     cr_member members[];

@@ -25,7 +25,7 @@ typedef enum {
 } cr_packet_place;
 
 enum {
-    CR_RTS_SYNCHRONOUS = 1, /* must not be buffered */
+    CR_RTS_SYNCHRONOUS = 1, /* must not be buffered; of an EAGER packet, wants a FIN once it is received */
     CR_RTS_BLOCKING = 2,    /* the sender does nothing else until it is answered */
     CR_CTS_DENIED = 4,      /* the system denied the single copy */
 };

@@ -2,12 +2,14 @@
 
 #define NO_ROOM SIZE_MAX
 
-void cr_ring_init(cr_ring *ring, cr_slot *slots, size_t slot_step, char *area, size_t area_bytes) {
-    *ring = (cr_ring){.slots = slots,
-                      .slot_step = slot_step,
-                      .area = area,
-                      .area_bytes = area_bytes,
-                      .released = CR_FIRST_ROUND};
+void cr_ring_init(cr_ring *ring, cr_slot *slots, size_t slot_step, char *area, size_t area_bytes,
+                  uint64_t round) {
+    ring->slots = slots;
+    ring->slot_step = slot_step;
+    ring->area = area;
+    ring->area_bytes = area_bytes;
+    ring->released = round;
+    ring->head = ring->first_held = ring->held_count = 0;
 }
 
 /* Goes back to the start as soon as there is room, which keeps ranks in lockstep on few pages. */

@@ -23,7 +23,8 @@ typedef struct {
     unsigned first_held, held_count;
 } cr_ring;
 
-void cr_ring_init(cr_ring *ring, cr_slot *slots, size_t slot_step, char *area, size_t area_bytes);
+void cr_ring_init(cr_ring *ring, cr_slot *slots, size_t slot_step, char *area, size_t area_bytes,
+                  uint64_t round);
 char *cr_ring_claim_area(cr_ring *ring, uint64_t round, size_t bytes);
 
 static inline cr_slot *cr_ring_slot(const cr_ring *ring, uint64_t round) {

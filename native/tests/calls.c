@@ -197,7 +197,7 @@ cr_op *op_of(test_call *call) {
 static test_call *issue(test_call *call, bool attended) {
     if (is_message(call->plan.kind))
         cr_stage_step(&call->op, false, SIZE_MAX);
-    REQUIRE(cr_submit(&call->group->queue, &call->op, attended));
+    REQUIRE(cr_submit(&call->group->queue, &call->op, attended ? CR_BLOCKING : CR_BACKGROUND));
     return call;
 }
 
@@ -237,7 +237,7 @@ static void verify(const test_call *call, const array *checked) {
 bool succeeds(test_call *call) {
     cr_backoff backoff = {0};
     while (!cr_op_ended(&call->op))
-        cr_wait(&call->op, &backoff, CR_NEVER);
+        drive(&call->op, &backoff, CR_NEVER);
     if (cr_op_state(&call->op) & CR_OP_FAILED) {
         REQUIRE(cr_group_broken(&call->group->group));
         return false;

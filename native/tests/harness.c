@@ -57,7 +57,10 @@ test_group *open_group(test_rank *self, uint64_t id, const int *world_ranks, int
     cr_engine *engine = &self->engine;
     test_group *opened = calloc(1, sizeof *opened);
     uint64_t offset = cr_endpoint_arena_end(&engine->endpoint) + id * cr_group_stride(&engine->machine);
-    REQUIRE(cr_engine_open_group(engine, &opened->queue, &opened->group, id, offset, world_ranks, size));
+    REQUIRE(cr_group_open(&opened->group, &engine->job, &engine->machine, engine->kernels, id, offset,
+                          world_ranks, size));
+    REQUIRE(id || cr_channel_reserve_slots(&opened->group.channel)); /* as the world does */
+    cr_engine_add_group(engine, &opened->queue, &opened->group);
     opened->heap = &self->heap;
     opened->rank = opened->group.channel.rank;
     opened->size = size;
@@ -65,7 +68,8 @@ test_group *open_group(test_rank *self, uint64_t id, const int *world_ranks, int
 }
 
 void close_group(test_group *group) {
-    cr_engine_close_group(&group->queue);
+    cr_engine_remove_group(&group->queue);
+    cr_group_close(&group->group);
     free(group);
 }
 
@@ -105,7 +109,7 @@ static void join(test_rank *self, int fd) {
     REQUIRE(
         cr_engine_open(&self->engine, fd, self->rank, &machine, pick_kernels(setup->seed), &self->heap, -1));
     if (setup->pace == SLEEPY)
-        self->engine.yield_time = 0;
+        self->engine.yield_time = self->engine.linger_time = 0;
     if (self->rank < 64 && (setup->hidden >> self->rank & 1)) { /* as from another pid namespace */
         self->engine.job.self->heap_inode = 0;
         self->engine.job.self->token++;

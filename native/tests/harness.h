@@ -67,6 +67,10 @@ void nap(uint64_t nanoseconds);
 /* Returns once that many threads are asleep on a doorbell. */
 void await_sleepers(const test_rank *self, uint32_t count);
 
+static inline void drive(cr_op *op, cr_backoff *backoff, uint64_t deadline) {
+    cr_drive(&op, 1, backoff, deadline);
+}
+
 static inline size_t roll(uint64_t *dice, size_t limit) {
     *dice = *dice * 6364136223846793005u + 1442695040888963407u;
     return (size_t)(*dice >> 33) % limit;

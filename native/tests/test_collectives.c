@@ -26,7 +26,7 @@ static void async_calls(test_rank *self) {
         for (int index = 0, first = (int)roll(&own_dice, IN_FLIGHT); index < IN_FLIGHT; index++) {
             test_call *call = calls[(first + index) % IN_FLIGHT];
             if (roll(&own_dice, 2))
-                cr_poll(op_of(call));
+                cr_poll(op_of(call), false);
             if (roll(&own_dice, 2))
                 finish(call);
             else
@@ -128,7 +128,7 @@ static void exclusive_scan_without_identity(test_rank *self) {
         op->recv->form = 0;
         memset(op->recv->data, 1, op->recv->bytes);
         for (submit(call); !cr_op_ended(op);)
-            cr_wait(op, &(cr_backoff){0}, CR_NEVER);
+            drive(op, &(cr_backoff){0}, CR_NEVER);
         for (size_t at = 0; at < op->recv->bytes; at++)
             REQUIRE(op->recv->data[at] == 1);
         discard(call);

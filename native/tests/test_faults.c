@@ -94,7 +94,7 @@ static test_call *go_part_way(test_rank *self, call_plan plan) {
     test_call *call = submit(prepare(self->world, plan));
     for (size_t polls = roll(&self->dice, 6); polls; polls--) {
         nap(200 * CR_MICROSECOND);
-        cr_poll(op_of(call));
+        cr_poll(op_of(call), false);
     }
     return call;
 }
@@ -189,7 +189,8 @@ static void closing_with_pending_work(test_rank *self) {
         calls[1] = start(group, (call_plan){CR_SEND, 3000, .root = 1, .placement = self->setup->variant});
         calls[2] = start(group, (call_plan){CR_RECV, 1, .root = CR_ANY_RANK});
         nap(CR_MILLISECOND);
-        cr_engine_close_group(&group->queue);
+        cr_engine_remove_group(&group->queue);
+        cr_group_close(&group->group);
         for (size_t index = 0; index < COUNT(calls); index++)
             REQUIRE(cr_op_state(op_of(calls[index])) & CR_OP_FAILED);
         scribble(calls[1]);
@@ -198,7 +199,8 @@ static void closing_with_pending_work(test_rank *self) {
     if (self->rank == 1) { /* the message was cut short or withdrawn, and must not pass for whole */
         REQUIRE((calls[0] = attempt(group, (call_plan){CR_RECV, 3000, .root = 0})));
         require_fault(group, CR_FAULT_INTERRUPTED);
-        cr_engine_close_group(&group->queue);
+        cr_engine_remove_group(&group->queue);
+        cr_group_close(&group->group);
     }
     /* The ring is shared with the world, which carries on. */
     perform(self->world, (call_plan){self->rank ? CR_RECV : CR_SEND, 3000, .root = !self->rank, .seed = 1});

@@ -38,7 +38,7 @@ static message *plan(test_rank *self, cr_kind kind, int partner, int64_t tag, si
 }
 
 static message *issue(test_rank *self, message *planned, bool attended) {
-    REQUIRE(cr_submit(&self->world->queue, &planned->op, attended));
+    REQUIRE(cr_submit(&self->world->queue, &planned->op, attended ? CR_BLOCKING : CR_BACKGROUND));
     return planned;
 }
 
@@ -48,7 +48,7 @@ static message *post(test_rank *self, cr_kind kind, int partner, int64_t tag, si
 
 static bool ends_well(message *pending) {
     for (cr_backoff backoff = {0}; !cr_op_ended(&pending->op);)
-        cr_wait(&pending->op, &backoff, CR_NEVER);
+        drive(&pending->op, &backoff, CR_NEVER);
     return !(cr_op_state(&pending->op) & CR_OP_FAILED);
 }
 
@@ -285,20 +285,25 @@ static void own_thread_may_send(test_rank *self) {
     if (self->rank)
         return;
     message *receive = post(self, CR_RECV, CR_ANY_RANK, 1, 8, CR_SELF_MAY_SEND);
-    cr_poll(&receive->op);
+    cr_poll(&receive->op, false);
     run(self, CR_SEND, 0, 1, 8, 0);
     REQUIRE(complete(receive).sender == 0);
     receive = post(self, CR_RECV, CR_ANY_RANK, 1, 8, 0);
-    cr_poll(&receive->op);
+    cr_poll(&receive->op, false);
     REQUIRE(cr_op_state(&receive->op) & CR_OP_FAILED);
     free(receive);
 }
 
 static size_t wait_any(cr_op **ops, size_t count) {
-    size_t index;
-    for (cr_backoff backoff = {0}; cr_wait_any(ops, count, &index, &backoff, CR_NEVER) != CR_WAIT_OVER;) {
+    cr_op *pending[4];
+    size_t left = 0, index = 0;
+    for (size_t each = 0; each < count; each++)
+        if (ops[each])
+            pending[left++] = ops[each];
+    for (cr_backoff backoff = {0}; cr_drive(pending, left, &backoff, CR_NEVER) != CR_WAIT_OVER;) {
     }
-    REQUIRE(cr_op_ended(ops[index]));
+    while (!ops[index] || !cr_op_ended(ops[index]))
+        REQUIRE(++index < count);
     ops[index] = NULL;
     return index;
 }

@@ -58,7 +58,7 @@ static void caller_leaves(test_rank *self) {
         test_call *background = start(self->world, (call_plan){CR_RECV, 3000, .root = 1});
         test_call *call = submit(prepare(other, (call_plan){CR_RECV, 1, .root = 1}));
         if (gives_up) {
-            cr_wait(op_of(call), &(cr_backoff){0}, cr_now() + CR_TICK * 9 / 10);
+            drive(op_of(call), &(cr_backoff){0}, cr_now() + CR_TICK * 9 / 10);
             cr_engine_break_group(&other->queue, CR_FAULT_INTERRUPTED);
         }
         REQUIRE(succeeds(call) != gives_up);

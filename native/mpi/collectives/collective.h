@@ -42,6 +42,24 @@ static inline void note_use(const layout *side, int pieces) {
         *side->used = pieces;
 }
 
+static inline bool open_piece(buffer *piece, const layout *from, int index) {
+    bool placed = from->shape >= PLACED_IN_ITEMS, in_bytes = from->shape == PLACED_IN_BYTES;
+    if (placed && (!from->counts.values || !from->displacements.values || (in_bytes && !from->types)))
+        return fail(MPI_ERR_ARG, "an array of counts, displacements or datatypes is null");
+    note_use(from, index + 1);
+    uint64_t start = placed                    ? (uint64_t)number_at(from->displacements, index)
+                     : from->shape == IN_A_ROW ? (uint64_t)index * (uint64_t)from->count
+                                               : 0;
+    bool absolute = in_bytes && !from->address; /* displacements from MPI_BOTTOM are addresses */
+    if (!open_buffer(piece, absolute ? (void *)start : from->address,
+                     placed ? number_at(from->counts, index) : from->count,
+                     in_bytes ? from->types[index] : from->type))
+        return false;
+    piece->address =
+        displaced(from->address, (MPI_Aint)(start * (uint64_t)(in_bytes ? 1 : piece->type->extent)));
+    return true;
+}
+
 /* The arguments of any collective. */
 typedef struct {
     layout from, to;
@@ -55,6 +73,9 @@ typedef bool planner(transfer *self, const collective *call);
     static inline bool name(transfer *self, const collective *call) {                                        \
         return __VA_ARGS__;                                                                                  \
     }
+
+/* neighbours.c */
+bool plan_neighbours(transfer *self, const collective *call);
 
 /* persistent.c */
 bool keep_collective(communicator *comm, const char *name, planner *plan, const collective *call,

@@ -1,25 +1,7 @@
 /* The collectives that only move data (MPI 4.1, sections 6.3 to 6.8 and 8.6).
  *
- * Across an intercommunicator and among neighbours, each is an all-to-all in which most pieces are empty. */
+ * Across an intercommunicator, each is an all-to-all in which most pieces are empty. */
 #include "mpi/collectives/collective.h"
-
-static inline bool open_piece(buffer *piece, const layout *from, int index) {
-    bool placed = from->shape >= PLACED_IN_ITEMS, in_bytes = from->shape == PLACED_IN_BYTES;
-    if (placed && (!from->counts.values || !from->displacements.values || (in_bytes && !from->types)))
-        return fail(MPI_ERR_ARG, "an array of counts, displacements or datatypes is null");
-    note_use(from, index + 1);
-    uint64_t start = placed                    ? (uint64_t)number_at(from->displacements, index)
-                     : from->shape == IN_A_ROW ? (uint64_t)index * (uint64_t)from->count
-                                               : 0;
-    bool absolute = in_bytes && !from->address; /* displacements from MPI_BOTTOM are addresses */
-    if (!open_buffer(piece, absolute ? (void *)start : from->address,
-                     placed ? number_at(from->counts, index) : from->count,
-                     in_bytes ? from->types[index] : from->type))
-        return false;
-    piece->address =
-        displaced(from->address, (MPI_Aint)(start * (uint64_t)(in_bytes ? 1 : piece->type->extent)));
-    return true;
-}
 
 static inline bool place_piece(transfer *self, cr_span *span, const layout *from, int index, int access) {
     buffer piece;
@@ -126,39 +108,6 @@ static bool plan_all_gather(transfer *self, const layout *from, const layout *to
     return check_own_piece(op->send, &op->recv[rank]) && seal(self, 1 + size);
 }
 
-/* A rank may be a neighbour several times over. Its pieces then travel as one, through a packed copy. */
-static bool place_neighbours(transfer *self, cr_span *spans, const layout *from, neighbours list,
-                             int access) {
-    buffer piece;
-    for (int index = 0; index < list.count; index++) {
-        if (list.ranks[index] == MPI_PROC_NULL)
-            continue;
-        if (!open_piece(&piece, from, index))
-            return false;
-        spans[list.ranks[index]].bytes += piece.bytes;
-    }
-    for (int turn = 0; turn < list.count; turn++) {
-        int index = turn ^ list.swapped;
-        if (list.ranks[index] == MPI_PROC_NULL || !open_piece(&piece, from, index) || !piece.bytes)
-            continue;
-        cr_span *span = &spans[list.ranks[index]];
-        if (piece.bytes == span->bytes ? !place(self, span, &piece, access)
-                                       : !(span->data || (span->data = scratch(self, span->bytes))) ||
-                                             !stage_buffer(self, &piece, access, span->data + span->offset))
-            return false;
-        span->offset += piece.bytes; /* until the op is sealed */
-    }
-    return true;
-}
-
-static bool plan_neighbours(transfer *self, const layout *from, const layout *to) {
-    neighbours sources, destinations;
-    begin_exchange(self, CR_ALL_TO_ALL);
-    return find_neighbours(self->comm, &sources, &destinations) &&
-           place_neighbours(self, self->op.send, from, destinations, READ) &&
-           place_neighbours(self, self->op.recv, to, sources, WRITE) && seal_exchange(self);
-}
-
 bool plan_barrier(transfer *self) {
     begin_op(self, CR_BARRIER, 1, 0);
     return seal(self, 1);
@@ -194,7 +143,7 @@ PLANNER(gather, plan_rooted(self, CR_GATHER, &call->from, &call->to, call->root)
 PLANNER(scatter, plan_rooted(self, CR_SCATTER, &call->to, &call->from, call->root))
 PLANNER(all_gather, plan_all_gather(self, &call->from, &call->to))
 PLANNER(all_to_all, plan_all_to_all(self, &call->from, &call->to))
-PLANNER(among_neighbours, plan_neighbours(self, &call->from, &call->to))
+PLANNER(among_neighbours, plan_neighbours(self, call))
 
 #define PLAIN(side) .address = side, .count = side##_count, .type = side##_type
 #define WHOLE(side) .side = {.shape = SAME_FOR_ALL, PLAIN(side)}

@@ -4,18 +4,20 @@
 #define FINALIZE_POLL (10 * CR_MILLISECOND)
 
 /* Requests that were freed while pending, oldest first. */
-static struct {
+typedef struct {
     pthread_mutex_t lock;
     request *first, **end;
-    size_t count, sweep_at, buffered_bytes;
-} detached = {.lock = PTHREAD_MUTEX_INITIALIZER, .end = &detached.first};
-static _Atomic bool any_detached;
+    _Atomic size_t count;
+    size_t sweep_at;
+} request_list;
 
-/* Frees those that have ended. Unless `all`, it stops at the first that has not. */
-static size_t sweep(bool all) {
-    pthread_mutex_lock(&detached.lock);
-    all |= detached.count >= detached.sweep_at;
-    request **link = &detached.first;
+static request_list sends = {.lock = PTHREAD_MUTEX_INITIALIZER, .end = &sends.first},
+                    receives = {.lock = PTHREAD_MUTEX_INITIALIZER, .end = &receives.first};
+
+/* Frees those that have ended. Unless `all`, it stops at the first that has not. Needs the lock. */
+static void sweep(request_list *list, bool all) {
+    all |= list->count >= list->sweep_at;
+    request **link = &list->first;
     for (request *self; (self = *link);) {
         if (!request_has_ended(self, false)) {
             if (!all)
@@ -24,66 +26,75 @@ static size_t sweep(bool all) {
             continue;
         }
         if (!(*link = self->next))
-            detached.end = link;
-        detached.count--;
-        detached.buffered_bytes -= self->buffered_bytes;
+            list->end = link;
+        list->count--;
         report_request(self, NULL); /* a failure has broken the communicator, whose next call reports it */
-        release(self);
+        free_request(self);
     }
     if (all)
-        detached.sweep_at = 2 * detached.count + 16;
-    any_detached = detached.count;
-    size_t bytes = detached.buffered_bytes;
-    pthread_mutex_unlock(&detached.lock);
-    return bytes;
+        list->sweep_at = 2 * list->count + 16;
+}
+
+/* A program learns from some later call that a freed receive has its data, so that must be unpacked by then.
+ */
+static void finish_freed_receives(void) {
+    pthread_mutex_lock(&receives.lock);
+    cr_op *op = NULL;
+    for (request *self = receives.first; self && !op; self = self->next)
+        op = pending_op(self);
+    if (op)
+        cr_wait_until(op, 0); /* takes in all that has arrived, for the others too */
+    sweep(&receives, true);
+    if (!receives.count)
+        after_each_call = NULL;
+    pthread_mutex_unlock(&receives.lock);
+}
+
+static void sweep_sends(bool all) {
+    pthread_mutex_lock(&sends.lock);
+    sweep(&sends, all);
+    pthread_mutex_unlock(&sends.lock);
 }
 
 void sweep_detached(void) {
-    if (atomic_load_explicit(&any_detached, memory_order_relaxed))
-        sweep(false);
+    if (atomic_load_explicit(&sends.count, memory_order_relaxed))
+        sweep_sends(false);
+}
+
+void sweep_all_detached(void) {
+    sweep_sends(true);
+}
+
+static bool is_receive(const request *self) {
+    return self->state == PENDING && !is_generalized(self) && !self->transfer.idle &&
+           self->transfer.op.call.kind == CR_RECV;
 }
 
 void detach_request(request *self) {
-    pthread_mutex_lock(&detached.lock);
-    *detached.end = self;
-    detached.end = &self->next;
-    detached.count++;
-    detached.buffered_bytes += self->buffered_bytes;
-    pthread_mutex_unlock(&detached.lock);
-    sweep(false);
-}
-
-size_t buffered_bytes(bool exactly) {
-    return sweep(exactly);
+    request_list *list = is_receive(self) ? &receives : &sends;
+    pthread_mutex_lock(&list->lock);
+    *list->end = self;
+    list->end = &self->next;
+    list->count++;
+    if (list == &receives)
+        after_each_call = finish_freed_receives;
+    sweep(list, false);
+    pthread_mutex_unlock(&list->lock);
 }
 
 static bool finish(request *self) {
-    await_request(self);
-    return callback_succeeded(report_request(self, NULL));
-}
-
-bool flush_buffered(void) {
-    pthread_mutex_lock(&detached.lock);
-    request *rest = detached.first;
-    detached.first = NULL;
-    detached.end = &detached.first;
-    detached.count = detached.buffered_bytes = 0;
-    pthread_mutex_unlock(&detached.lock);
-    bool sent = true;
-    for (request *self; (self = rest); detach_request(self)) {
-        rest = self->next;
-        self->next = NULL;
-        sent &= !self->buffered_bytes || finish(self);
-    }
-    return sent;
+    return await_request(self) && callback_succeeded(report_request(self, NULL));
 }
 
 void finish_receives(void) {
+    end_call();
     unsigned index = 0;
     for (request *self; (self = next_object(MPI_REQUEST_NULL, &index));) {
-        if (pending_op(self) && self->transfer.op.call.kind == CR_RECV) {
+        if (is_receive(self)) {
+            cr_test(&self->transfer.op);
             cr_cancel(&self->transfer.op);
-            finish(self);
+            if (!self->transfer.part_count)
+                finish(self);
         }
     }
 }
@@ -108,6 +119,7 @@ bool finish_requests(void) {
         cr_op *op = pending_op(self);
         finished &= !op || ((op->call.kind != CR_SEND || is_received(op)) && finish(self));
     }
-    sweep(true);
+    sweep_all_detached();
+    end_call();
     return finished;
 }

@@ -1,23 +1,21 @@
-/* MPI_Wait, MPI_Test and their forms for many requests.
- *
- * The core's progress thread advances every pending request, so waiting for one never holds up another. */
+/* MPI_Wait, MPI_Test and their forms for many requests. A wait for one request advances all the others. */
 #include "mpi/requests/request.h"
 
-/* How often a wait for both kinds of request looks at the generalized ones. */
-#define GENERALIZED_POLL CR_MILLISECOND
+#define FEW_REQUESTS 64
 
 /* One call that completes requests. */
 typedef struct {
     const char *function;
     int count;
     MPI_Request *handles;
+    bool keeps;         /* it only reports, as MPI_Request_get_status does */
     int code, failed;   /* of the first request that failed, and its index */
     communicator *comm; /* that request's */
 } completion;
 
 /* NULL for a null or inactive request. */
 static request *active(const completion *call, int index) {
-    request *self = object_with(call->handles[index], MPI_REQUEST_NULL);
+    request *self = request_with(call->handles[index]);
     return self && self->state != INACTIVE ? self : NULL;
 }
 
@@ -43,11 +41,11 @@ static int complete(completion *call, int index, MPI_Status *status) {
     }
     int code = report_request(self, status);
     communicator *comm = code && !call->code ? retain(self->transfer.comm) : NULL;
-    if (self->restart) {
+    if (self->restart && !call->keeps) {
         self->state = INACTIVE;
-    } else {
+    } else if (!call->keeps) {
         call->handles[index] = MPI_REQUEST_NULL;
-        int freed = is_generalized(self) ? release_generalized(self) : (release(self), MPI_SUCCESS);
+        int freed = is_generalized(self) ? release_generalized(self) : (free_request(self), MPI_SUCCESS);
         code = code ? code : freed;
     }
     if (code && !call->code) {
@@ -67,6 +65,7 @@ static void complete_one_of_many(completion *call, int index, MPI_Status *status
 
 static int outcome(completion *call, bool of_many) {
     sweep_detached();
+    end_call();
     if (!call->code)
         return MPI_SUCCESS;
     if (of_many) {
@@ -77,54 +76,96 @@ static int outcome(completion *call, bool of_many) {
     }
     handle_error(call->comm ? call->comm->head.handle : NO_HANDLE, call->code);
     release(call->comm);
-    return call->code;
+    return of_many ? MPI_ERR_IN_STATUS : call->code; /* programs compare with the class itself */
 }
 
 enum { NONE_ENDED = -1 };
 
-/* The index of an active request that has ended, or NONE_ENDED; MPI_UNDEFINED if none is active. */
-static int first_ended(const completion *call, bool advance) {
+/* Of the active requests that have ended, the one that was started first, so that none starves. Otherwise
+ * NONE_ENDED, or MPI_UNDEFINED if none is active. */
+static int oldest_ended(const completion *call) {
     int found = MPI_UNDEFINED;
+    uint64_t serial = UINT64_MAX;
     for (int index = 0; index < call->count; index++) {
         request *self = active(call, index);
-        if (self && request_has_ended(self, advance))
-            return index;
-        found = self ? NONE_ENDED : found;
+        if (self && self->serial < serial && request_has_ended(self, false)) {
+            serial = self->serial;
+            found = index;
+        } else if (self && found == MPI_UNDEFINED) {
+            found = NONE_ENDED;
+        }
     }
     return found;
 }
 
-static bool await_any(const completion *call, int *found) {
-    if ((*found = first_ended(call, false)) != NONE_ENDED)
-        return true;
-    cr_op **ops = allocate((size_t)call->count, sizeof *ops);
-    if (!ops)
-        return false;
-    size_t count = 0, which;
+/* Advances each queue that the requests are in, mostly once. Returns the communicator of a pending one. */
+static communicator *poll_requests(const completion *call) {
+    communicator *comm = NULL;
+    const cr_op *polled = NULL;
+    for (int index = 0; index < call->count; index++) {
+        request *self = active(call, index);
+        cr_op *op = self ? pending_op(self) : NULL;
+        if (op && !(polled && cr_share_a_queue(op, polled)) && !cr_test(op))
+            polled = op;
+        comm = op ? self->transfer.comm : self && !comm && is_generalized(self) ? &comm_self : comm;
+    }
+    return comm;
+}
+
+static int test_any(const completion *call) {
+    communicator *comm = poll_requests(call);
+    int found = oldest_ended(call);
+    if (found != NONE_ENDED || !comm || !cr_comm_give_way(&comm->core))
+        return found;
+    poll_requests(call);
+    return oldest_ended(call);
+}
+
+static bool some_generalized_done(void *context, UNUSED int *member) {
+    const completion *call = context;
+    for (int index = 0; index < call->count; index++) {
+        request *self = active(call, index);
+        if (self && is_generalized(self) && self->generalized.done)
+            return true;
+    }
+    return false;
+}
+
+/* Until an op of one of them has ended. `ops` has room for one each. */
+static bool await_some_op(const completion *call, cr_op **ops) {
+    size_t count = 0;
     bool generalized = false;
     for (int index = 0; index < call->count; index++) {
         request *self = active(call, index);
         if (self && is_generalized(self))
             generalized = true;
-        else if (self)
-            ops[count++] = pending_op(self);
+        else if (self && !(ops[count++] = pending_op(self)))
+            return true;
     }
-    cr_watch watch = {0};
-    for (; count && *found == NONE_ENDED; *found = first_ended(call, false)) {
-        uint64_t deadline = generalized ? cr_now() + GENERALIZED_POLL : CR_NEVER;
-        if (cr_wait_any(ops, count, &which, &watch.backoff, deadline) != CR_WAIT_OVER && !generalized)
-            cr_watch_step(&watch, *ops);
-    }
-    if (watch.look_at)
-        cr_watch_end(&watch, ops[0]->run.queue->engine);
-    free(ops);
-    if (count)
+    if (!generalized)
+        return cr_wait(ops, count, CR_NEVER, NULL);
+    transfer done;
+    begin(&done, &comm_self, call->function, &(cr_span){0});
+    if (!start(&done, plan_condition(&done, some_generalized_done, (void *)call, 0)))
+        return false;
+    ops[count++] = &done.op;
+    cr_wait(ops, count, CR_NEVER, NULL);
+    cr_cancel(&done.op);
+    return conclude(&done, NULL);
+}
+
+static bool await_any(const completion *call, int *found) {
+    poll_requests(call);
+    if ((*found = oldest_ended(call)) != NONE_ENDED)
         return true;
-    pthread_mutex_lock(&generalized_lock);
-    while ((*found = first_ended(call, false)) == NONE_ENDED)
-        pthread_cond_wait(&generalized_done, &generalized_lock);
-    pthread_mutex_unlock(&generalized_lock);
-    return true;
+    cr_op *few[FEW_REQUESTS],
+        **ops = call->count <= FEW_REQUESTS ? few : allocate((size_t)call->count, sizeof *ops);
+    bool valid = ops;
+    while (valid && *found == NONE_ENDED && (valid = await_some_op(call, ops)))
+        *found = oldest_ended(call);
+    if (ops != few)
+        free(ops);
+    return valid;
 }
 
 /* In these three, a call that waits has no `flag`. */
@@ -133,7 +174,7 @@ static int complete_any(completion *call, int *index, int *flag, MPI_Status *sta
     if (!check_requests(call) || (!flag && !await_any(call, &found)))
         return handle_error(NO_HANDLE, error_code(call->function));
     if (flag)
-        *flag = (found = first_ended(call, true)) != NONE_ENDED;
+        *flag = (found = test_any(call)) != NONE_ENDED;
     *index = found < 0 ? MPI_UNDEFINED : found;
     if (found >= 0)
         complete(call, found, wanted(status));
@@ -142,15 +183,23 @@ static int complete_any(completion *call, int *index, int *flag, MPI_Status *sta
     return outcome(call, false);
 }
 
+/* After it has let other ranks run, what it tests for has often come. */
+static bool test_one(request *self) {
+    if (request_has_ended(self, true))
+        return true;
+    communicator *comm = is_generalized(self) ? &comm_self : self->transfer.comm;
+    return cr_comm_give_way(&comm->core) && request_has_ended(self, true);
+}
+
 static int complete_all(completion *call, int *flag, MPI_Status *statuses, bool of_many) {
     if (!check_requests(call))
         return handle_error(NO_HANDLE, error_code(call->function));
     for (int index = 0; index < call->count; index++) {
         request *self = active(call, index);
-        if (self && !flag)
-            await_request(self);
-        else if (self && !request_has_ended(self, true))
+        if (self && flag && !test_one(self))
             return *flag = false, MPI_SUCCESS;
+        if (self && !flag && !await_request(self))
+            return handle_error(NO_HANDLE, error_code(call->function));
     }
     if (flag)
         *flag = true;
@@ -166,10 +215,11 @@ static int complete_some(completion *call, bool waits, int *count, int *indices,
     if (!check_requests(call) || (waits && !await_any(call, &found)))
         return handle_error(NO_HANDLE, error_code(call->function));
     if (!waits)
-        found = first_ended(call, true);
+        found = test_any(call);
     *count = found == MPI_UNDEFINED ? MPI_UNDEFINED : 0;
-    for (int index = found; found >= 0 && index < call->count; index++) {
-        if (active(call, index) && request_has_ended(active(call, index), true)) {
+    for (int index = 0; found >= 0 && index < call->count; index++) {
+        request *self = active(call, index);
+        if (self && request_has_ended(self, false)) {
             complete_one_of_many(call, index, statuses, *count);
             indices[(*count)++] = index;
         }
@@ -211,15 +261,43 @@ API int MPI_Testsome(int count, MPI_Request handles[], int *ended, int indices[]
     return complete_some(CALL(count, handles), false, ended, indices, statuses);
 }
 
+#define LOOK(how_many, list)                                                                                 \
+    &(completion){.function = __func__, .count = how_many, .handles = (MPI_Request *)list, .keeps = true}
+
 API int MPI_Request_get_status(MPI_Request handle, int *flag, MPI_Status *status) {
-    completion *call = CALL(1, &handle);
-    if (!check_requests(call))
-        return RAISE(NO_HANDLE);
-    request *self = active(call, 0);
-    *flag = !self || request_has_ended(self, true);
-    if (!self)
-        report_nothing(wanted(status));
-    else if (*flag && (call->code = report_request(self, wanted(status))))
-        call->comm = retain(self->transfer.comm);
-    return outcome(call, false);
+    return complete_all(LOOK(1, &handle), flag, status, false);
+}
+
+API int MPI_Request_get_status_all(int count, const MPI_Request handles[], int *flag, MPI_Status *statuses) {
+    return complete_all(LOOK(count, handles), flag, statuses, true);
+}
+
+API int MPI_Request_get_status_any(int count, const MPI_Request handles[], int *index, int *flag,
+                                   MPI_Status *status) {
+    return complete_any(LOOK(count, handles), index, flag, status);
+}
+
+API int MPI_Request_get_status_some(int count, const MPI_Request handles[], int *ended, int indices[],
+                                    MPI_Status *statuses) {
+    return complete_some(LOOK(count, handles), false, ended, indices, statuses);
+}
+
+static int start_persistent(const char *name, MPI_Request handle) {
+    request *self = find_request(handle);
+    if (!self || ((!self->restart || self->state != INACTIVE) &&
+                  !fail(MPI_ERR_REQUEST, "this is not an inactive persistent request")))
+        return handle_error(NO_HANDLE, error_code(name));
+    return restart_request(self) ? MPI_SUCCESS
+                                 : handle_error(self->transfer.comm->head.handle, error_code(name));
+}
+
+API int MPI_Start(MPI_Request *handle) {
+    return start_persistent(__func__, *handle);
+}
+
+API int MPI_Startall(int count, MPI_Request handles[]) {
+    int code = MPI_SUCCESS;
+    for (int index = 0; index < count && !code; index++)
+        code = start_persistent(__func__, handles[index]);
+    return code;
 }

@@ -15,47 +15,57 @@ typedef struct {
 
 typedef struct request {
     object head;
-    enum { INACTIVE, PENDING, COMPLETE } state;
+    enum { INACTIVE, PENDING, COMPLETE, SPARE } state;
+    uint64_t serial;   /* in the order in which requests were started */
     MPI_Status status; /* once it is complete, with the error code */
     /* A persistent request's: plans its transfer again, from `message` or `saved`. */
     bool (*restart)(struct request *self);
     message message;
     void *saved;
     void (*forget)(void *saved); /* called when the request goes, unless it is NULL */
-    size_t buffered_bytes;       /* of the attached buffer */
-    struct request *next;        /* among those that were freed while pending */
+    struct request *next;        /* among the spare ones, or those that were freed while pending */
     struct generalized {
         MPI_Grequest_query_function *query;
         MPI_Grequest_free_function *free;
         MPI_Grequest_cancel_function *cancel;
         void *state;
-        _Atomic int users; /* the program's handle and its MPI_Grequest_complete */
+        int users; /* the program's handle and its MPI_Grequest_complete */
         _Atomic bool done;
     } generalized;
     transfer transfer; /* without a communicator for a generalized or a finished request */
-    cr_span spans[];
+    int span_capacity;
+    cr_span *spans;
 } request;
+
+/* The one request of all calls that did their work at once and have no status to give. */
+#define FINISHED_REQUEST 0x6c000001
+extern request finished_request;
 
 static inline bool is_generalized(const request *self) {
     return self->generalized.query;
 }
 
-/* The op that is still to be waited for, if there is one. */
+/* An op that is still to be waited for, if there is one. */
 static inline cr_op *pending_op(request *self) {
-    return self->state == PENDING && !is_generalized(self) && !self->transfer.idle ? &self->transfer.op
-                                                                                   : NULL;
+    return self->state == PENDING && !is_generalized(self) ? unfinished_op(&self->transfer) : NULL;
 }
 
 static inline bool request_has_ended(request *self, bool advance) {
-    cr_op *op = pending_op(self);
-    return is_generalized(self) ? self->generalized.done : !op || (advance ? cr_test(op) : cr_op_ended(op));
+    if (is_generalized(self))
+        return self->generalized.done;
+    for (cr_op *op; (op = pending_op(self));)
+        if (!advance || !cr_test(op))
+            return false;
+    return true;
+}
+
+/* NULL, without an error, unless the program holds such a request. */
+static inline request *request_with(MPI_Request handle) {
+    request *self = handle == FINISHED_REQUEST ? &finished_request : object_with(handle, MPI_REQUEST_NULL);
+    return self && self->state != SPARE ? self : NULL;
 }
 
 /* requests.c */
-
-/* Signalled when a generalized request is done. */
-extern pthread_mutex_t generalized_lock;
-extern pthread_cond_t generalized_done;
 
 request *new_request(communicator *comm, const char *name, int span_count);
 
@@ -73,22 +83,22 @@ bool keep_request(request *self, bool (*restart)(request *self), void *saved, vo
 bool give_finished_request(const MPI_Status *status, MPI_Request *handle);
 /* For one that is not pending. Takes NULL too. */
 void free_request(request *self);
-void await_request(request *self);
+/* Starts a persistent one. */
+bool restart_request(request *self);
+/* Fails only for a generalized request, which may be waited for in vain. */
+bool await_request(request *self);
 /* For a request that has ended. Returns its error code. */
 int report_request(request *self, MPI_Status *status);
 /* The last of its two users frees a generalized request. */
 int release_generalized(request *self);
 
-/* request_cleanup.c */
+/* cleanup.c */
 
 /* Takes over a pending request, and frees it when it has ended. */
 void detach_request(request *self);
-/* Frees the oldest of them that have ended. */
+/* These free the oldest of them that have ended, and every one that has. */
 void sweep_detached(void);
-/* Waits for the buffered sends among them. */
-bool flush_buffered(void);
-/* How much of the attached buffer those use; unless `exactly`, a cheap upper bound. */
-size_t buffered_bytes(bool exactly);
+void sweep_all_detached(void);
 /* For MPI_Finalize: cancels the pending receives; and then waits for the sends and collectives. */
 void finish_receives(void);
 bool finish_requests(void);

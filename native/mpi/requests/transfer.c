@@ -3,6 +3,8 @@
 
 const cr_dtype untyped = {.type = -1, .bytes = 1, .name = "bytes"};
 
+_Atomic(void (*)(void)) after_each_call;
+
 static stage *add_stage(transfer *self, size_t bytes) {
     stage *item = bytes <= PTRDIFF_MAX - sizeof *item ? malloc(sizeof *item + bytes) : NULL;
     if (!item) {
@@ -31,7 +33,7 @@ char *stage_buffer(transfer *self, const buffer *user, int access, char *packed)
     return item->packed;
 }
 
-void end_stages(transfer *self, size_t received) {
+CR_NOINLINE void end_stages(transfer *self, size_t received) {
     for (const stage *item = self->stages; item; item = item->next)
         if (item->access & WRITE)
             unpack(&item->user, item->packed, cr_min(received, item->user.bytes));
@@ -57,10 +59,14 @@ void describe_arrival(const communicator *comm, const cr_envelope *envelope, MPI
     set_status_bytes(status, (MPI_Count)envelope->bytes, false);
 }
 
-static bool give_up(transfer *self, const cr_error *error) {
+static CR_COLD bool give_up(transfer *self, const cr_error *error) {
     /* A peer that has not yet noticed the failure may still read or write the memory that it was shown. */
-    if (self->op.run.exposed)
+    bool exposed = !self->idle && self->op.run.exposed;
+    for (int index = 0; index < self->part_count; index++)
+        exposed |= self->parts[index].op.run.exposed;
+    if (exposed)
         self->stages = NULL;
+    self->part_count = 0;
     end_stages(self, 0);
     return fail_from_core(error);
 }
@@ -79,19 +85,22 @@ static bool conclude_receive(transfer *self, MPI_Status *status) {
 }
 
 static bool discard(transfer *self) {
-    if (self)
+    if (self) {
+        self->part_count = 0;
         end_stages(self, 0);
+    }
     return false;
 }
 
 static bool succeed(transfer *self, MPI_Status *status) {
     bool cancelled = !self->idle && self->op.message.cancelled;
-    if (!self->idle && self->op.call.kind == CR_RECV && !cancelled && !self->op.message.condition)
-        return (!self->finish || self->finish(self, status) || discard(self)) &&
-               conclude_receive(self, status);
+    bool received = !self->idle && self->op.call.kind == CR_RECV && !cancelled && !self->op.message.condition;
     clear_status(status, self->idle ? MPI_PROC_NULL : MPI_ANY_SOURCE);
     if (self->finish && !cancelled && !self->finish(self, status))
         return discard(self);
+    self->part_count = 0; /* they may lie in a stage */
+    if (received)
+        return conclude_receive(self, status);
     if (self->stages)
         end_stages(self, cancelled ? 0 : SIZE_MAX);
     if (status && cancelled)
@@ -99,27 +108,59 @@ static bool succeed(transfer *self, MPI_Status *status) {
     return true;
 }
 
-bool conclude(transfer *self, MPI_Status *status) {
+static CR_COLD bool give_up_broken(transfer *self) {
     cr_error error;
-    if (self->idle || !cr_op_failed(&self->op))
-        return succeed(self, status);
     cr_comm_error(&self->comm->core, &error);
     return give_up(self, &error);
 }
 
-bool run(transfer *self, bool planned, MPI_Status *status) {
+bool conclude(transfer *self, MPI_Status *status) {
+    bool failed = !self->idle && cr_op_failed(&self->op);
+    for (int index = 0; index < self->part_count; index++)
+        failed |= cr_op_failed(&self->parts[index].op);
+    return failed ? give_up_broken(self) : succeed(self, status);
+}
+
+/* The parts that have started are failed, since their memory goes. */
+static CR_COLD bool abandon(transfer *self, int started, const cr_error *error) {
+    if (started)
+        cr_comm_abort(&self->comm->core, &self->parts->op.call);
+    return give_up(self, error);
+}
+
+static CR_NOINLINE bool start_parts(transfer *self) {
+    cr_error error;
+    for (int index = 0; index < self->part_count; index++)
+        if (!cr_start(&self->comm->core, &self->parts[index].op, &error))
+            return abandon(self, index, &error);
+    return true;
+}
+
+static CR_NOINLINE bool run_with_parts(transfer *self, MPI_Status *status) {
+    if (!start(self, true))
+        return false;
+    for (cr_op *op; (op = unfinished_op(self));)
+        cr_wait_until(op, CR_NEVER);
+    return conclude(self, status);
+}
+
+CR_HOT bool run(transfer *self, bool planned, MPI_Status *status) {
     cr_error error;
     if (!planned)
         return discard(self);
-    return self->idle || cr_run(&self->comm->core, &self->op, &error) ? succeed(self, status)
+    if (self->part_count)
+        return run_with_parts(self, status) && end_call();
+    return self->idle || cr_run(&self->comm->core, &self->op, &error) ? succeed(self, status) && end_call()
                                                                       : give_up(self, &error);
 }
 
-bool start(transfer *self, bool planned) {
+CR_NOINLINE bool start(transfer *self, bool planned) {
     cr_error error;
     if (!planned)
         return discard(self);
-    return self->idle || cr_start(&self->comm->core, &self->op, &error) || give_up(self, &error);
+    return (!self->part_count || start_parts(self)) &&
+           (self->idle || cr_start(&self->comm->core, &self->op, &error) ||
+            abandon(self, self->part_count, &error));
 }
 
 bool await_condition(communicator *comm, const char *name, cr_condition *condition, void *context,

@@ -20,13 +20,21 @@ typedef struct stage {
     _Alignas(16) char memory[];
 } stage;
 
+/* One of the further messages of a call that has several. */
+typedef struct {
+    cr_op op;
+    cr_span span;
+} part;
+
 typedef struct transfer {
     cr_op op;
     communicator *comm;
     const char *name; /* of the MPI function */
     cr_span *spans;
     stage *stages;
-    bool idle;   /* it moves nothing, and has no op */
+    part *parts; /* they start before the op */
+    int part_count, parts_ended;
+    bool idle;   /* it has no op */
     void *steps; /* for op.next_step */
     /* May be NULL. Runs on the program's thread once the op has succeeded, before the stages are unpacked. */
     bool (*finish)(struct transfer *self, MPI_Status *status);
@@ -41,6 +49,7 @@ static inline transfer *begin(transfer *self, communicator *comm, const char *na
     self->name = name;
     self->spans = spans ? spans : comm->spans;
     self->stages = NULL;
+    self->part_count = self->parts_ended = 0;
     self->idle = false;
     self->finish = NULL;
     return self;
@@ -105,10 +114,29 @@ void end_stages(transfer *self, size_t received);
 /* These take the outcome of the planning, and clean up after a failure. `status` may be NULL. */
 bool run(transfer *self, bool planned, MPI_Status *status);
 bool start(transfer *self, bool planned);
+
+/* An op of a started transfer that has not ended, or NULL. */
+static inline cr_op *unfinished_op(transfer *self) {
+    for (; self->parts_ended < self->part_count; self->parts_ended++)
+        if (!cr_op_ended(&self->parts[self->parts_ended].op))
+            return &self->parts[self->parts_ended].op;
+    return self->idle || cr_op_ended(&self->op) ? NULL : &self->op;
+}
+
 /* For a transfer that has been started and has ended. */
 bool conclude(transfer *self, MPI_Status *status);
 void describe_arrival(const communicator *comm, const cr_envelope *envelope, MPI_Status *status);
 void clear_status(MPI_Status *status, int source);
+
+/* Set while a receive that was freed is pending. Each call that ends then looks at those; see cleanup.c. */
+extern _Atomic(void (*)(void)) after_each_call;
+
+static inline bool end_call(void) {
+    void (*look)(void) = atomic_load_explicit(&after_each_call, memory_order_relaxed);
+    if (look)
+        look();
+    return true;
+}
 
 static inline MPI_Status *wanted(MPI_Status *status) {
     return status == MPI_STATUS_IGNORE ? NULL : status;

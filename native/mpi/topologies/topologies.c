@@ -48,11 +48,15 @@ bool check_rank_below(int rank, int size) {
 
 bool attach_topology(topology *self, communicator *parent, const char *name, int color, MPI_Comm *result) {
     communicator *comm = NULL;
-    bool made = self && split(parent, name, color, 0, &comm) && give_comm(comm, result);
+    /* A distributed graph has all ranks, in their order, so it takes no round. A rank that skips the call is
+     * found when its neighbours wait for it. */
+    bool made = self &&
+                (self->kind == MPI_DIST_GRAPH ? (comm = duplicate_privately(parent)) != NULL
+                                              : split(parent, name, color, 0, &comm)) &&
+                give_comm(comm, result);
+    release(comm ? comm->topology : self);
     if (comm)
         comm->topology = self;
-    else
-        release(self);
     return made;
 }
 

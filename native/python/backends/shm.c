@@ -48,48 +48,50 @@ static CR_HOT bool submit(Work *work, bool async) {
         return PyErr_SetFromErrno(PyExc_OSError);
     if (work_is_message(work))
         name_peer_locally(self, op);
-    if (!cr_submit(&self->comm.queue, op, !async || work->lingers))
+    if (!cr_submit(&self->comm.queue, op,
+                   !async          ? CR_BLOCKING
+                   : work->lingers ? CR_LINGERING
+                                   : CR_BACKGROUND))
         return raise_shortage("a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
     if (async && !work->borrowed)
         cr_hand_over(op, cr_op_heavy(op));
     return true;
 }
 
-static void mark_awaited(cr_op *const *ops, size_t count, bool awaited) {
-    for (size_t index = 0; index < count; index++) {
-        if (awaited)
-            atomic_fetch_or(&ops[index]->run.state, CR_OP_AWAITED);
-        else
-            atomic_fetch_and(&ops[index]->run.state, ~CR_OP_AWAITED);
-    }
+/* A thread that is inside the engine without the GIL. */
+typedef struct {
+    Job *job;
+    PyThreadState *thread;
+    bool raised;
+} visitor;
+
+static void enter_engine(visitor *self) {
+    self->job->users++;
+    self->thread = PyEval_SaveThread();
+}
+
+static void leave_engine(visitor *self) {
+    PyEval_RestoreThread(self->thread);
+    self->job->users--;
+}
+
+static bool handle_signals(void *context) {
+    visitor *self = context;
+    leave_engine(self);
+    self->raised = PyErr_CheckSignals() || !refuse_forked_child(self->job);
+    enter_engine(self);
+    return self->raised;
 }
 
 /* Until one of them has ended. */
 static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t deadline) {
-    cr_watch watch = {.assess = assess_wait};
-    bool undisturbed, marked = false;
-    while ((undisturbed = refuse_forked_child(job))) {
-        size_t index;
-        job->users++;
-        PyThreadState *thread = PyEval_SaveThread();
-        cr_wait_result result = count == 1 ? cr_wait(*ops, &watch.backoff, deadline)
-                                           : cr_wait_any(ops, count, &index, &watch.backoff, deadline);
-        if (result != CR_WAIT_OVER && deadline == CR_NEVER)
-            cr_watch_step(&watch, *ops);
-        PyEval_RestoreThread(thread);
-        job->users--;
-        if (result == CR_WAIT_OVER || cr_op_ended(*ops) || !(undisturbed = !PyErr_CheckSignals()))
-            break;
-        if (deadline != CR_NEVER && cr_now() >= deadline)
-            break;
-        if (deadline == CR_NEVER && !marked)
-            mark_awaited(ops, count, marked = true);
-    }
-    if (watch.look_at)
-        cr_watch_end(&watch, job->engine);
-    if (marked)
-        mark_awaited(ops, count, false);
-    return undisturbed;
+    if (!refuse_forked_child(job))
+        return false;
+    visitor self = {.job = job};
+    enter_engine(&self);
+    cr_wait(ops, count, deadline, &(cr_wait_hooks){assess_wait, handle_signals, &self});
+    leave_engine(&self);
+    return !self.raised;
 }
 
 static CR_HOT bool wait_for(Work *work, uint64_t deadline) {
@@ -105,16 +107,26 @@ static bool wait_for_any(Work *const *works, size_t count, uint64_t deadline) {
         ops[index] = &works[index]->op;
     Job *job = engine_group(works[0]->group)->job;
     bool undisturbed = wait_for_ops(job, ops, count, deadline);
-    if (count == 1 && !cr_session_forked(job->session))
-        cr_hand_over(*ops, false);
     PyMem_Free(ops);
     return undisturbed;
 }
 
+/* Without the GIL, since it may yield its core, or copy for a while. */
+static void go_on_polling(Job *job, cr_op *op) {
+    visitor self = {.job = job};
+    enter_engine(&self);
+    if (op)
+        cr_poll(op, true);
+    if (!op || !cr_op_ended(op))
+        cr_give_way(job->engine);
+    leave_engine(&self);
+}
+
 static bool poll_once(Work *work) {
-    if (!refuse_forked_child(engine_group(work->group)->job))
+    Job *job = engine_group(work->group)->job;
+    if (!refuse_forked_child(job))
         return false;
-    cr_poll(&work->op);
+    go_on_polling(job, &work->op);
     return true;
 }
 
@@ -139,12 +151,10 @@ static void detach(cr_op *op) {
 }
 
 static void run_or_detach(Work *work) {
-    Job *job = engine_group(work->group)->job;
-    job->users++;
-    PyThreadState *thread = PyEval_SaveThread();
+    visitor self = {.job = engine_group(work->group)->job};
+    enter_engine(&self);
     cr_run_or_detach(&work->op, work->borrowed->bytes, detach);
-    PyEval_RestoreThread(thread);
-    job->users--;
+    leave_engine(&self);
 }
 
 static bool cancel(Work *work) {
@@ -159,7 +169,10 @@ static bool probe_now(Work *work) {
     if (!group_usable(work->group))
         return false;
     name_peer_locally(self, &work->op);
-    return cr_probe_now(&self->comm.queue, &work->op);
+    cr_probe_now(&self->comm.queue, &work->op);
+    if (work->op.message.cancelled)
+        go_on_polling(self->job, NULL);
+    return true;
 }
 
 /* After a failure a peer may not have noticed yet, and may go on using an array whose address it was given.
