@@ -47,7 +47,7 @@ def set_process_name(name: bytes, /) -> bool: ...
 def inspect_job(arena_fd: int, /) -> list[tuple[int, str, int, int, str, int, int]]:
     """The fields of `Activity` for each rank; empty if the file is no job of this layout."""
 
-def inspect_stuck(arena_fd: int, rank: int, /) -> tuple[int, str] | None:
+def inspect_stuck(arena_fd: int, rank: int, /) -> tuple[int, int, int, str, str] | None:
     """For a rank blocked for a second or more: the only rank that could end that or -1, and its line."""
 
 def inspect_rendezvous(segment_fd: int, /) -> tuple[bytes, int]:

@@ -25,7 +25,7 @@ from .._diagnostics.wording import name_ranks
 _SHOWN_ROWS = 16
 _RANKS_WIDTH = 32
 _COMMAND_WIDTH = 200
-_ANY = -1
+_ANY, _OUTSIDER = -1, -2  # as in native/api/wait_record.h
 _HEADINGS = ("RANK", "PID", "STATE", "WAITED", "FOR", "CURRENT OR LAST CALL")
 _THREAD_ID = re.compile(r"^(Current t|T)hread 0x[0-9a-f]+", re.MULTILINE)
 _LAST_LOCKED_BYTE = re.compile(r"^lock:.* OFDLCK .* (\d+)$", re.MULTILINE)
@@ -45,7 +45,7 @@ class Rank(NamedTuple):
     call: str
     waited: float = 0
     awaited: frozenset[int] = frozenset()
-    stuck_on: int | None = None  # after a second: the only rank that could end its wait, or _ANY
+    stuck_on: int | None = None  # after a second: the only rank that could end its wait, or as above
     place: str = ""  # its source line, by then
 
 
@@ -124,8 +124,12 @@ def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
             if not awaited:  # with ranks behind, the one that it last looked at may since have come
                 awaited |= {record.waiting_for}
             rank = rank._replace(waited=max(now - record.waiting_since, 0) / 1e9, awaited=awaited)
-            if stuck := _system.inspect_stuck(fd, number):
-                rank = rank._replace(stuck_on=stuck[0], place=stuck[1])
+        if state in ("waiting", "running") and (stuck := _system.inspect_stuck(fd, number)):
+            stuck_on, peer, since, call, place = stuck
+            rank = rank._replace(stuck_on=None if stuck_on == _OUTSIDER else stuck_on, place=place)
+            if state == "running":  # it waits in another of its jobs, such as that of the MPI library
+                waited, awaited = max(now - since, 0) / 1e9, frozenset([peer])
+                rank = rank._replace(state="waiting", call=_printable(call), waited=waited, awaited=awaited)
         ranks.append(rank)
     return ranks
 
@@ -180,8 +184,8 @@ def _duration(seconds: float) -> str:
 
 
 def _listed(numbers: frozenset[int] | set[int]) -> str:
-    if _ANY in numbers:
-        return "any"
+    if min(numbers) < 0:
+        return "any" if _ANY in numbers else "another job"
     text = name_ranks(numbers).partition(" ")[2]
     if len(text) <= _RANKS_WIDTH:
         return text
@@ -228,7 +232,7 @@ def _describe_deadlock(ranks: list[Rank]) -> Iterator[str]:
     if deadlocked := _deadlocked(ranks):
         yield "  deadlock, unless a thread, timer or signal handler acts:"
     for rank in deadlocked[:_SHOWN_ROWS]:
-        peer = "any rank" if _ANY in rank.awaited else name_ranks(rank.awaited)
+        peer = "any rank" if min(rank.awaited) < 0 else name_ranks(rank.awaited)
         place = f" at {_printable(rank.place)}" if rank.place else ""
         yield f"    rank {rank.number} waits for {peer} in {rank.call}{place}"
     if len(deadlocked) > _SHOWN_ROWS:

@@ -283,10 +283,3 @@ bool cr_append_deadlock(cr_text *text, const cr_job *job, int rank) {
     cr_census_end(census);
     return true;
 }
-
-bool cr_inspect_stuck(int arena_fd, int rank, int *awaited, char place[CR_PLACE_BYTES]) {
-    cr_wait_record record = cr_wait_record_read(&(cr_job){.fd = arena_fd, .size = CR_MAX_RANKS}, rank);
-    *awaited = record.awaited;
-    memcpy(place, record.place, CR_PLACE_BYTES);
-    return record.episode;
-}

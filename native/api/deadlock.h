@@ -40,8 +40,4 @@ CR_COLD void cr_watch_end(cr_watch *watch, cr_engine *engine);
 /* Appends the ranks of the deadlock that this rank was in, and returns false if none is recorded. */
 bool cr_append_deadlock(cr_text *text, const cr_job *job, int rank);
 
-/* For a process that only has the job's arena open. Returns whether the rank has been blocked for a second.
- * If so, `awaited` is the only rank that could end that, or -1, and `place` is where its program waits. */
-bool cr_inspect_stuck(int arena_fd, int rank, int *awaited, char place[CR_PLACE_BYTES]);
-
 #endif

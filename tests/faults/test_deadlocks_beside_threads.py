@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import collrt
 from collrt._cli.launch import mpi
 
 MPI_PRELUDE = "from mpi4py import MPI; comm = MPI.COMM_WORLD\n"
@@ -142,3 +143,31 @@ comm.recv(source=(rank + 1) % 3)
 """
     done = launch("--mpi -n 3", MPI_PRELUDE + body)
     assert done.returncode == 1 and "deadlock: " in done.stderr, done.stderr
+
+
+@pytest.mark.slow
+def test_the_status_shows_a_wait_in_both_libraries_jobs(launch):
+    body = """
+from collrt._cli import status
+from faults.forked_job import eventually
+collrt.init()
+def rows():
+    jobs = [job for job in status.find_jobs() if os.getpid() in [each.pid for each in job.ranks]]
+    return [(job.ranks[0].state, job.ranks[0].awaited, "MPI_Barrier" in job.ranks[0].call) for job in jobs]
+if rank:
+    eventually(lambda: rows() == [("waiting", {1}, True)] * 2)
+comm.Barrier()
+"""
+    done = launch("--mpi -n 2", MPI_PRELUDE + body)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.collrt(1)
+def test_shrink_keeps_nothing():
+    def allocated_after(rounds):
+        for _ in range(rounds):
+            collrt.shrink().close()
+        return sys.getallocatedblocks()
+
+    before = allocated_after(2500)  # Python keeps up to 2,000 freed tuples
+    assert allocated_after(500) - before < 100

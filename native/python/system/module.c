@@ -198,12 +198,15 @@ FUNCTION(inspect_job) {
 }
 
 FUNCTION(inspect_stuck) {
-    int fd, rank, awaited;
-    char place[CR_PLACE_BYTES];
-    if (!PyArg_ParseTuple(args, "ii", &fd, &rank))
+    cr_job job = {.size = CR_MAX_RANKS};
+    int rank;
+    if (!PyArg_ParseTuple(args, "ii", &job.fd, &rank))
         return NULL;
-    return cr_inspect_stuck(fd, rank, &awaited, place) ? Py_BuildValue("iN", awaited, decode_text(place))
-                                                       : Py_NewRef(Py_None);
+    cr_wait_record record = cr_wait_record_read(&job, rank);
+    return record.episode
+               ? Py_BuildValue("iiKNN", record.awaited, record.peer, (unsigned long long)record.episode,
+                               decode_text(record.call), decode_text(record.place))
+               : Py_NewRef(Py_None);
 }
 
 FUNCTION(inspect_rendezvous) {
