@@ -4,11 +4,12 @@
 
 #include "mpi/datatypes/datatype.h"
 
-/* A kernel for packed data, or else one of the two kinds of the program's function. */
+typedef struct user_op user_op;
+
+/* A kernel for packed data, or else the program's function. */
 typedef struct {
     cr_reduce_fn *kernel;
-    MPI_User_function *function;
-    MPI_User_function_c *large_function;
+    user_op *user;
     const char *name;
     int code; /* what the ranks must agree on; a cr_reduction if the core has the kernel */
 } reducer;

@@ -3,12 +3,20 @@
 #include "kernels/float_mode.h"
 #include "mpi/collectives/operator.h"
 
+/* The program's function, in one of three forms. */
 typedef struct {
+    MPI_User_function *plain;
+    MPI_User_function_c *large;
+    void (*with_state)(void *in, void *in_out, MPI_Count count, MPI_Datatype type, void *state);
+    void (*destroy_state)(void *state);
+    void *state;
+} user_function;
+
+struct user_op {
     object head;
-    MPI_User_function *function;
-    MPI_User_function_c *large_function;
+    user_function function;
     bool commutes;
-} user_op;
+};
 
 #define OP(handle) ((handle) - MPI_MAX)
 #define OP_COUNT (OP(MPI_NO_OP) + 1)
@@ -163,10 +171,8 @@ static user_op *find_user_op(MPI_Op handle) {
 
 bool find_reducer(reducer *self, MPI_Op handle, const datatype *type) {
     if (!is_predefined(handle)) {
-        const user_op *op = find_user_op(handle);
-        if (op)
-            *self = (reducer){NULL, op->function, op->large_function, "user-defined", CR_REDUCTION_COUNT};
-        return op;
+        *self = (reducer){.user = find_user_op(handle), .name = "user-defined", .code = CR_REDUCTION_COUNT};
+        return self->user;
     }
     const char *name = predefined[OP(handle)].name;
     if (!type->basic)
@@ -203,14 +209,19 @@ size_t reducer_scratch_bytes(const reducer *self, const datatype *type, MPI_Coun
 }
 
 static void call_function(const reducer *self, const buffer *left, const buffer *right) {
-    if (self->large_function && left->count)
-        self->large_function(left->address, right->address, &(MPI_Count){left->count},
-                             &(int){left->type->head.handle});
-    for (MPI_Count done = 0; self->function && done < left->count; done += INT_MAX) {
-        MPI_Aint offset = done * left->type->extent;
-        self->function(displaced(left->address, offset), displaced(right->address, offset),
-                       &(int){(int)cr_min((size_t)(left->count - done), INT_MAX)},
-                       &(int){left->type->head.handle});
+    const user_function *function = &self->user->function;
+    MPI_Count most = function->plain ? INT_MAX : left->count;
+    for (MPI_Count done = 0; done < left->count; done += most) {
+        char *in = displaced(left->address, done * left->type->extent),
+             *in_out = displaced(right->address, done * left->type->extent);
+        MPI_Count count = left->count - done < most ? left->count - done : most;
+        MPI_Datatype type = left->type->head.handle;
+        if (function->plain)
+            function->plain(in, in_out, &(int){(int)count}, &type);
+        else if (function->large)
+            function->large(in, in_out, &count, &type);
+        else
+            function->with_state(in, in_out, count, type, function->state);
     }
 }
 
@@ -264,24 +275,36 @@ API int MPI_Reduce_local_c(const void *from, void *to, MPI_Count count, MPI_Data
     return RESULT(NO_HANDLE, reduce_local(from, to, count, type, op));
 }
 
-static bool create_op(MPI_User_function *function, MPI_User_function_c *large_function, bool commutes,
-                      MPI_Op *handle) {
-    bool valid = function || large_function || fail(MPI_ERR_ARG, "the function is null");
-    user_op *op = valid ? object_new(MPI_OP_NULL, sizeof *op, holds_nothing) : NULL;
+static void destroy_op(void *self) {
+    const user_function *function = &((user_op *)self)->function;
+    if (function->destroy_state)
+        function->destroy_state(function->state);
+}
+
+static bool create_op(user_function function, bool commutes, MPI_Op *handle) {
+    bool valid =
+        function.plain || function.large || function.with_state || fail(MPI_ERR_ARG, "the function is null");
+    user_op *op = valid ? object_new(MPI_OP_NULL, sizeof *op, destroy_op) : NULL;
     if (op) {
         op->function = function;
-        op->large_function = large_function;
         op->commutes = commutes;
     }
     return give_handle(op, handle);
 }
 
 API int MPI_Op_create(MPI_User_function *function, int commutes, MPI_Op *handle) {
-    return RESULT(NO_HANDLE, create_op(function, NULL, commutes, handle));
+    return RESULT(NO_HANDLE, create_op((user_function){.plain = function}, commutes, handle));
 }
 
 API int MPI_Op_create_c(MPI_User_function_c *function, int commutes, MPI_Op *handle) {
-    return RESULT(NO_HANDLE, create_op(NULL, function, commutes, handle));
+    return RESULT(NO_HANDLE, create_op((user_function){.large = function}, commutes, handle));
+}
+
+/* MPICH's C++ library makes its reductions with this. */
+API int MPIX_Op_create_x(void (*function)(void *, void *, MPI_Count, MPI_Datatype, void *),
+                         void (*destroy_state)(void *), int commutes, void *state, MPI_Op *handle) {
+    user_function given = {.with_state = function, .destroy_state = destroy_state, .state = state};
+    return RESULT(NO_HANDLE, create_op(given, commutes, handle));
 }
 
 API int MPI_Op_commutative(MPI_Op handle, int *commutes) {

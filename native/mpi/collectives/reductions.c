@@ -127,6 +127,11 @@ static MPI_Count slice_length(const communicator *comm, const reducing *call, bo
     return (MPI_Count)cr_max((size_t)((call->total + size - 1) / size), (size_t)least);
 }
 
+/* The program may free an object while the call is pending. An empty stage holds a reference to its type. */
+static bool keep_alive(transfer *self, void *object) {
+    return stage_buffer(self, &(buffer){.type = object}, 0, NULL);
+}
+
 static bool plan_outside_core(transfer *self, const reducing *given, bool blocks) {
     const communicator *comm = self->comm;
     reducing *call = self->steps = scratch(self, sizeof *call);
@@ -143,9 +148,8 @@ static bool plan_outside_core(transfer *self, const reducing *given, bool blocks
                                      : (range){0};
     cr_op *op = &self->op;
     cr_span input;
-    buffer keeps_type = {.type = call->input.type};
     if (!place(self, &input, &call->input, READ) || !place(self, &call->result, &call->output, WRITE) ||
-        !stage_buffer(self, &keeps_type, 0, NULL))
+        !keep_alive(self, call->input.type) || (call->how.user && !keep_alive(self, call->how.user)))
         return false;
     MPI_Count count = call->own.end - call->own.start;
     int size = comm->remote.size, inputs = call->slice ? size : inputs_of(call, comm->rank, size);
