@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..._platform import cpus, rank_variables
-from . import mpi
+from . import jax, mpi
 from .errors import BAD_USAGE, LaunchError
 from .options import Options
 
@@ -55,6 +55,8 @@ class Environment:
         if trace_folder:
             self.common["COLLRT_TRACE"] = trace_folder
         mpi.choose_library(self.common, options)
+        if options.jax:
+            self.common |= jax.variables(self.common)
         if options.gloo:
             self.common["COLLRT_AS_GLOO"] = "1"
 
