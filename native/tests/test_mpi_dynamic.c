@@ -1,18 +1,10 @@
 /* Sessions, and two jobs that connect to each other. Spawning needs the launcher, so tests/mpi has that. */
-#include <stdio.h>
+#include <limits.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "mpi/base/objects.h"
+#include "mpi_job.h"
 
-#define WORLD MPI_COMM_WORLD
-
-#define REQUIRE(...)                                                                                         \
-    ((__VA_ARGS__) ? (void)0                                                                                 \
-                   : (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #__VA_ARGS__), _exit(1)))
-
-static int rank, line[2];
+static int line[2];
 static char service[64];
 
 static int sum_over(MPI_Comm comm, int value) {
@@ -129,14 +121,13 @@ static void call_the_server(void) {
     REQUIRE(MPI_Finalize() == MPI_SUCCESS);
 }
 
+/* Unlike run_job, it leaves starting MPI to the scenario, and does not wait. */
 static void start_job(void (*scenario)(void), int size) {
     static int jobs;
-    char name[64];
-    snprintf(name, sizeof name, "test_mpi_dynamic-%d-%d", getpid(), jobs++);
-    setenv("COLLRT_JOB", name, 1);
-    setenv("WORLD_SIZE", (char[]){(char)('0' + size), '\0'}, 1);
+    set_number("COLLRT_JOB", "test_mpi_dynamic-", 1000L * getpid() + jobs++);
+    set_number("WORLD_SIZE", "", size);
     for (rank = 0; rank < size; rank++) {
-        setenv("RANK", (char[]){(char)('0' + rank), '\0'}, 1);
+        set_number("RANK", "", rank);
         if (!fork()) {
             alarm(240);
             scenario();

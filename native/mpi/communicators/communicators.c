@@ -1,6 +1,7 @@
 /* Opening, freeing and asking about communicators (MPI 4.1, sections 7.4, 7.6 and 7.8). */
 #include <search.h>
 
+#include "mpi/messages/buffered.h"
 #include "mpi/requests/request.h"
 
 communicator comm_world = {.head.handle = MPI_COMM_WORLD}, comm_self = {.head.handle = MPI_COMM_SELF};
@@ -125,6 +126,7 @@ bool free_comm(communicator *comm, MPI_Comm *handle) {
     if (comm->head.handle == parent_comm)
         parent_comm = MPI_COMM_NULL;
     comm->usable = false;
+    forget_buffer(comm->id);
     return free_handle(comm, handle, MPI_COMM_NULL);
 }
 

@@ -8,6 +8,8 @@
 
 /* Every member has just been heard from, so only a death in that moment makes the others wait this long. */
 #define JOIN_LIMIT (60000 * CR_MILLISECOND)
+/* Tags from here down are internal, which keeps the leaders' messages from the program's receives. */
+#define FIRST_BRIDGE_TAG (-3)
 
 typedef struct {
     uint64_t salt;
@@ -136,13 +138,12 @@ typedef struct {
     int other_leader, tag;
 } bridge;
 
-/* A tag below MPI_ANY_TAG keeps the message from the program's receives. */
 static bool swap_over_bridge(meeting *head, const void *out, size_t out_bytes, void *in, size_t in_bytes) {
     const bridge *self = (bridge *)head;
     if (self->tag < 0)
         return fail(MPI_ERR_TAG, "the tag is negative: %d", self->tag);
     return swap_bytes(find_comm(self->comm), head->name, out, out_bytes, in, in_bytes, self->other_leader,
-                      MPI_ANY_TAG - 1 - self->tag % INT_MAX);
+                      FIRST_BRIDGE_TAG - self->tag % (INT_MAX - 1));
 }
 
 API int MPI_Intercomm_create(MPI_Comm handle, int leader, MPI_Comm bridge_handle, int other_leader, int tag,

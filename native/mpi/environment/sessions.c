@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "mpi/environment/environment.h"
+#include "mpi/messages/buffered.h"
 
 static const char *const process_sets[] = {WORLD_SET, SELF_SET};
 
@@ -21,6 +22,8 @@ API int MPI_Session_init(MPI_Info hints, MPI_Errhandler handler, MPI_Session *ha
 API int MPI_Session_finalize(MPI_Session *handle) {
     object *self = find_session(*handle);
     int code = RESULT(*handle, self && end_session());
+    if (self)
+        forget_buffer((unsigned)*handle);
     free_handle(self, handle, MPI_SESSION_NULL);
     return code;
 }
