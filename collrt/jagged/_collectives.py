@@ -113,6 +113,7 @@ def _run(
 def _checked(j: Any) -> JaggedArray:
     if not isinstance(j, JaggedArray):
         raise TypeError(f"expected a JaggedArray, not {type(j).__name__}; JaggedArray.from_list makes one")
+    _native.await_writers(j.values)
     return j
 
 

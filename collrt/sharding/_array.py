@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._api.init import get_rank
 from .._api.operation import raise_shared
-from .._native import all_reduce, extreme, get_world
+from .._native import all_reduce, await_writers, extreme, get_world
 from .._ndarray.arguments import Array, Shape, as_array, is_half
 from . import _comm, _creation, _storage
 from ._comm import group_of
@@ -47,6 +47,7 @@ def _reduction(function: Any, ufunc: np.ufunc, op: str) -> Callable[..., Any]:
         except (AttributeError, KeyError):
             run = None
         if run is not None:
+            await_writers(local)
             own = None if op == "sum" else extreme(local, op == "max")
             if own is None:
                 own = reduce(local, None, None, None, True)
@@ -226,7 +227,8 @@ class ShardedArray(NumPyMethods):
 
     @property
     def _own(self) -> Geometry:
-        """The geometry, for work that involves other ranks."""
+        """The geometry, for work on the values. Pending collectives that write the shard end first."""
+        await_writers(self._local)
         self._require_own_rank()
         if not self._geometry.is_member:
             member_rank(self._geometry.layout.mesh)

@@ -19,6 +19,7 @@ from .. import _native
 from .._api.group import ProcessGroup
 from .._api.init import get_rank
 from .._api.operation import signature_of
+from .._api.user_reductions import essence_of
 from ._comm import group_of
 from ._dispatch import HINT, Unsupported
 from ._geometry import Geometry
@@ -89,6 +90,8 @@ def _key(value: Any) -> Any:
         return value.dtype.str, value.shape, zlib.crc32(np.ascontiguousarray(value).data) if is_index else 0
     if isinstance(value, (float, complex, np.generic, np.dtype, range)):
         return str(value)
+    if code := getattr(getattr(value, "func", value), "__code__", None):  # its data may differ by rank
+        return f"{code.co_name}#{signature_of(essence_of(code)):x}"
     return str(getattr(value, "__name__", kind.__name__))
 
 

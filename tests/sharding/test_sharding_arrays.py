@@ -255,13 +255,16 @@ def test_specs_meshes_of_ranks_and_equivalence_for_one_shape():
         lambda a, rank: a.max() if rank else a.T.max(),
         lambda a, rank: a.var(ddof=rank),
         lambda a, rank: a[[rank, 0, 1]],
+        lambda a, rank: a.map_shards((lambda x: x + 1) if rank else (lambda x: x - 1)),
         lambda a, rank: np.roll(a, 1 + 3 * rank, 0),
     ],
 )
 def test_ranks_that_disagree_get_an_error_that_names_the_call(call):
     @on_ranks(3)
     def _(rank):
-        with pytest.raises(collrt.MismatchError, match=r"(redistribute|max|var|getitem|roll)\(.*Shard\(0\)"):
+        with pytest.raises(
+            collrt.MismatchError, match=r"(redistribute|max|var|getitem|roll|map_shards)\(.*Shard\(0\)"
+        ):
             call(sharding.ones((3, 3), ROWS), rank)
 
 

@@ -1,6 +1,7 @@
 """Where NumPy gives a view, a write shows on both sides or is refused, and never goes missing."""
 
 import random
+import time
 
 import numpy as np
 import pytest
@@ -128,3 +129,14 @@ def test_a_dry_run_writes_no_file(tmp_path):
         collrt.shutdown()
     assert [path.name for path in tmp_path.iterdir()] == ["old.npy"]
     assert np.load(tmp_path / "old.npy").tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_shard_is_read_after_the_collective_that_writes_it():
+    @on_ranks(3)
+    def _(rank):
+        for read in lambda a: a.sum(), lambda a: (a + 0).sum(), lambda a: a.mean() * 6:
+            (a := sharding.ones(6, ROWS)).sum()
+            time.sleep(0.02 * rank)
+            work = collrt.all_reduce(a.local, async_op=True)
+            assert read(a) == 18
+            work.wait()

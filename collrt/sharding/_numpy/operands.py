@@ -25,7 +25,7 @@ SMALL = 1024  # elements that a rank may always hold, however small its shard
 
 def operand(value: Any) -> Any:
     if isinstance(value, ShardedArray):
-        value._own  # noqa: B018 (it raises on a rank that has no part in the array)
+        value._own  # noqa: B018 (it checks the rank, and waits for the values)
         return value
     # Python scalars stay as they are, because NumPy promotes them more weakly than arrays.
     return (

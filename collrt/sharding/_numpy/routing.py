@@ -51,7 +51,10 @@ def _route(geometry: Geometry, indices: list[Array]) -> _Route:
         pieces.append(index // starts[1] if is_regular else np.searchsorted(starts[1:], index, "right"))
         np.subtract(index, starts.take(pieces[-1]), out=requests[:, axis])
     owners = owner_of.take(pieces[0]) if count == 1 else owner_of[tuple(pieces)]
-    order = np.argsort(owners, kind="stable")
+    if len(members) <= _MOST_SHARDS:  # a pass for each is faster than a sort
+        order = np.concatenate([np.flatnonzero(owners == owner) for owner in range(len(members))])
+    else:
+        order = np.argsort(owners, kind="stable")
     sent = np.diff(owners.searchsorted(np.arange(len(members) + 1, dtype=owners.dtype), sorter=order))
     received = _comm.exchange_counts(sent, members)
     requests = _comm.exchange_rows(requests.take(order, 0), sent, received, members)

@@ -22,7 +22,7 @@ from .tiles import assign
 from .views import moveaxis
 
 PACKED = 1 << 11  # keys from which `stable_order` packs them
-GATHERED = 1 << 14  # keys among which every rank selects by itself
+GATHERED = 1 << 17  # keys among which every rank selects by itself
 _MOST_PIVOTS = 4  # a partition makes two passes for each
 
 
@@ -114,7 +114,7 @@ def order_statistics(a: Any, places: Array) -> Array:
         is_right = ((low[window] <= distinct) & (distinct < high[window])).all()  # or the sample misled
         if is_right and (kept := np.cumsum(high - low))[-1] < len(a) // 2:
             nearer = (distinct + (kept - high)[window])[inverse].reshape(places.shape)
-            return order_statistics(wrap(*join(keys[is_near], geometry, 0)), nearer)
+            return order_statistics(wrap(*join(keys.compress(is_near), geometry, 0)), nearer)
     if len(a) <= GATHERED and a.dtype.kind != "V":
         return np.sort(a.full())[places]
     return np.asarray(sort(np.sort, a)[places].full())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
+from ..._native import await_writers
 from ..._ndarray.arguments import Array, as_array
 from .. import _comm
 from .._array import ShardedArray, wrap
@@ -66,7 +67,7 @@ def _on_matching_shards(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> ShardedArra
     for each in inputs:
         if isinstance(each, ShardedArray) and (lead is None or each._geometry is lead._geometry):
             lead = each if lead is None else lead
-            each = each._local
+            await_writers(each := each._local)
         elif not isinstance(each, _SCALARS):
             return None
         arguments.append(each)
