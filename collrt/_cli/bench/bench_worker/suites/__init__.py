@@ -26,6 +26,7 @@ class Suite(NamedTuple):
 
 _MPIS = ("openmpi", "mpich", "intelmpi", "mpi")
 SUITES = {
+    "analysis": Suite(("pool", "numpy", "dask"), "128M"),
     "patterns": Suite(("mpi-collrt", *_MPIS), "1600"),
     "requests": Suite(("collrt", "mpi-collrt", *_MPIS), "1600"),
 }
