@@ -8,14 +8,5 @@ from_list = JaggedArray.from_list
 from_padded = JaggedArray.from_padded
 narrow = JaggedArray.narrow
 
-__all__ = [
-    "JaggedArray",
-    "all_gather",
-    "all_reduce",
-    "all_to_all",
-    "broadcast",
-    "from_list",
-    "from_padded",
-    "narrow",
-    "rebalance",
-]
+__all__ = ["JaggedArray", "from_list", "from_padded", "narrow"]
+__all__ += ["all_gather", "all_reduce", "all_to_all", "broadcast", "rebalance"]

@@ -7,19 +7,8 @@ from ._mesh import Mesh
 from ._placements import Partial, Replicate, Shard
 from ._sharding import Sharding
 
-__all__ = [
-    "Mesh",
-    "Partial",
-    "Replicate",
-    "Shard",
-    "ShardedArray",
-    "Sharding",
-    "arange",
-    "full",
-    "ones",
-    "random",
-    "zeros",
-]
+__all__ = ["Mesh", "Partial", "Replicate", "Shard", "ShardedArray", "Sharding"]
+__all__ += ["arange", "full", "ones", "random", "zeros"]
 
 # Pickles record a class's module, and only the public path is kept from release to release.
 for _name in __all__:

@@ -88,7 +88,7 @@ class ShardedArray(NumPyMethods):
 
         With `src=None` every rank has the same `x` and copies its shard from that, without communication.
         """
-        return cls._create("distribute", sharding, lambda: _creation.distribute(x, sharding, src))
+        return cls._create("distribute", sharding, _creation.distribute, x, sharding, src)
 
     @classmethod
     def from_local(cls, local: ArrayLike, sharding: Sharding, shape: Any = None) -> ShardedArray:
@@ -97,18 +97,17 @@ class ShardedArray(NumPyMethods):
         The shards may have any lengths along the axes that are cut. If those are the standard ones,
         `local` is used without a copy; otherwise data moves to restore the standard cut.
         """
-        return cls._create(
-            "from_local", sharding, lambda: _creation.from_local(lambda: local, sharding, shape)
-        )
+        return cls._create("from_local", sharding, _creation.from_local, lambda: local, sharding, shape)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], sharding: Sharding) -> ShardedArray:
         """Read a .npy file, each rank a part of it. An error on any rank is raised on all."""
-        return cls._create("load", sharding, lambda: _storage.load(path, sharding))
+        return cls._create("load", sharding, _storage.load, path, sharding)
 
     @staticmethod
-    def _create(name: str, sharding: Sharding, make: Callable[[], tuple[Array, Geometry]]) -> ShardedArray:
-        return wrap(*on_mesh(f"ShardedArray.{name}", checked_sharding(sharding).mesh, make), sharding)
+    def _create(name: str, sharding: Sharding, make: Callable[..., Any], *args: Any) -> ShardedArray:
+        local, geometry = on_mesh(f"ShardedArray.{name}", checked_sharding(sharding).mesh, make, *args)
+        return wrap(local, geometry, sharding)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npy file at exactly `path`, each rank a part of it.
@@ -116,7 +115,7 @@ class ShardedArray(NumPyMethods):
         An old file is replaced atomically. An error on any rank is raised on all, and leaves the old file.
         """
         geometry = self._own
-        on_mesh("ShardedArray.save", geometry.layout.mesh, lambda: _storage.save(self._local, geometry, path))
+        on_mesh("ShardedArray.save", geometry.layout.mesh, _storage.save, self._local, geometry, path)
 
     @property
     def local(self) -> Array:

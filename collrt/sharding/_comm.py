@@ -14,11 +14,12 @@ from .._api.group import ProcessGroup
 from .._api.init import get_rank, is_initialized, private_group, resolve
 from .._api.objects import all_gather_object
 from .._api.operation import raise_shared
-from .._ndarray.arguments import Array, Shape
+from .._ndarray.arguments import Array
 
 T = TypeVar("T")
 Ranks = tuple[int, ...]
 TRADED_BYTES = 1 << 20  # in one round of `trade_in_place`, so that they stay in the cache
+new_array = _native.new_result  # uninitialized; a large one reuses a freed result's memory, and its pages
 
 
 def calling_rank() -> int:
@@ -32,18 +33,9 @@ def group_of(members: Ranks) -> ProcessGroup:
     return world if members == world.ranks else private_group(members)
 
 
-def new_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """Uninitialized memory for a result. A large one reuses a freed result's, which saves page faults."""
-    return _native.new_result(shape, dtype)
-
-
 def plan_move(shape: Any, sends: list[Any], receives: list[Any], is_gather: bool) -> _native.Move:
     """For each member, a box of the old shard to send and one of the new to receive, or None."""
     return _native.Move(shape, tuple(sends), tuple(receives), is_gather)
-
-
-def run_move(move: _native.Move, local: Array, members: Ranks) -> Array:
-    return move(local, group_of(members))
 
 
 def broadcast(array: Array, src: int, members: Ranks) -> None:

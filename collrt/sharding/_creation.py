@@ -11,12 +11,12 @@ import numpy as np
 from .._api.operation import raise_shared
 from .._ndarray.arguments import Array, Shape, as_array, as_integer, as_shape, builtin
 from . import _comm
-from ._boxes import Box, index_of, whole
+from ._boxes import index_of, whole
 from ._comm import Ranks, on_every_rank, require_same
 from ._exchange import plan_exchange
 from ._geometry import Geometry, standard
-from ._layout import Layout, box_at
-from ._mesh import everyone, member_rank, peers, world_rank
+from ._layout import Layout
+from ._mesh import everyone, member_rank, world_rank
 from ._partials import check_reducible, holds_neutral, neutral
 from ._redistribute import move
 from ._sharding import Sharding, layout_of
@@ -124,7 +124,11 @@ def from_local(get_shard: Callable[[], Any], sharding: Sharding, shape: Any) -> 
         found = tuple(along[-1] for along in edges)
         if calls[0].option not in (None, found):
             raise ValueError(f"the shards make an array of shape {found}, not {calls[0].option}")
-    return _recut(local, layout, rank, edges)
+    target = standard(found, layout, rank)
+    if edges == list(map(layout.edges, itertools.count(), found)):
+        return local, target
+    uneven = tuple((cut, along) for cut, along in zip(layout.cuts, edges, strict=True) if cut)
+    return move(local, standard(found, layout._replace(uneven=uneven), rank), target, copy=True), target
 
 
 def join(local: Array, like: Geometry, axis: int) -> tuple[Array, Geometry]:
@@ -134,16 +138,6 @@ def join(local: Array, like: Geometry, axis: int) -> tuple[Array, Geometry]:
         return local, found
     target = like.like(found.shape, like.layout.cuts)
     return move(local, found, target), target
-
-
-def _recut(local: Array, layout: Layout, rank: int, edges: list[tuple[int, ...]]) -> tuple[Array, Geometry]:
-    """Restore the standard cut of shards that start at `edges`."""
-    target = standard(tuple(along[-1] for along in edges), layout, rank)
-    if any(along != layout.edges(axis, along[-1]) for axis, along in enumerate(edges)):
-        members = peers(layout.mesh, rank, layout.cutting)
-        held: list[Box] = [box_at(edges, layout.pieces(member)) for member in members]
-        local = plan_exchange(members, rank, held, list(map(target.box_of, members))).run(local, copy=True)
-    return local, target
 
 
 def _found_edges(layout: Layout, members: Ranks, shapes: list[Shape]) -> list[tuple[int, ...]]:

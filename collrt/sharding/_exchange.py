@@ -29,7 +29,7 @@ class Exchange(NamedTuple):
     def run(self, local: Array, copy: bool) -> Array:
         """The wanted box as one array. Without `copy`, it may be a view of `local`."""
         if self.members:
-            result = _comm.run_move(self.move, local, self.members)
+            result = self.move(local, _comm.group_of(self.members))
         elif self.kept and not copy:
             result = local[self.kept[0]]
         else:
@@ -42,18 +42,11 @@ class Exchange(NamedTuple):
         """The wanted box in pieces, of which the rank's own is a view. A shift so copies only its edges."""
         tiles = [(self.kept[1], local[self.kept[0]])] if self.kept else []
         if self.members:
-            inputs = [
-                np.empty(0, local.dtype) if box is None else local[index_of(box)] for box in self.outgoing
-            ]
-            outputs = [
-                _comm.new_array((0,) if box is None else box_shape(box), local.dtype) for box in self.incoming
-            ]
+            none = np.empty(0, local.dtype)
+            inputs = [local[index_of(box)] if box else none for box in self.outgoing]
+            outputs = [_comm.new_array(box_shape(box), local.dtype) if box else none for box in self.incoming]
             _comm.all_to_all(outputs, inputs, self.members)
-            tiles += [
-                (index_of(box), out)
-                for box, out in zip(self.incoming, outputs, strict=True)
-                if box is not None
-            ]
+            tiles += [(index_of(box), out) for box, out in zip(self.incoming, outputs, strict=True) if box]
         return tiles
 
 
@@ -72,9 +65,8 @@ def plan_exchange(
         return Exchange(shape, kept)
 
     if wanted.count(new) == len(members) and all(_contains(new, box) for box in held):
-        move = _comm.plan_move(
-            shape, [_within(old, old)] * len(members), [_within(box, new) for box in held], True
-        )
+        places = [_within(box, new) for box in held]
+        move = _comm.plan_move(shape, [_within(old, old)] * len(members), places, True)
     else:
         ndim = len(next(box for box in wanted if box is not None))
         move = _comm.plan_move((0,) * ndim if shape is None else shape, sends, receives, False)

@@ -47,7 +47,8 @@ class Layout(NamedTuple):
         return tuple(flat_index(self.mesh, coordinates, mesh_axes) for mesh_axes in self.cuts)
 
     def box(self, shape: Shape, rank: int) -> Box:
-        return box_at([self.edges(axis, length) for axis, length in enumerate(shape)], self.pieces(rank))
+        pairs = zip(map(self.edges, itertools.count(), shape), self.pieces(rank), strict=True)
+        return tuple((edges[piece], edges[piece + 1]) for edges, piece in pairs)
 
     def largest(self, shape: Shape) -> int:
         """The number of elements in the largest shard."""
@@ -71,10 +72,6 @@ class Layout(NamedTuple):
 
 def replicated(mesh: Mesh, ndim: int) -> Layout:
     return Layout(mesh, ((),) * ndim)
-
-
-def box_at(edges: list[tuple[int, ...]], pieces: tuple[int, ...]) -> Box:
-    return tuple((along[piece], along[piece + 1]) for along, piece in zip(edges, pieces, strict=True))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._ndarray.arguments import Array, Shape, as_integer, as_shape
 from ._comm import Ranks, calling_rank, group_of
 
 
+@dataclass(frozen=True, init=False, slots=True)
 class Mesh:
     """A grid of world ranks with a name for each axis: a hashable, picklable value that needs no `init`.
 
@@ -26,7 +28,11 @@ class Mesh:
     stand in place of the shape; see `from_ranks`.
     """
 
-    __slots__ = ("_axis_names", "_coordinates", "_hash", "_ranks", "_shape")
+    shape: Shape  # the number of ranks along each axis
+    axis_names: tuple[str, ...]
+    ranks: Ranks  # world ranks, in row-major order
+    _coordinates: dict[int, tuple[int, ...]] = field(compare=False)
+    _hash: int = field(compare=False)
 
     def __init__(
         self,
@@ -37,34 +43,19 @@ class Mesh:
         axis_names = None if axis_names is None else as_names(axis_names)
         if ranks is None and _is_grid_of_ranks(shape, axis_names):
             shape, ranks = np.shape(shape), np.array(shape, dtype=object)
-        self._shape = as_shape(shape, "the mesh's shape")
-        if not self._shape or 0 in self._shape:
-            raise ValueError(f"a mesh needs an axis and a rank at least, but its shape is {self._shape}")
-        self._axis_names = _checked_names(axis_names, self._shape)
-        self._ranks = _checked_ranks(ranks, self._shape)
-        self._coordinates = dict(zip(self._ranks, itertools.product(*map(range, self._shape)), strict=True))
-        self._hash = hash(self._arguments())
+        shape = as_shape(shape, "the mesh's shape")
+        if not shape or 0 in shape:
+            raise ValueError(f"a mesh needs an axis and a rank at least, but its shape is {shape}")
+        axis_names, ranks = _checked_names(axis_names, shape), _checked_ranks(ranks, shape)
+        set_fields(self, shape=shape, axis_names=axis_names, ranks=ranks)
+        coordinates = dict(zip(self.ranks, itertools.product(*map(range, shape)), strict=True))
+        set_fields(self, _coordinates=coordinates, _hash=hash(self.__reduce__()))
 
     @classmethod
     def from_ranks(cls, ranks: ArrayLike, axis_names: str | Sequence[str] | None = None) -> Mesh:
         """The mesh that has the shape of an array of world ranks."""
         grid = np.array(ranks, dtype=object)
         return cls(grid.shape, axis_names, grid.flat)
-
-    @property
-    def shape(self) -> Shape:
-        """The number of ranks along each axis."""
-        return self._shape
-
-    @property
-    def axis_names(self) -> tuple[str, ...]:
-        """The name of each axis."""
-        return self._axis_names
-
-    @property
-    def ranks(self) -> Ranks:
-        """The world ranks, in row-major order."""
-        return self._ranks
 
     def coordinates(self, rank: int) -> tuple[int, ...]:
         """The position of a world rank along each axis."""
@@ -82,24 +73,23 @@ class Mesh:
         """The calling rank's sub-mesh along the named axis or axes."""
         names = as_names(axis_names)
         axes = [axis_index(self, name) for name in names]
-        shape = tuple(self._shape[axis] for axis in axes)
+        shape = tuple(self.shape[axis] for axis in axes)
         return Mesh(shape, _checked_names(names, shape), ranks_along(self, calling_rank(), axes))
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self._shape, self._axis_names, self._ranks
-
-    def __eq__(self, other: object) -> bool:
-        return self._arguments() == other._arguments() if isinstance(other, Mesh) else NotImplemented
 
     def __hash__(self) -> int:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mesh, self._arguments()
+        return Mesh, (self.shape, self.axis_names, self.ranks)
 
     def __repr__(self) -> str:
-        usual = self._ranks == tuple(range(len(self._ranks)))
-        return f"Mesh({self._shape}, {self._axis_names}{'' if usual else f', ranks={self._ranks}'})"
+        usual = self.ranks == tuple(range(len(self.ranks)))
+        return f"Mesh({self.shape}, {self.axis_names}{'' if usual else f', ranks={self.ranks}'})"
+
+
+def set_fields(frozen: object, **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)
 
 
 def _is_grid_of_ranks(given: Any, names: Any) -> bool:

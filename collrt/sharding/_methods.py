@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._ndarray.arguments import Shape
 from .._ndarray.methods import ArrayMethods, method
-from ._dispatch import HINT
+from ._dispatch import HINT, unsupported
 from ._geometry import Geometry
 
 
@@ -77,6 +77,14 @@ class NumPyMethods(ArrayMethods):
     def tolist(self) -> Any:
         """Nested lists, of a replicated array."""
         return np.asarray(self).tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """The bytes of a replicated array."""
+        return np.asarray(self).tobytes(order)
+
+    def tofile(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refused, since all ranks would write the one file at once."""
+        unsupported("tofile", "use its .save(path)")
 
     def __bool__(self) -> bool:
         if set(self.shape) - {1}:

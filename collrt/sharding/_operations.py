@@ -43,9 +43,9 @@ def operation(name: str, function: Callable[..., T], /, *args: Any, **kwargs: An
     return result
 
 
-def on_mesh(name: str, mesh: Mesh, function: Callable[[], T]) -> T:
+def on_mesh(name: str, mesh: Mesh, function: Callable[..., T], *args: Any) -> T:
     """Run a function that compares the ranks' arguments by itself."""
-    result: T = _mesh_operation(name, mesh)(guarded, function)
+    result: T = _mesh_operation(name, mesh)(guarded, function, args)
     return result
 
 
@@ -78,11 +78,8 @@ def _key(value: Any) -> Any:
         if len(value) <= _LONGEST_KEPT:
             return tuple(map(_key, value))
         keys = tuple(value if set(map(type, value)) <= _NUMBERS else map(_key, value))
-        return (
-            len(keys),
-            zlib.crc32(repr(keys).encode()),
-            *itertools.islice(_geometries(keys[:_LONGEST_KEPT]), 1),
-        )
+        lead = itertools.islice(_geometries(keys[:_LONGEST_KEPT]), 1)
+        return len(keys), zlib.crc32(repr(keys).encode()), *lead
     if isinstance(value, (int, np.integer, np.bool_)) and kind is not np.timedelta64:
         return int(value)
     if isinstance(value, np.ndarray):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from .._ndarray.arguments import Shape, as_integer, as_shape
 from ._boxes import box_shape, slices
 from ._comm import Ranks, calling_rank
 from ._layout import Layout, MeshAxes
-from ._mesh import Mesh, as_names, axis_index, everyone, peers
+from ._mesh import Mesh, as_names, axis_index, everyone, peers, set_fields
 from ._placements import Partial, Placement, Replicate, Shard
 from ._visualize import draw
 
 
+@dataclass(frozen=True, init=False, slots=True)
 class Sharding:
     """A mesh with one placement for each of its axes: a hashable, picklable value that needs no `init`.
 
@@ -26,15 +28,16 @@ class Sharding:
     all the mesh axes in the order in which they cut, if that is not the mesh's own.
     """
 
-    __slots__ = ("_hash", "_mesh", "_order", "_placements")
+    mesh: Mesh
+    placements: tuple[Placement, ...]  # one for each mesh axis
+    cut_order: tuple[str, ...]  # of two mesh axes that cut one array axis, the outer comes first
 
     def __init__(
         self, mesh: Mesh, placements: Iterable[Placement], cut_order: Sequence[str] | None = None
     ) -> None:
-        self._mesh = _checked_mesh(mesh)
-        self._placements = _checked_placements(mesh, placements)
-        self._order = _canonical_order(mesh, self._placements, cut_order)
-        self._hash = hash(self._key())
+        placements = _checked_placements(_checked_mesh(mesh), placements)
+        order = tuple(mesh.axis_names[axis] for axis in _canonical_order(mesh, placements, cut_order))
+        set_fields(self, mesh=mesh, placements=placements, cut_order=order)
 
     @classmethod
     def from_spec(cls, mesh: Mesh, spec: Iterable[str | Sequence[str] | None]) -> Sharding:
@@ -57,39 +60,24 @@ class Sharding:
         return sharding_of(layout)
 
     @property
-    def mesh(self) -> Mesh:
-        """The mesh."""
-        return self._mesh
-
-    @property
-    def placements(self) -> tuple[Placement, ...]:
-        """One placement for each mesh axis."""
-        return self._placements
-
-    @property
-    def cut_order(self) -> tuple[str, ...]:
-        """The mesh axes, ordered so that of two that cut one array axis the outer comes first."""
-        return tuple(self._mesh.axis_names[axis] for axis in self._order)
-
-    @property
     def spec(self) -> tuple[str | tuple[str, ...] | None, ...]:
         """The argument of `from_spec` that gives this sharding, up to the last array axis that is cut."""
-        dims = [placement.dim for placement in self._placements if isinstance(placement, Shard)]
-        if min(dims, default=0) < 0 or any(isinstance(each, Partial) for each in self._placements):
+        dims = [placement.dim for placement in self.placements if isinstance(placement, Shard)]
+        if min(dims, default=0) < 0 or any(isinstance(each, Partial) for each in self.placements):
             raise ValueError(f"a spec cannot express Partial or a negative axis, as in {self!r}")
         cuts = layout_of(self, max(dims, default=-1) + 1).cuts
-        entries = [tuple(self._mesh.axis_names[axis] for axis in axes) for axes in cuts]
+        entries = [tuple(self.mesh.axis_names[axis] for axis in axes) for axes in cuts]
         return tuple(names[0] if len(names) == 1 else names or None for names in entries)
 
     @property
     def ranks(self) -> Ranks:
         """The mesh's ranks."""
-        return self._mesh.ranks
+        return self.mesh.ranks
 
     @property
     def is_fully_replicated(self) -> bool:
         """Whether every rank holds the whole, finished array."""
-        pairs = zip(self._placements, self._mesh.shape, strict=True)
+        pairs = zip(self.placements, self.mesh.shape, strict=True)
         return all(isinstance(placement, Replicate) or size == 1 for placement, size in pairs)
 
     @property
@@ -99,15 +87,12 @@ class Sharding:
 
     def indices_map(self, shape: Sequence[int]) -> dict[int, tuple[slice, ...]]:
         """For each rank, the slices of an array of this shape that it holds."""
-        return self._indices(as_shape(shape), self.ranks)
+        shape = as_shape(shape)
+        return {rank: slices(layout_of(self, len(shape)).box(shape, rank)) for rank in self.ranks}
 
     def addressable_indices_map(self, shape: Sequence[int]) -> dict[int, tuple[slice, ...]]:
         """The calling rank's entry of `indices_map`; empty if it is not in the mesh."""
-        return self._indices(as_shape(shape), {calling_rank()}.intersection(self.ranks))
-
-    def _indices(self, shape: Shape, ranks: Iterable[int]) -> dict[int, tuple[slice, ...]]:
-        layout = layout_of(self, len(shape))
-        return {rank: slices(layout.box(shape, rank)) for rank in ranks}
+        return {rank: index for rank, index in self.indices_map(shape).items() if rank == calling_rank()}
 
     def shard_shape(self, shape: Sequence[int], rank: int | None = None) -> Shape:
         """The shape of a rank's shard. Without a rank, the shape that all share: an uneven cut raises."""
@@ -141,21 +126,12 @@ class Sharding:
         shape = as_shape(shape)
         return draw(layout_of(self, len(shape)), shape)
 
-    def _key(self) -> tuple[Any, ...]:
-        return self._mesh, self._placements, self._order
-
-    def __eq__(self, other: object) -> bool:
-        return self._key() == other._key() if isinstance(other, Sharding) else NotImplemented
-
-    def __hash__(self) -> int:
-        return self._hash
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sharding, (self._mesh, self._placements, self.cut_order)
+        return Sharding, (self.mesh, self.placements, self.cut_order)
 
     def __repr__(self) -> str:
-        order = "" if self.cut_order == self._mesh.axis_names else f", cut_order={self.cut_order}"
-        return f"Sharding({self._mesh!r}, {list(self._placements)}{order})"
+        order = "" if self.cut_order == self.mesh.axis_names else f", cut_order={self.cut_order}"
+        return f"Sharding({self.mesh!r}, {list(self.placements)}{order})"
 
 
 def _checked_mesh(mesh: object) -> Mesh:
@@ -217,7 +193,7 @@ def _effect(layout: Layout, shape: Shape | None = None) -> list[Any]:
 def layout_of(sharding: Sharding, ndim: int) -> Layout:
     cuts: list[MeshAxes] = [()] * ndim
     partial, op = [], "sum"
-    for axis in sharding._order:
+    for axis in map(sharding.mesh.axis_names.index, sharding.cut_order):
         placement = sharding.placements[axis]
         if isinstance(placement, Shard):
             if not -ndim <= placement.dim < ndim:

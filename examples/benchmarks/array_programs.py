@@ -1,11 +1,11 @@
-"""The k-means, heat and sort examples on sharded arrays, in one NumPy process, and on Dask arrays.
+"""The k-means, heat and sort examples, and single NumPy calls, on sharded arrays, in one NumPy process, and on Dask arrays.
 
     python examples/benchmarks/array_programs.py
 
 The rivals take turns, each in a fresh process, and must agree on the results. The data are in memory before
 the clock starts. NumPy keeps all its BLAS threads. Dask has one thread and one chunk for each rank, and runs
 the heat equation by `map_overlap`, its own form for stencils. Dask arrays have no sort, so it sorts each
-chunk and merges them.
+chunk and merges them. It sits out the single calls.
 """
 
 import argparse
@@ -25,16 +25,35 @@ from kmeans import kmeans
 from sort import deciles
 
 STEPS = {"kmeans": 10, "heat": 30}
+
+
+def add_at(x):
+    totals = np.zeros_like(x, shape=1000)
+    np.add.at(totals, (x * 1000).astype(int), x)
+    return (totals**2).sum()
+
+
+CALLS = {
+    "argsort": lambda x: x[np.argsort(x)[len(x) // 3]],
+    "argpartition": lambda x: x[np.argpartition(x, len(x) // 3)[len(x) // 3]],
+    "partition": lambda x: np.partition(x, len(x) // 3)[len(x) // 3],
+    "median": np.median,
+    "unique": lambda x: np.unique((x * 1000).astype(int), return_inverse=True)[1].sum(),
+    "add.at": add_at,
+}
+PROGRAMS = ["kmeans", "heat", "sort", *CALLS]
 CENTERS = np.random.default_rng(1).random((16, 8))
 
 
 def shape_of(program, scale):
     side = max(8, int(3000 * scale**0.5))
-    return {"kmeans": (int(1e6 * scale), 8), "heat": (side, side), "sort": (int(2e7 * scale),)}[program]
+    return {"kmeans": (int(1e6 * scale), 8), "heat": (side, side)}.get(program, (int(2e7 * scale),))
 
 
 def run(program, x):
     """A number that depends on the whole computation."""
+    if program in CALLS:
+        return float(CALLS[program](x))
     if program == "kmeans":
         return float((kmeans(x, CENTERS, STEPS[program]) ** 2).sum())
     return float((heat(x, STEPS[program]) if program == "heat" else deciles(x)).sum())
@@ -101,9 +120,7 @@ def start(rival, program, args):
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("-n", "--ranks", type=int, default=2)
-parser.add_argument(
-    "--programs", nargs="+", default=["kmeans", "heat", "sort"], choices=["kmeans", "heat", "sort"]
-)
+parser.add_argument("--programs", nargs="+", default=PROGRAMS, choices=PROGRAMS)
 parser.add_argument("--scale", type=float, default=1, help="a factor on the number of elements")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -113,14 +130,15 @@ for program in args.programs:
     if args.measure:
         measure(args.measure, program, args.scale, args.ranks)
         continue
-    runs = np.array(
-        [[start(rival, program, args) for rival in ("collrt", "NumPy", "Dask")] for _ in range(args.rounds)]
-    )
+    rivals = ["collrt", "NumPy"] + ["Dask"] * (program not in CALLS)
+    runs = np.array([[start(rival, program, args) for rival in rivals] for _ in range(args.rounds)])
     if not np.allclose(runs[..., 1], runs[0, 0, 1], rtol=1e-9):
         sys.exit(f"{program}: the results differ: {runs[..., 1].tolist()}")
-    ours, numpy, dask = map(statistics.median, runs[..., 0].T)
+    ours, *others = map(statistics.median, runs[..., 0].T)
+    times = ", ".join(f"{rival} {seconds:.3f} s" for rival, seconds in zip(rivals[1:], others, strict=True))
+    leads = " and ".join(f"{seconds / ours:.2f}x" for seconds in others)
     print(
         f"{program} {shape_of(program, args.scale)}: collrt on {args.ranks} ranks {ours:.3f} s, "
-        f"NumPy {numpy:.3f} s, Dask {dask:.3f} s; lead {numpy / ours:.2f}x and {dask / ours:.2f}x",
+        f"{times}; lead {leads}",
         flush=True,
     )

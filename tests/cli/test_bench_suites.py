@@ -40,3 +40,10 @@ def test_a_suite_refuses_what_it_cannot_do(args, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         options.parse(["--suite", "patterns", *args.split()])
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_analysis_beside_numpy_and_dask(tmp_path):
+    command = [*BENCH, "--suite", "analysis", "--against", "all", "--sizes", "1M", "--json", "-"]
+    (case,) = json.loads(subprocess.check_output([*command, "--plot", tmp_path / "out.png"]))["cases"]
+    assert list(case["microseconds"]) == ["pool", "numpy", "dask"] and case["lead"] > 0

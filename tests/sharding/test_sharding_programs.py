@@ -43,4 +43,4 @@ def test_numpy_programs(script, size):
 @pytest.mark.timeout(180)
 def test_the_benchmark_against_numpy_and_dask_runs():
     command = [sys.executable, EXAMPLES / "benchmarks/array_programs.py", "--scale=0.001", "--rounds=1"]
-    assert subprocess.check_output(command, text=True).count("; lead") == 3
+    assert subprocess.check_output(command, text=True).count("; lead") == 9

@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from . import algorithms, job, libraries, options
@@ -43,25 +42,14 @@ def _choose(args: argparse.Namespace) -> tuple[Library, list[Library]]:
     return subject, list(by_label.values())[1:]
 
 
-class Progress:
-    """One line that rewrites itself on a terminal, and a line per case elsewhere."""
-
-    def __init__(self, quiet: bool, total: int) -> None:
-        self.quiet, self.total, self.done = quiet, total, 0
-
-    def show(self, text: str) -> None:
-        if self.quiet:
-            return
-        line = f"[{self.done}/{self.total}] {text}"
-        if sys.stderr.isatty():
-            width = shutil.get_terminal_size().columns - 1
-            print(f"\r\033[K{line[:width]}", end="", file=sys.stderr, flush=True)
-        else:
-            print(line, file=sys.stderr)
-
-    def clear(self) -> None:
-        if not self.quiet and sys.stderr.isatty():
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+def _show_progress(line: str) -> None:
+    """One line that rewrites itself on a terminal, and a line per case elsewhere. An empty one clears it."""
+    if sys.stderr.isatty():
+        print(
+            f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True
+        )
+    elif line:
+        print(line, file=sys.stderr)
 
 
 def _plan(args: argparse.Namespace, ranks: int, with_copy: bool) -> dict[str, Any]:
@@ -85,38 +73,35 @@ def _measure(args: argparse.Namespace, subject: Library, peers: list[Library], f
         for _ in range(args.rounds)
         for library in (subject, *peers)
     ]
-    progress = Progress(args.quiet, sum(_length(plan) for _, _, plan in runs))
+    done, total, complete = 0, sum(_length(plan) for _, _, plan in runs), True
 
-    def record(label: str, ranks: int, result: dict[str, Any]) -> None:
-        found.add(label, ranks, result)
-        progress.done += 1
-        progress.total = max(progress.total, progress.done)
+    def show(text: str = "") -> None:
+        if not args.quiet:
+            _show_progress(text and f"[{done}{'' if args.suite else f'/{total}'}] {who}: {text}")
+
+    def record(result: dict[str, Any]) -> None:
+        nonlocal done
+        found.add(library.label, ranks, result)
+        done += 1
         cost = f"{result['microseconds']:.2f} us" if "microseconds" in result else "not supported"
-        case = f"{result['op']} {result['dtype']} {size_text(result['bytes'])}"
-        progress.show(f"{label}, {ranks_text(ranks)}: {case}: {cost}")
+        show(f"{result['op']} {result['dtype']} {size_text(result['bytes'])}: {cost}")
 
-    complete = True
-    try:
-        for library, ranks, plan in runs:
-            who, done_after = f"{library.label}, {ranks_text(ranks)}", progress.done + _length(plan)
-            progress.show(f"{who}: starting")
+    for library, ranks, plan in runs:
+        who, done_after = f"{library.label}, {ranks_text(ranks)}", done + _length(plan)
+        show("starting")
+        try:
             try:
-                job.run(
-                    *job.worker_command(library, ranks, plan),
-                    args.timeout,
-                    partial(record, library.label, ranks),
-                )
-                if progress.done < done_after:
-                    raise job.JobFailed("ended without all its results")
-            except job.JobFailed as error:
-                progress.clear()
-                _complain(f"{who}: {error}")
-                found.note(f"{who}: {str(error).splitlines()[0]}; its figures are incomplete")
-                complete, progress.done = False, done_after
-                if library is subject:
-                    break
-    finally:
-        progress.clear()
+                job.run(*job.worker_command(library, ranks, plan), args.timeout, record)
+            finally:
+                show()
+            if done < done_after:
+                raise job.JobFailed("ended without all its results")
+        except job.JobFailed as error:
+            _complain(f"{who}: {error}")
+            found.note(f"{who}: {str(error).splitlines()[0]}; its figures are incomplete")
+            complete, done = False, done_after
+            if library is subject:
+                break
     return complete
 
 
@@ -164,9 +149,8 @@ def shortfalls(report: Report, need: float | None, floor: float | None) -> list[
             found.append(f"the lead in {case} is {row['lead']:.2f}, below {floor:g}")
     for entry in report["summary"]:
         if need and entry["mean_lead"] < need:
-            found.append(
-                f"the mean lead on {ranks_text(entry['ranks'])} is {entry['mean_lead']:.2f}, below {need:g}"
-            )
+            where = ranks_text(entry["ranks"])
+            found.append(f"the mean lead on {where} is {entry['mean_lead']:.2f}, below {need:g}")
     return found
 
 

@@ -34,10 +34,7 @@ def _curves(axes: Any, report: Report, rows: list[Row]) -> None:
             axes.plot(*zip(*points, strict=True), **style)
 
     for label, colour in _colours(report).items():
-        ours = label == report["subject"]
-        style = (
-            {"linewidth": 2.6, "markersize": 5, "zorder": 3} if ours else {"linewidth": 1.3, "markersize": 3}
-        )
+        style = {"lw": 2.6, "ms": 5, "zorder": 3} if label == report["subject"] else {"lw": 1.3, "ms": 3}
         costs = [row["microseconds"].get(label) for row in rows]
         curve(costs, label=TITLES.get(label, label), color=colour, marker="o", **style)
     curve([row["copy_microseconds"] for row in rows], label="memory copy", color="0.5", linestyle=":")
@@ -74,14 +71,14 @@ def draw(report: Report, path: Path) -> None:
     for group, ((ranks, dtype), panels) in enumerate(groups.items()):
         for index, (op, rows) in enumerate(panels.items()):
             axes = figure.add_subplot(lines * len(groups), columns, group * lines * columns + index + 1)
-            if op == "barrier":
+            if op == "barrier" or (len(rows) == 1 and not dtype):
                 _bars(axes, report, rows[0])
             else:
                 _curves(axes, report, rows)
             axes.set_title(op, fontsize=11, fontweight="bold")
             axes.spines[["top", "right"]].set_visible(False)
             if index % columns == 0:
-                axes.set_ylabel(f"{ranks_text(ranks)}, {dtype}", fontsize=11)
+                axes.set_ylabel(f"{ranks_text(ranks)}, {dtype}".rstrip(", "), fontsize=11)
             if lead := mean_lead(rows):
                 text = f"lead {lead:.1f}\N{MULTIPLICATION SIGN}"
                 axes.text(

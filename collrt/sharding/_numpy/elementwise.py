@@ -16,21 +16,15 @@ from .tiles import assign
 from .views import broadcast_to
 
 
-@implements_each("clip isclose fix angle sinc i0 isposinf isneginf isreal iscomplex")
+@implements_each("clip round around isclose fix angle sinc i0 isposinf isneginf isreal iscomplex")
 def _broadcasting(function: Callable[..., Any], /, *args: Any, **options: Any) -> ShardedArray:
     """Every argument is an operand."""
 
     def local(*values: Any) -> Any:
-        return function(*values[: len(args)], **dict(zip(options, values[len(args) :], strict=True)))
+        result = function(*values[: len(args)], **dict(zip(options, values[len(args) :], strict=True)))
+        return result.copy() if result is values[0] else result
 
     return map_elements(local, *args, *options.values())
-
-
-@implements("round around")
-def round_(a: ShardedArray, decimals: int = 0) -> ShardedArray:
-    return map_elements(
-        lambda x: np.round(x, decimals) if x.dtype.kind in "fc" else np.round(x.copy(), decimals), a
-    )
 
 
 @implements("where")
@@ -90,11 +84,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     first, second = all_sharded(a1, a2)
     if first.shape != second.shape:
         return False
-    local, geometry = shard(first if isinstance(a1, ShardedArray) else second)
-    other = (second if isinstance(a1, ShardedArray) else first)._shard_under(geometry)
-    equal = np.array(np.array_equal(local, other, equal_nan))
-    _comm.all_reduce(equal, "min", geometry.peers())
-    return bool(equal)
+    equal = first == second
+    return bool((equal | ((first != first) & (second != second)) if equal_nan else equal).all())
 
 
 @implements("array_equiv")

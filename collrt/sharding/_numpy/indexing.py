@@ -254,14 +254,8 @@ def flatnonzero(a: ShardedArray) -> ShardedArray:
 def unravel_index(indices: ShardedArray, shape: Any) -> tuple[Any, ...]:
     if indices.size and not 0 <= indices.min() <= indices.max() < np.prod(shape):
         raise_shared(ValueError(f"an index is out of bounds for shape {shape}"))
-    return _unravel(indices, shape)
-
-
-def _unravel(indices: ShardedArray, shape: Any) -> tuple[Any, ...]:
     local, geometry = shard(indices)
-    found = (
-        np.unravel_index(local.reshape(-1), shape) if local.size else [np.empty(0, np.intp)] * np.size(shape)
-    )
+    found = np.unravel_index(local.ravel(), shape) if local.size else np.empty((np.size(shape), 0), np.intp)
     return tuple(wrap(index.reshape(local.shape), geometry) for index in found)
 
 
@@ -269,7 +263,7 @@ def _unravel(indices: ShardedArray, shape: Any) -> tuple[Any, ...]:
 def nonzero(a: ShardedArray) -> tuple[Any, ...]:
     if not a.ndim:
         raise ValueError("nonzero needs an array with an axis")
-    return (flatnonzero(a),) if a.ndim == 1 else _unravel(flatnonzero(a), a.shape)
+    return (flatnonzero(a),) if a.ndim == 1 else unravel_index(flatnonzero(a), a.shape)
 
 
 implements("argwhere")(lambda a: np.stack(nonzero(a if a.ndim else a[None]), axis=1)[:, : a.ndim])
@@ -277,12 +271,10 @@ implements("argwhere")(lambda a: np.stack(nonzero(a if a.ndim else a[None]), axi
 
 @implements("diagonal")
 def diagonal(a: ShardedArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    matrices = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(0, -offset) :, max(0, offset) :]
-    geometry, length = matrices._own, min(matrices.shape[-2:])
-    steps = positions(geometry, length, geometry.layout.mesh_axes((-2, -1)))
-    # Indexed in `a` itself, since its shards need no moving.
-    result = moveaxis(a, (axis1, axis2), (-2, -1))[..., steps + max(0, -offset), steps + max(0, offset)]
-    return a._alias(result, is_copy=True)
+    matrices, down, right = moveaxis(a, (axis1, axis2), (-2, -1)), max(0, -offset), max(0, offset)
+    length = max(0, min(matrices.shape[-2] - down, matrices.shape[-1] - right))
+    steps = positions(matrices._own, length, matrices._own.layout.mesh_axes((-2, -1)))
+    return a._alias(matrices[..., steps + down, steps + right], is_copy=True)
 
 
 @implements("diag")

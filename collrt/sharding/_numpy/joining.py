@@ -12,7 +12,7 @@ from ..._api.operation import raise_shared
 from ..._ndarray.arguments import as_array, as_axis, as_shape
 from .._array import ShardedArray, wrap
 from .._creation import join
-from .._dispatch import implements, unsupported
+from .._dispatch import implements, implements_each, unsupported
 from .._sharding import sharding_of
 from .operands import (
     aligned,
@@ -40,9 +40,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
         raise ValueError("arrays without an axis cannot be concatenated")
     axis = as_axis(axis, pieces[0].ndim)
     for piece in pieces:
-        if piece.ndim != pieces[0].ndim or replaced(piece.shape, axis, 0) != replaced(
-            pieces[0].shape, axis, 0
-        ):
+        if piece.ndim <= axis or replaced(piece.shape, axis, 0) != replaced(pieces[0].shape, axis, 0):
             raise ValueError(f"shapes {pieces[0].shape} and {piece.shape} must differ only along axis {axis}")
     trial = np.concatenate([np.empty(0, piece.dtype) for piece in pieces], dtype=dtype, casting=casting)
     lead = lead_among(pieces)
@@ -61,17 +59,15 @@ def stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
     return concatenate([expand_dims(piece, axis) for piece in pieces], axis, **options)
 
 
-def _stack_along(at_least: Any, axis: int, tup: Any, **options: Any) -> Any:
+@implements_each("vstack hstack dstack column_stack")
+def _stack_along(function: Any, tup: Any, **options: Any) -> Any:
+    at_least, axis = _STACKS[function]
     pieces = [at_least(piece) for piece in all_sharded(*tup)]
     return concatenate(pieces, min(axis, pieces[0].ndim - 1), **options)
 
 
-implements("vstack")(functools.partial(_stack_along, np.atleast_2d, 0))
-implements("hstack")(functools.partial(_stack_along, np.atleast_1d, 1))
-implements("dstack")(functools.partial(_stack_along, np.atleast_3d, 2))
-implements("column_stack")(
-    functools.partial(_stack_along, lambda x: x if x.ndim > 1 else np.atleast_2d(x).T, 1)
-)
+_STACKS: Any = {np.vstack: (np.atleast_2d, 0), np.hstack: (np.atleast_1d, 1), np.dstack: (np.atleast_3d, 2)}
+_STACKS[np.column_stack] = lambda x: x if x.ndim > 1 else np.atleast_2d(x).T, 1
 implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
 
@@ -96,9 +92,7 @@ def roll(a: ShardedArray, shift: Any, axis: Any = None) -> Any:
     moves = []
     for amount, length in zip(shifts, a.shape, strict=True):
         k = amount % max(1, length)
-        moves.append(
-            [(slice(-k), slice(k, None)), (slice(-k, None), slice(k))] if k else [(slice(None),) * 2]
-        )
+        moves.append([np.s_[:-k, k:], np.s_[-k:, :k]] if k else [np.s_[:, :]])
     result = empty(a._geometry, a.dtype)
     for block in itertools.product(*moves):
         assign(result[(*(new for _, new in block), ...)], a[(*(old for old, _ in block), ...)])
@@ -175,8 +169,7 @@ def tile(A: ShardedArray, reps: Any) -> Any:
     result = A[(*[None] * (len(counts) - A.ndim), ...)]
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         if count != 1:
-            copies = broadcast_to(
-                expand_dims(result, axis), (*result.shape[:axis], count, *result.shape[axis:])
-            )
+            shape = (*result.shape[:axis], count, *result.shape[axis:])
+            copies = broadcast_to(expand_dims(result, axis), shape)
             result = reshape(copies, replaced(result.shape, axis, count * result.shape[axis]), copy=True)
     return result if set(counts) - {1} else result.copy()

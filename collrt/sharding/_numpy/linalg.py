@@ -64,7 +64,7 @@ def _condensed(
     for rows in blocks:
         values = np.hstack([part[rows] for part in parts], dtype=np.result_type(dtype, float))
         is_top = rows is blocks[0]
-        q, r = (np.eye(top), values) if is_top else _qr(values) if with_q else (None, _qr(values, "r"))
+        q, r = (np.eye(top), values) if is_top else _qr(values) if with_q else (np.eye(0), _qr(values, "r"))
         qs.append(q)
         rs.append(r)
     members, local = geometry.ordered_peers(0), np.vstack(rs)

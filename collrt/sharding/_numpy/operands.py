@@ -98,11 +98,6 @@ def positions(like: Geometry, length: int, cut: MeshAxes) -> ShardedArray:
     return wrap(geometry.coordinates()[0], geometry)
 
 
-def scalar_if_whole(result: ShardedArray, axis: Any, keepdims: bool = False) -> Any:
-    """A reduction of the whole array gives a NumPy scalar."""
-    return result._local[()] if axis is None and not keepdims else result
-
-
 def broadcast_geometry(operands: Iterable[Any]) -> Geometry:
     """The geometry of an elementwise result."""
     return _broadcast(tuple(x._geometry if isinstance(x, ShardedArray) else shape_of(x) for x in operands))

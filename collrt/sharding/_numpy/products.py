@@ -17,7 +17,7 @@ import numpy as np
 
 from ..._ndarray.arguments import Array, as_array, as_axes, is_half
 from .._array import ShardedArray, wrap
-from .._dispatch import implements, unsupported
+from .._dispatch import implements, implements_each, unsupported
 from .._geometry import Geometry, standard
 from .._layout import Layout, MeshAxes
 from .._placements import is_reducible
@@ -71,12 +71,9 @@ def contract(
 
     # An operand that a rank needs far more of than it holds comes in panels, as in SUMMA.
     limit = max(PANEL, geometry.largest, *(x._geometry.largest for x in operands))
-    size, own = max(
-        ((needed(x, own).largest, own) for x, own in zip(operands, labels, strict=True)), key=lambda p: p[0]
-    )
-    label = max(
-        (each for each in own if each in summed and each not in cuts), key=lengths.__getitem__, default=None
-    )
+    sizes = [needed(x, own).largest for x, own in zip(operands, labels, strict=True)]
+    size, own = max(sizes), labels[sizes.index(max(sizes))]
+    label = max((x for x in own if x in summed and x not in cuts), key=lengths.__getitem__, default=None)
     if size <= 2 * limit or label is None:
         local = product({})
     else:
@@ -103,11 +100,6 @@ def _assign_mesh_axes(
     return cuts
 
 
-def _batch(ndim: int) -> list[Hashable]:
-    """Labels that count from the end, as broadcasting does."""
-    return list(range(-ndim, 0))
-
-
 @implements("matmul linalg.matmul")
 def matmul(x1: Any, x2: Any) -> Any:
     left, right = all_sharded(x1, x2)
@@ -120,13 +112,9 @@ def matmul(x1: Any, x2: Any) -> Any:
             f"shapes {left.shape} and {right.shape} do not multiply: {left.shape[-1]} columns, {inner} rows"
         )
     rows, columns = ["rows"] * (left.ndim > 1), ["columns"] * (right.ndim > 1)
-    labels: list[Labels] = [
-        [*_batch(left.ndim - 2), *rows, "inner"],
-        [*_batch(right.ndim - 2), "inner", *columns],
-    ]
-    return contract(
-        np.matmul, [left, right], labels, [*_batch(max(left.ndim, right.ndim) - 2), *rows, *columns]
-    )
+    first, second = range(2 - left.ndim, 0), range(2 - right.ndim, 0)  # from the end, as they broadcast
+    labels: list[Labels] = [[*first, *rows, "inner"], [*second, "inner", *columns]]
+    return contract(np.matmul, [left, right], labels, [*max(first, second, key=len), *rows, *columns])
 
 
 @implements("tensordot linalg.tensordot")
@@ -142,16 +130,14 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return contract(functools.partial(np.tensordot, axes=(first, second)), [a, b], [left, right], output)
 
 
-@implements("dot")
-def dot(a: Any, b: Any) -> Any:
+@implements_each("dot inner")
+def dot(function: Any, a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
-    return tensordot(a, b, (-1, max(0, b.ndim - 2))) if a.ndim and b.ndim else a * b
-
-
-@implements("inner")
-def inner(a: Any, b: Any) -> Any:
-    a, b = all_sharded(a, b)
-    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+    return (
+        tensordot(a, b, (-1, max(0, b.ndim - 2) if function is np.dot else -1))
+        if a.ndim and b.ndim
+        else a * b
+    )
 
 
 @implements("vdot")
@@ -224,8 +210,6 @@ def _without_repeats(a: ShardedArray, term: str) -> tuple[ShardedArray, str]:
             first, second = term.index(label), term.rindex(label)
             if a.shape[first] != a.shape[second]:
                 raise ValueError(f"label {label!r} stands for lengths {a.shape[first]} and {a.shape[second]}")
-            a, term = (
-                diagonal(a, 0, first, second),
-                term[:first] + term[first + 1 : second] + term[second + 1 :] + label,
-            )
+            a = diagonal(a, 0, first, second)
+            term = term[:first] + term[first + 1 : second] + term[second + 1 :] + label
     return a, term

@@ -14,20 +14,10 @@ from ..._ndarray.arguments import Array, as_array, as_axis, is_half, kind_of
 from .. import _comm
 from .._array import ShardedArray, wrap
 from .._boxes import box_shape
-from .._dispatch import implements, implements_each, unsupported
+from .._dispatch import FUNCTIONS, implements, implements_each, unsupported
 from .._geometry import Geometry, is_cut
 from .._placements import is_reducible
-from .operands import (
-    aligned,
-    axes_of,
-    can_uncut,
-    map_elements,
-    operand,
-    scalar_if_whole,
-    shape_of,
-    shard,
-    uncut,
-)
+from .operands import aligned, axes_of, can_uncut, map_elements, operand, shape_of, shard, uncut
 
 Axes = tuple[int, ...]
 
@@ -54,6 +44,12 @@ def reduced(local: Any, source: Geometry, axes: Axes, keepdims: bool) -> Sharded
     shape = tuple(1 if axis in axes else source.shape[axis] for axis in kept)
     geometry = source.like(shape, (() if axis in axes else source.layout.cuts[axis] for axis in kept))
     return wrap(np.asarray(local).reshape(geometry.local_shape), geometry)
+
+
+def finished(local: Any, source: Geometry, axis: Any, keepdims: bool) -> Any:
+    """The same for a user's `axis`. A reduction of the whole array gives a NumPy scalar."""
+    result = reduced(local, source, axes_of(axis, len(source.shape)), keepdims)
+    return result._local[()] if axis is None and not keepdims else result
 
 
 def _holds_some(geometry: Geometry, axes: Axes, rank: int) -> bool:
@@ -115,17 +111,15 @@ def reduce_with(
         shape = _kept_shape(local, axes)
         own = np.full(shape, identity(work_type, op), work_type) if is_native else np.zeros(shape, work_type)
     else:
-        accumulator = (
-            None if work_type.kind in "mM" or (dtype is None and work_type == result_type) else work_type
+        is_default = work_type.kind in "mM" or (dtype is None and work_type == result_type)
+        own = np.asarray(
+            ufunc.reduce(local, axes, None if is_default else work_type, keepdims=True, **options), work_type
         )
-        own = np.asarray(ufunc.reduce(local, axes, accumulator, keepdims=True, **options), work_type)
     if op and is_native:
         _comm.all_reduce(own, op, members)
     else:  # dates, long doubles and the order of complex numbers are known to NumPy alone
         own = combine(own, ufunc.reduce, geometry, axes, may_lack)
-    return scalar_if_whole(
-        reduced(own.astype(result_type, copy=False), geometry, axes, keepdims), axis, keepdims
-    )
+    return finished(own.astype(result_type, copy=False), geometry, axis, keepdims)
 
 
 def _fitting(mask: Any, a: ShardedArray) -> Any:
@@ -147,6 +141,7 @@ def identity(dtype: np.dtype[Any], op: str | None) -> bool | int | float:
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "nanmin": np.fmin, "nanmax": np.fmax}
 for _names, _ufunc in (_UFUNCS | {"min amin": np.minimum, "max amax": np.maximum}).items():
     implements(_names)(functools.partial(reduce_with, _ufunc))
+FUNCTIONS.inherit("ptp")
 implements("all")(lambda a, axis=None, **options: reduce_with(np.logical_and, a, axis, bool, **options))
 implements("any")(lambda a, axis=None, **options: reduce_with(np.logical_or, a, axis, bool, **options))
 implements("nansum")(lambda a, *args, **options: np.sum(without_nan(a, 0), *args, **options))
@@ -161,12 +156,6 @@ def without_nan(a: ShardedArray, value: float) -> Any:
     if not may_hold_nan(a):
         return a
     return map_elements(lambda local: np.where(np.isnan(local), np.array(value, a.dtype), local), a)
-
-
-@implements("ptp")
-def ptp(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = wrap(*shard(a))
-    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
 @implements("count_nonzero")
@@ -203,7 +192,7 @@ def _arg(find: Any, a: ShardedArray, axis: int | None = None, *, keepdims: bool 
         return np.take_along_axis(stack, find(stack["value"], 0, keepdims=True), 0)[0]  # type: ignore[no-any-return]
 
     indices = combine(best, merge, geometry, axes, skip=True)["index"].copy()
-    return scalar_if_whole(reduced(indices, geometry, axes, keepdims), axis, keepdims)
+    return finished(indices, geometry, axis, keepdims)
 
 
 @implements_each("nanargmin nanargmax")

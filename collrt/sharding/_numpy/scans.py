@@ -29,11 +29,7 @@ def accumulate(ufunc: np.ufunc, a: ShardedArray, axis: int = 0, dtype: Any = Non
         unsupported(f"{ufunc.__name__}.accumulate along an axis that is cut")
     local, geometry = shard(a)
     own = as_array(ufunc.accumulate(local, axis, dtype), "the result")
-    last = (
-        own[along(axis, slice(-1, None))]
-        if own.shape[axis]
-        else np.zeros(replaced(own.shape, axis, 1), own.dtype)
-    )
+    last = own.take([-1], axis) if own.shape[axis] else np.zeros(replaced(own.shape, axis, 1), own.dtype)
     totals, edges = _comm.stacked(last, members), geometry.layout.edges(axis, a.shape[axis])
     before = [piece for piece in range(members.index(geometry.rank)) if edges[piece] < edges[piece + 1]]
     if before:

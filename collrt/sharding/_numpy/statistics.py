@@ -11,16 +11,8 @@ from ..._api.operation import raise_shared
 from ..._ndarray.arguments import Array, as_axes, is_half
 from .._array import ShardedArray, wrap
 from .._dispatch import implements, implements_each, unsupported
-from .operands import aligned, all_sharded, axes_of, map_elements, operand, scalar_if_whole, shard
-from .reductions import Axes, may_hold_nan, reduced
-
-
-def _finished(result: ShardedArray, dtype: Any, axis: Any, keepdims: bool) -> Any:
-    """From a result that has kept the reduced axes."""
-    local = result._local.astype(dtype, copy=False)
-    return scalar_if_whole(
-        reduced(local, result._geometry, axes_of(axis, result.ndim), keepdims), axis, keepdims
-    )
+from .operands import aligned, all_sharded, axes_of, map_elements, operand, shard
+from .reductions import Axes, finished, may_hold_nan
 
 
 def _mean_and_count(a: ShardedArray, axes: Axes, dtype: Any, where: Any) -> tuple[Any, Any]:
@@ -47,7 +39,7 @@ def _mean(
     result_type = np.ones(1, a.dtype).mean(dtype=dtype, keepdims=True).dtype
     axes, a = axes_of(axis, a.ndim), wrap(*shard(a))
     mean, _ = _mean_and_count(a, axes, result_type, _ignoring_nan(a, where, function is np.nanmean))
-    return _finished(mean, result_type, axis, keepdims)
+    return finished(mean._local.astype(result_type, copy=False), a._geometry, axis, keepdims)
 
 
 @implements_each("var std nanvar nanstd")
@@ -74,9 +66,8 @@ def _variance(
     squares = wrap(_squared(deviations, out=deviations), a._geometry).sum(axes, keepdims=True, where=where)
     freedom = count - (ddof if correction is None else correction)
     variance = squares._local / np.where(freedom > 0, freedom, np.nan if skip_nan and may_hold_nan(a) else 0)
-    return _finished(
-        wrap(np.sqrt(variance) if take_root else variance, squares._geometry), result_type, axis, keepdims
-    )
+    result = np.asarray(np.sqrt(variance) if take_root else variance, result_type)
+    return finished(result, a._geometry, axis, keepdims)
 
 
 def _squared(x: Array, out: Array | None = None) -> Any:
@@ -99,8 +90,9 @@ def average(
             )
         weights = np.moveaxis(weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes)
     dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
-    spread_weights = map_elements(lambda x, w: np.broadcast_to(w, x.shape), a, weights)
-    total = spread_weights.sum(axis, dtype, keepdims=keepdims)
+    total = map_elements(lambda x, w: np.broadcast_to(w, x.shape), a, weights).sum(
+        axis, dtype, keepdims=keepdims
+    )
     if np.any(total == 0):
         raise_shared(ZeroDivisionError("the weights sum to zero"))
     result = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
@@ -129,6 +121,10 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     return result if result.dtype.kind == "c" else result.clip(-1, 1)
 
 
+def _extreme(sizes: Any, axes: Any, sign: float) -> Any:
+    return sizes.max(axes, keepdims=True, initial=0) if sign > 0 else sizes.min(axes, keepdims=True)
+
+
 @implements("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     axes = axes_of(axis, x.ndim)
@@ -146,15 +142,13 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
             unsupported(f"matrix norm with ord={ord!r}", "take it from np.linalg.svd(x, compute_uv=False)")
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         sums = abs(x).sum(summed, keepdims=True)
-        result = (
-            sums.max(compared, keepdims=True, initial=0) if ord > 0 else sums.min(compared, keepdims=True)
-        )
+        result = _extreme(sums, compared, ord)
     elif isinstance(ord, str):
         raise ValueError(f"ord={ord!r} is no norm of vectors")
     elif math.isinf(ord):
-        result = abs(x).max(axes, keepdims=True, initial=0) if ord > 0 else abs(x).min(axes, keepdims=True)
+        result = _extreme(abs(x), axes, ord)
     elif ord == 0:
         result = np.count_nonzero(x, axes, keepdims=True)
     else:
         result = (abs(x) ** ord).sum(axes, keepdims=True) ** (1 / ord)
-    return _finished(result, dtype, axis, keepdims)
+    return finished(result._local.astype(dtype, copy=False), result._geometry, axis, keepdims)

@@ -18,17 +18,8 @@ from .everyday import offsets_of
 
 MAIN_OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single")
 COALESCED_OPS = ("all_reduce_coalesced", "all_gather_coalesced", "reduce_scatter_coalesced")
-OPS = (
-    *MAIN_OPS,
-    "all_to_all",
-    "broadcast",
-    "reduce",
-    "gather",
-    "scatter",
-    *COALESCED_OPS,
-    "barrier",
-    "send_recv",
-)
+ROOTED_OPS = ("broadcast", "reduce", "gather", "scatter")
+OPS = (*MAIN_OPS, "all_to_all", *ROOTED_OPS, *COALESCED_OPS, "barrier", "send_recv")
 COALESCED_ARRAYS = 8
 PAGE_BYTES = 4096
 JAGGED_LENGTHS = (2, 6)  # of the items, in turn
@@ -112,11 +103,8 @@ class Cases:
     def _symmetric(self, op: str, count: int) -> Case:
         """One of the three collectives that also come coalesced. Each fills its first argument."""
         single = op.removesuffix("_coalesced")
-        prepare = {
-            "all_reduce": self._reduce_all,
-            "all_gather": self._gather_all,
-            "reduce_scatter": self._reduce_slices,
-        }[single]
+        preparers = self._reduce_all, self._gather_all, self._reduce_slices
+        prepare = preparers[MAIN_OPS.index(single)]
         bind = self.bind if single == "all_gather" else self.bind_reducing
         if op == single:
             arrays, expected, bus = prepare(count)
@@ -228,12 +216,8 @@ class Cases:
 
     def redistribute(self, count: int) -> Case:
         block, whole = self._sharded(count)
-        return Case(
-            self.bind("redistribute", block),
-            [],
-            self.remote * block.size,
-            np.hsplit(whole, self.size)[self.rank],
-        )
+        columns = np.hsplit(whole, self.size)[self.rank]
+        return Case(self.bind("redistribute", block), [], self.remote * block.size, columns)
 
     def sharded_max(self, count: int) -> Case:
         block, whole = self._sharded(count)

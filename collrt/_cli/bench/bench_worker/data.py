@@ -28,10 +28,9 @@ LARGEST_EXACT = {"int8": 127, "uint8": 255, "int16": 32767, "uint16": 65535, "bf
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(
-        importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name
-    )
-    return dtype
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # which tells NumPy the name
+    return np.dtype(name)
 
 
 def _repeat(pattern: Array, count: int, start: int) -> Array:

@@ -15,16 +15,6 @@ from .data import Array
 
 Call = Callable[[], Any]
 
-EVERYDAY_OPS = (
-    "all_reduce_new",
-    "all_gather_uneven",
-    "all_to_all_uneven",
-    "broadcast_object",
-    "all_gather_object",
-    "jagged_all_to_all",
-    "redistribute",
-    "sharded_max",
-)
 _OUT_OF_BAND_BYTES = 16 << 10  # from here on, that is mpi4py's faster way to pickle
 
 
@@ -60,20 +50,21 @@ class WithCollrt:
         batch, all_to_all = self.collrt.jagged.JaggedArray(x, offsets), self.collrt.jagged.all_to_all
         return lambda: all_to_all(batch, sends).values
 
-    def _cut_along(self, axis: int) -> Any:
+    def _rows(self, block: Array) -> Any:
         sharding = self.collrt.sharding
-        return sharding.Sharding(sharding.Mesh(self.collrt.get_world_size()), [sharding.Shard(axis)])
+        rows = sharding.Sharding(sharding.Mesh(self.collrt.get_world_size()), [sharding.Shard(0)])
+        return sharding.ShardedArray.from_local(block, rows)
 
     def redistribute(self, block: Array) -> Call:
-        rows, columns = (
-            self.collrt.sharding.ShardedArray.from_local(block, self._cut_along(0)),
-            self._cut_along(1),
-        )
+        rows = self._rows(block)
+        columns = rows.T.sharding
         return lambda: rows.redistribute(columns).local
 
-    def sharded_max(self, block: Array) -> Call:
-        maximum: Call = self.collrt.sharding.ShardedArray.from_local(block, self._cut_along(0)).max
-        return maximum
+    def sharded_max(self, block: Array) -> Any:
+        return self._rows(block).max
+
+
+EVERYDAY_OPS = tuple(name for name in vars(WithCollrt) if not name.startswith("_"))
 
 
 class WithMpi:

@@ -47,7 +47,7 @@ def programs(library: str, ranks: int, sizes: list[int]) -> Iterator[Program]:
         load: Any = np.load
         if library == "pool":
             load = stack.enter_context(importlib.import_module("collrt").Pool(ranks)).load
-        call = partial(on_dask, path, ranks) if library == "dask" else lambda: analyse(load(path))
+        call: Any = partial(on_dask, path, ranks) if library == "dask" else lambda: analyse(load(path))
         for size in sizes:
             rows = max(size // (8 * COLUMNS), GROUPS, COLUMNS * ranks)
             table = np.random.default_rng(0).random((rows, COLUMNS))
