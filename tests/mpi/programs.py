@@ -175,6 +175,16 @@ def case_random_datatypes_pack_as_their_type_maps_say():
         assert_array_equal(target[origin + offsets[:part]], offsets[:part])
 
 
+def case_columns_pack_as_a_transpose_and_may_end_anywhere():
+    matrix = np.arange(70.0 * 90).reshape(70, 90)
+    column = MPI.DOUBLE.Create_vector(70, 1, 90).Create_resized(0, 8).Commit()
+    for datatype, count in (column, 90), (column.Create_contiguous(45).Commit(), 2):
+        MPI.COMM_SELF.Allgather([matrix, count, datatype], packed := np.empty((90, 70)))
+        assert_array_equal(packed, matrix.T)
+        MPI.COMM_SELF.Sendrecv(packed.ravel()[:3333], 0, recvbuf=[back := 0 * matrix, count, datatype])
+        assert_array_equal(back.T.ravel(), np.where(np.arange(matrix.size) < 3333, packed.ravel(), 0))
+
+
 def case_only_a_struct_of_several_types_is_padded():
     inner = MPI.INT.Create_hvector(2, 1, 5)
     assert (inner.extent, inner.Create_hvector(2, 1, 13).extent) == (9, 22)

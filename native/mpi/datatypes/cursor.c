@@ -22,7 +22,7 @@ INLINE bool is_leaf(const cursor *self, const datatype *type) {
 
 /* Takes whole units off `*skip`, and returns their number. Only a seek has anything to divide. */
 INLINE MPI_Count skip_units(MPI_Count *skip, MPI_Count unit) {
-    MPI_Count units = *skip < unit ? 0 : *skip / unit;
+    MPI_Count units = !*skip || *skip < unit ? 0 : *skip / unit;
     *skip -= units * unit;
     return units;
 }
@@ -93,11 +93,11 @@ INLINE bool advance(cursor_level *level) {
     return true;
 }
 
-static void seek(cursor *self) {
+__attribute__((noinline)) static void seek(cursor *self) {
     descend(self, self->root, 0, LLONG_MAX / self->root->size, (MPI_Count)self->position);
 }
 
-INLINE void refill(cursor *self) {
+void refill_cursor(cursor *self) {
     for (; self->known; self->known--, self->top = (self->top - 1) % CURSOR_LEVELS) {
         cursor_level *level = &self->levels[self->top];
         if (advance(level)) {
@@ -106,36 +106,4 @@ INLINE void refill(cursor *self) {
         }
     }
     seek(self);
-}
-
-INLINE bool take(cursor *self, size_t limit, bool several, runs *result) {
-    if (!(limit = cr_min(limit, self->end - self->position)))
-        return false;
-    runs *pending = &self->pending;
-    if (!pending->count)
-        refill(self);
-    size_t bytes = cr_min(pending->bytes - self->used, limit), count = 1;
-    if (several && bytes == pending->bytes)
-        count = pending->count * bytes <= limit ? pending->count : limit / bytes;
-    *result = (runs){pending->offset + (MPI_Aint)self->used, pending->stride, bytes, count};
-    self->position += bytes * count;
-    if ((self->used += bytes) == pending->bytes) {
-        self->used = 0;
-        if (pending->count -= count)
-            pending->offset += (MPI_Aint)count * pending->stride;
-    }
-    return true;
-}
-
-bool next_runs(cursor *self, size_t limit, runs *result) {
-    return take(self, limit, true, result);
-}
-
-bool next_run(cursor *self, size_t limit, MPI_Aint *offset, size_t *bytes) {
-    runs run;
-    if (!take(self, limit, false, &run))
-        return false;
-    *offset = run.offset;
-    *bytes = run.bytes;
-    return true;
 }

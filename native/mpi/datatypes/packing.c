@@ -2,15 +2,36 @@
 #include "kernels/strided.h"
 #include "mpi/datatypes/cursor.h"
 
+/* Several items of a vector are the rows of a plane, which the kernel can transpose in tiles. */
+static void move_rows(char *place, runs row, size_t rows, MPI_Aint step, char *packed, bool unpacking) {
+    cr_strided array = {.data = place,
+                        .item_bytes = row.bytes,
+                        .axes = 2,
+                        .shape = (int64_t[]){(int64_t)rows, (int64_t)row.count},
+                        .strides = (int64_t[]){step, row.stride}};
+    if (unpacking)
+        cr_unpack(&array, packed, 0, rows * row.count);
+    else
+        cr_pack(packed, &array, 0, rows * row.count);
+}
+
 static void move(const buffer *data, size_t first, size_t bytes, char *packed, bool unpacking) {
     cursor at;
     open_cursor(&at, data->type, first, bytes);
     for (runs next; next_runs(&at, SIZE_MAX, &next); packed += next.count * next.bytes) {
         char *place = displaced(data->address, next.offset);
-        if (unpacking)
+        MPI_Aint step;
+        size_t more;
+        if (next.count == 1) {
+            memcpy(unpacking ? place : packed, unpacking ? packed : place, next.bytes);
+        } else if ((more = skip_like_items(&at, &next, &step))) {
+            move_rows(place, next, 1 + more, step, packed, unpacking);
+            packed += more * next.count * next.bytes;
+        } else if (unpacking) {
             cr_copy_items(place, next.stride, packed, (int64_t)next.bytes, next.count, next.bytes, 0);
-        else
+        } else {
             cr_copy_items(packed, (int64_t)next.bytes, place, next.stride, next.count, next.bytes, 0);
+        }
     }
 }
 
