@@ -204,6 +204,8 @@ def case_a_forked_child_shares_the_window():
             theirs = np.frombuffer(window.Shared_query(right)[0], np.int64)
             if not (child := os.fork()):
                 own[0], theirs[1] = 7, rank
+                with raises(MPI.ERR_OTHER, "forked child"):
+                    window.Lock(0)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
             window.Fence()

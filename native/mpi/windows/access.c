@@ -64,7 +64,8 @@ static inline bool locate(far_side *self, const target *peer, MPI_Aint displacem
 static inline bool open_far_side(far_side *self, window *found, int rank, argument given, bool reads) {
     self->window = found;
     self->rank = rank;
-    if (!found || !open_buffer(&self->data, found, rank == MPI_PROC_NULL ? 0 : given.count, given.type))
+    if (!found || !check_is_rank(found) ||
+        !open_buffer(&self->data, found, rank == MPI_PROC_NULL ? 0 : given.count, given.type))
         return false;
     if (rank == MPI_PROC_NULL)
         return true;
@@ -175,6 +176,7 @@ static inline bool accumulate(const accumulation *self) {
     pthread_mutex_t *guard = &far->window->control->ranks[far->rank].guard;
     if (!take_guard(guard))
         return false;
+    show_order();
     bool done = true;
     /* Programs pass one variable as both operand and result, which only the chunks allow for. */
     if (far->mapped && is_contiguous(&far->data) && is_contiguous(&self->origin) &&
@@ -189,6 +191,7 @@ static inline bool accumulate(const accumulation *self) {
     } else {
         done = accumulate_in_chunks(self);
     }
+    show_order();
     pthread_mutex_unlock(guard);
     return done;
 }

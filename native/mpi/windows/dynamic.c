@@ -82,7 +82,7 @@ static bool make_room(window *self, rank_record *record) {
 /* With its guard taken. */
 static rank_record *own_record(window *self) {
     rank_record *record = self ? &self->control->ranks[self->comm->rank] : NULL;
-    return record &&
+    return record && check_is_rank(self) &&
                    (self->flavor == MPI_WIN_FLAVOR_DYNAMIC ||
                     fail(MPI_ERR_RMA_FLAVOR, "the window is not dynamic")) &&
                    take_guard(&record->guard)

@@ -113,6 +113,8 @@ static bool try_lock(void *context, int *holder) {
 static bool take_lock(lock_wish wish, const char *name, int assertions, int *held) {
     window *self = wish.window;
     int holder = CR_ANY_RANK;
+    if (!check_is_rank(self))
+        return false;
     if (self->access.ranks)
         return fail(MPI_ERR_RMA_SYNC, "the epoch of MPI_Win_start has not been completed");
     if (!(assertions & MPI_MODE_NOCHECK) && !try_lock(&wish, &holder)) {
@@ -138,6 +140,8 @@ static bool complete_accesses(window *self) {
 }
 
 static bool drop_lock(window *self, int rank, int *held) {
+    if (!check_is_rank(self))
+        return false;
     int type = *held;
     *held = 0;
     order_memory();

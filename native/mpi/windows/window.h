@@ -88,6 +88,12 @@ static inline target *find_target(window *self, int rank) {
     return self ? &self->targets[rank] : NULL;
 }
 
+/* A forked child has the window's memory, but not its locks. */
+static inline bool check_is_rank(const window *self) {
+    return !cr_session_forked(self->comm->core.session) ||
+           fail(MPI_ERR_OTHER, "a forked child can only reach its parent's window with loads and stores");
+}
+
 /* memory.c */
 
 /* Zeroed pages of the heap. */
@@ -121,11 +127,16 @@ bool move_remote(window *self, int rank, bool writes, const buffer *data, size_t
 extern _Atomic int window_order;
 #endif
 
+/* ThreadSanitizer cannot see that other processes order the program and the mailbox's thread. */
+static inline void show_order(void) {
+#ifdef __SANITIZE_THREAD__
+    window_order++;
+#endif
+}
+
 /* Programs also reach windows with loads and stores, so each synchronizing call is a memory fence. */
 static inline bool order_memory(void) {
-#ifdef __SANITIZE_THREAD__
-    window_order++; /* it cannot see that other processes order the program and the mailbox's thread */
-#endif
+    show_order();
     atomic_thread_fence(memory_order_seq_cst);
     return true;
 }
