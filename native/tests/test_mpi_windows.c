@@ -4,24 +4,17 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "mpi/base/objects.h"
+#include "mpi_job.h"
 
 #define RANKS 3
-#define WORLD MPI_COMM_WORLD
 #define COUNT 40000 /* longs; more than a mailbox holds, and than a user's reduction gets whole */
 #define TURNS 200
 
-#define REQUIRE(...)                                                                                         \
-    ((__VA_ARGS__) ? (void)0                                                                                 \
-                   : (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #__VA_ARGS__), _exit(1)))
-
-static int rank, next, previous;
+static int next, previous;
 static long source[2 * COUNT], result[2 * COUNT];
 
 static long value(int of, int index) {
@@ -89,8 +82,8 @@ static void count_from_threads_and_under_locks(MPI_Win window, long *own, MPI_Ai
     REQUIRE(own[0] == (rank ? 0 : 3 * TURNS * RANKS));
 }
 
-/* Returns false under an emulator, which has no filters. */
-static bool forbid_single_copies(void) {
+/* An emulator has no filters, and no single copies either. */
+static void forbid_single_copies(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 1, 0),
@@ -98,8 +91,8 @@ static bool forbid_single_copies(void) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-           !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(rules), rules});
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(rules), rules});
 }
 
 static void use_window(int flavor, bool from_mpi, bool loses_single_copy) {
@@ -215,10 +208,7 @@ static void partitions_come_from_threads(void) {
     MPI_Request_free(&receive);
 }
 
-static void run_rank(void) {
-    alarm(240);
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
-    MPI_Comm_rank(WORLD, &rank);
+static void everything(void) {
     next = (rank + 1) % RANKS;
     previous = (rank + RANKS - 1) % RANKS;
     for (int index = 0; index < 2 * COUNT; index++)
@@ -232,22 +222,9 @@ static void run_rank(void) {
     use_window(MPI_WIN_FLAVOR_DYNAMIC, true, false);
     use_window(MPI_WIN_FLAVOR_CREATE, false, true);
     use_window(MPI_WIN_FLAVOR_DYNAMIC, false, false);
-    MPI_Finalize();
 }
 
 int main(void) {
-    char job[64];
-    snprintf(job, sizeof job, "test_mpi_windows-%d", getpid());
-    setenv("COLLRT_JOB", job, 1);
-    setenv("WORLD_SIZE", "3", 1);
-    for (int child = 0; child < RANKS; child++) {
-        setenv("RANK", (char[]){(char)('0' + child), '\0'}, 1);
-        if (!fork()) {
-            run_rank();
-            exit(0);
-        }
-    }
-    for (int status; wait(&status) > 0;)
-        REQUIRE(WIFEXITED(status) && !WEXITSTATUS(status));
+    run_job(RANKS, everything, 0);
     return 0;
 }
