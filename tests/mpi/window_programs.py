@@ -203,8 +203,10 @@ def case_a_forked_child_shares_the_window():
         with window_of(kind, 2) as (window, own, _):
             theirs = np.frombuffer(window.Shared_query(right)[0], np.int64)
             if not (child := os.fork()):
-                own[0], theirs[1] = 7, rank
-                with raises(MPI.ERR_OTHER, "forked child"):
+                np.frombuffer(window.tomemory(), np.int64)[0], theirs[1] = 7, rank
+                assert len(window.Shared_query(right if kind == "shared" else rank)[0]) == 16
+                window.Sync()
+                with raises(MPI.ERR_OTHER, "not a rank"):
                     window.Lock(0)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0

@@ -64,8 +64,7 @@ static inline bool locate(far_side *self, const target *peer, MPI_Aint displacem
 static inline bool open_far_side(far_side *self, window *found, int rank, argument given, bool reads) {
     self->window = found;
     self->rank = rank;
-    if (!found || !check_is_rank(found) ||
-        !open_buffer(&self->data, found, rank == MPI_PROC_NULL ? 0 : given.count, given.type))
+    if (!found || !open_buffer(&self->data, found, rank == MPI_PROC_NULL ? 0 : given.count, given.type))
         return false;
     if (rank == MPI_PROC_NULL)
         return true;
@@ -124,7 +123,7 @@ static inline bool move(const far_side *far, bool writes, const buffer *near, si
 static bool put_or_get(MPI_Win handle, bool writes, argument origin, int rank, argument remote) {
     far_side far;
     buffer near;
-    if (!open_far_side(&far, find_window(handle), rank, remote, !writes))
+    if (!open_far_side(&far, find_own_window(handle), rank, remote, !writes))
         return false;
     return rank == MPI_PROC_NULL || (open_argument(&near, origin) &&
                                      (writes ? check_fits(&near, "origin", &far.data, "target")
@@ -219,7 +218,7 @@ static bool fetch_and_accumulate(MPI_Win handle, argument origin, const argument
     const buffer *far = &call.far.data;
     call.origin = call.result = (buffer){.type = find_type(MPI_BYTE)};
     call.expected = expected;
-    if (!open_far_side(&call.far, find_window(handle), rank, remote, result))
+    if (!open_far_side(&call.far, find_own_window(handle), rank, remote, result))
         return false;
     if (rank == MPI_PROC_NULL)
         return true;

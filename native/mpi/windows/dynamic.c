@@ -82,7 +82,7 @@ static bool make_room(window *self, rank_record *record) {
 /* With its guard taken. */
 static rank_record *own_record(window *self) {
     rank_record *record = self ? &self->control->ranks[self->comm->rank] : NULL;
-    return record && check_is_rank(self) &&
+    return record &&
                    (self->flavor == MPI_WIN_FLAVOR_DYNAMIC ||
                     fail(MPI_ERR_RMA_FLAVOR, "the window is not dynamic")) &&
                    take_guard(&record->guard)
@@ -91,7 +91,7 @@ static rank_record *own_record(window *self) {
 }
 
 API int MPI_Win_attach(MPI_Win handle, void *base, MPI_Aint bytes) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     MPI_Aint end;
     bool valid = (bytes >= 0 && !__builtin_add_overflow((MPI_Aint)base, bytes, &end)) ||
                  fail(MPI_ERR_SIZE, "%ld is not a size of memory", bytes);
@@ -109,7 +109,7 @@ API int MPI_Win_attach(MPI_Win handle, void *base, MPI_Aint bytes) {
 }
 
 API int MPI_Win_detach(MPI_Win handle, const void *base) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     rank_record *record = own_record(self);
     if (!record)
         return RAISE(handle);

@@ -5,7 +5,7 @@
 enum { POSTED_TAG, COMPLETED_TAG };
 
 API int MPI_Win_fence(int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     if (self)
         atomic_store_explicit(&self->fenced, !(assertions & MPI_MODE_NOSUCCEED), memory_order_relaxed);
     return RESULT(handle, self && order_memory() && barrier(self->comm, __func__) && order_memory());
@@ -39,7 +39,7 @@ static bool close_epoch(const window *self, const char *name, epoch *current, bo
 }
 
 API int MPI_Win_post(MPI_Group members, UNUSED int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle, self && open_epoch(self, &self->exposure, members) &&
                               signal_all(self, __func__, &self->exposure, true, POSTED_TAG));
 }
@@ -52,24 +52,24 @@ static bool mark_started(window *self, bool started) {
 }
 
 API int MPI_Win_start(MPI_Group members, UNUSED int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle, self && open_epoch(self, &self->access, members) && mark_started(self, true) &&
                               signal_all(self, __func__, &self->access, false, POSTED_TAG));
 }
 
 API int MPI_Win_complete(MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle, self && check_open(&self->access) && mark_started(self, false) &&
                               close_epoch(self, __func__, &self->access, true));
 }
 
 API int MPI_Win_wait(MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle, self && close_epoch(self, __func__, &self->exposure, false));
 }
 
 API int MPI_Win_test(MPI_Win handle, int *flag) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     bool valid = self && check_open(&self->exposure), all = true;
     for (int index = 0; valid && all && index < self->exposure.count; index++)
         valid = has_arrived(self->comm, __func__, self->exposure.ranks[index], COMPLETED_TAG, &all);

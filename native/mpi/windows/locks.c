@@ -113,8 +113,6 @@ static bool try_lock(void *context, int *holder) {
 static bool take_lock(lock_wish wish, const char *name, int assertions, int *held) {
     window *self = wish.window;
     int holder = CR_ANY_RANK;
-    if (!check_is_rank(self))
-        return false;
     if (self->access.ranks)
         return fail(MPI_ERR_RMA_SYNC, "the epoch of MPI_Win_start has not been completed");
     if (!(assertions & MPI_MODE_NOCHECK) && !try_lock(&wish, &holder)) {
@@ -140,8 +138,6 @@ static bool complete_accesses(window *self) {
 }
 
 static bool drop_lock(window *self, int rank, int *held) {
-    if (!check_is_rank(self))
-        return false;
     int type = *held;
     *held = 0;
     order_memory();
@@ -159,7 +155,7 @@ bool holds_a_lock(const window *self) {
 }
 
 API int MPI_Win_lock(int type, int rank, int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     if (!self || (type != MPI_LOCK_SHARED && type != MPI_LOCK_EXCLUSIVE &&
                   !fail(MPI_ERR_LOCKTYPE, "%d is not a type of lock", type)))
         return RAISE(handle);
@@ -173,7 +169,7 @@ API int MPI_Win_lock(int type, int rank, int assertions, MPI_Win handle) {
 }
 
 API int MPI_Win_lock_all(int assertions, MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle,
                   self && (!holds_a_lock(self) || fail(MPI_ERR_RMA_SYNC, "the window is locked already")) &&
                       take_lock((lock_wish){self, ALL_RANKS, MPI_LOCK_SHARED}, __func__, assertions,
@@ -186,7 +182,7 @@ static bool check_locked(window *self, int rank) {
 }
 
 API int MPI_Win_unlock(int rank, MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle,
                   self && (!self->locked_all || fail(MPI_ERR_RMA_SYNC, "this needs MPI_Win_unlock_all")) &&
                       (rank == MPI_PROC_NULL ||
@@ -194,7 +190,7 @@ API int MPI_Win_unlock(int rank, MPI_Win handle) {
 }
 
 API int MPI_Win_unlock_all(MPI_Win handle) {
-    window *self = find_window(handle);
+    window *self = find_own_window(handle);
     return RESULT(handle,
                   self &&
                       (self->locked_all || fail(MPI_ERR_RMA_SYNC, "MPI_Win_lock_all has not been called")) &&
@@ -206,20 +202,20 @@ static bool flush(window *self, int rank) {
 }
 
 API int MPI_Win_flush(int rank, MPI_Win handle) {
-    return RESULT(handle, flush(find_window(handle), rank));
+    return RESULT(handle, flush(find_own_window(handle), rank));
 }
 
 API int MPI_Win_flush_local(int rank, MPI_Win handle) {
-    return RESULT(handle, flush(find_window(handle), rank));
+    return RESULT(handle, flush(find_own_window(handle), rank));
 }
 
 /* Outside an epoch these three are still a fence, which is all that a program with a shared window wants. */
 API int MPI_Win_flush_all(MPI_Win handle) {
-    return RESULT(handle, flush(find_window(handle), MPI_PROC_NULL));
+    return RESULT(handle, flush(find_own_window(handle), MPI_PROC_NULL));
 }
 
 API int MPI_Win_flush_local_all(MPI_Win handle) {
-    return RESULT(handle, flush(find_window(handle), MPI_PROC_NULL));
+    return RESULT(handle, flush(find_own_window(handle), MPI_PROC_NULL));
 }
 
 API int MPI_Win_sync(MPI_Win handle) {

@@ -88,10 +88,9 @@ static inline target *find_target(window *self, int rank) {
     return self ? &self->targets[rank] : NULL;
 }
 
-/* A forked child has the window's memory, but not its locks. */
-static inline bool check_is_rank(const window *self) {
-    return !cr_session_forked(self->comm->core.session) ||
-           fail(MPI_ERR_OTHER, "a forked child can only reach its parent's window with loads and stores");
+/* Unlike find_window, it refuses a forked child, which has the window's memory but not its locks. */
+static inline window *find_own_window(MPI_Win handle) {
+    return check_initialized() ? object_find(handle, MPI_WIN_NULL, MPI_ERR_WIN, "window") : NULL;
 }
 
 /* memory.c */

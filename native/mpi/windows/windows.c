@@ -8,7 +8,8 @@
 #include "mpi/windows/window.h"
 
 window *find_window(MPI_Win handle) {
-    return check_initialized() ? object_find(handle, MPI_WIN_NULL, MPI_ERR_WIN, "window") : NULL;
+    window *self = object_with(handle, MPI_WIN_NULL);
+    return self && self->comm->core.session ? self : find_own_window(handle);
 }
 
 bool window_attribute(window *self, int key, void **value) {
@@ -182,7 +183,8 @@ static bool query(window *self, int rank, MPI_Aint *bytes, int *unit, void **bas
         if (self->targets[other].memory.bytes || other == self->comm->local.size - 1)
             rank = other;
     const target *peer = find_target(self, rank);
-    if (!peer)
+    /* A forked child could not map anything. */
+    if (!peer || (self->flavor != MPI_WIN_FLAVOR_SHARED && rank != self->comm->rank && !check_initialized()))
         return false;
     *base = map_target(self, rank);
     *bytes = *base ? peer->memory.bytes : 0;
@@ -228,7 +230,7 @@ static bool check_no_epoch(const window *self) {
 }
 
 API int MPI_Win_free(MPI_Win *handle) {
-    window *self = find_window(*handle);
+    window *self = find_own_window(*handle);
     if (!self || !check_no_epoch(self) || !delete_attributes(&self->head))
         return RAISE(*handle);
     unmap_block(self); /* first, so that rank 0 can give the pages back */
@@ -237,24 +239,24 @@ API int MPI_Win_free(MPI_Win *handle) {
 }
 
 API int MPI_Win_get_group(MPI_Win handle, MPI_Group *result) {
-    const window *self = find_window(handle);
+    const window *self = find_own_window(handle);
     return RESULT(handle, self && give_group_of(self->comm, self->comm->local, result));
 }
 
 API int MPI_Win_set_info(MPI_Win handle, MPI_Info hints) {
-    const window *self = find_window(handle);
+    const window *self = find_own_window(handle);
     return RESULT(handle, self && check_hints(hints) && merge_info(hints, self->hints));
 }
 
 API int MPI_Win_get_info(MPI_Win handle, MPI_Info *hints) {
-    const window *self = find_window(handle);
+    const window *self = find_own_window(handle);
     return RESULT(handle, self && copy_info(self->hints, hints));
 }
 
 API int MPI_Win_set_name(MPI_Win handle, const char *name) {
-    return RESULT(handle, set_name((object *)find_window(handle), name));
+    return RESULT(handle, set_name((object *)find_own_window(handle), name));
 }
 
 API int MPI_Win_get_name(MPI_Win handle, char *name, int *length) {
-    return RESULT(handle, get_name((object *)find_window(handle), "", name, length));
+    return RESULT(handle, get_name((object *)find_own_window(handle), "", name, length));
 }
