@@ -88,7 +88,7 @@ def test_no_block_is_missed():
 
 
 def test_the_reference_has_every_core_name_and_an_example_of_every_call():
-    pages = [ROOT / f"docs/{name}.md" for name in ("reference", "messages", "testing")]
+    pages = [ROOT / f"docs/{name}.md" for name in ("reference", "messages", "pool", "testing")]
     examples = "".join(block.source for page in pages for block in blocks_of(page))
     text = BLOCK.sub("", pages[0].read_text())
     for name in set(collrt.__all__) - {"functional", "jagged", "sharding"}:
