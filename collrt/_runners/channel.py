@@ -15,6 +15,7 @@ import numpy as np
 from .. import _native, _system
 
 INLINE_BYTES = 1 << 15
+_TRUNCATED = int(socket.MSG_CTRUNC)
 _ALIGNMENT = 64
 _MAPPED_BYTES = 1 << 22
 
@@ -77,7 +78,7 @@ def receive(end: socket.socket) -> tuple[Any, list[list[Any]]]:
         data, files, flags, _ = socket.recv_fds(end, INLINE_BYTES, 1)
     except ConnectionError:
         raise EOFError from None
-    if flags & socket.MSG_CTRUNC.value:
+    if flags & _TRUNCATED:
         raise OSError("a large message is lost, because this process has too many open files")
     if not files:
         return marshal.loads(data)  # type: ignore[no-any-return]

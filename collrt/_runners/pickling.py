@@ -15,7 +15,7 @@ import sys
 import threading
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
@@ -27,6 +27,8 @@ from . import definitions
 from .channel import INLINE_BYTES, Parcel
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_GLOBAL_USES = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_FUNCTION_ATTRIBUTES = "__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __dict__".split()  # noqa: SIM905
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _SINGLETONS = {id(getattr(dataclasses, name)): name for name in ("MISSING", "_HAS_DEFAULT_FACTORY")}
 
@@ -42,14 +44,39 @@ class Computed:
 
 
 @functools.lru_cache(4096)
-def _analyse(code: types.CodeType, _address: int) -> tuple[bytes, tuple[str, ...]]:
-    """The code's bytes, and the names that its class bodies read. Equal code may be from two files."""
-    is_body = not code.co_flags & inspect.CO_OPTIMIZED
-    steps = dis.get_instructions(code) if is_body else ()
-    names = [each.argval for each in steps if each.opname in ("LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")]
+def _analyse(code: types.CodeType, _address: int) -> tuple[bytes, tuple[str, ...], tuple[str, ...]]:
+    """The code's bytes, the globals that it uses, and all of its names. Equal code may be from two files."""
+    used = [each.argval for each in dis.get_instructions(code) if each.opname in _GLOBAL_USES]
+    names = code.co_names
     for inner in filter(inspect.iscode, code.co_consts):
-        names += _analyse(inner, id(inner))[1]
-    return marshal.dumps(code), tuple(names)
+        used += _analyse(inner, id(inner))[1]
+        names += _analyse(inner, id(inner))[2]
+    return marshal.dumps(code), tuple(dict.fromkeys(used)), tuple(dict.fromkeys(names))
+
+
+def _submodules(values: Iterable[Any], names: tuple[str, ...]) -> list[types.ModuleType]:
+    """`import a.b` binds only `a`, but code that says `a.b` needs both."""
+    modules = [value for value in values if isinstance(value, types.ModuleType)]
+    for module in modules:
+        found = (sys.modules.get(f"{module.__name__}.{name}") for name in names)
+        modules += [each for each in found if isinstance(each, types.ModuleType) and each not in modules]
+    return modules
+
+
+def _annotations(owner: Any) -> dict[str, Any]:
+    with contextlib.suppress(NameError):  # they are evaluated at first use, from Python 3.14 on
+        return {"__annotations__": found} if (found := getattr(owner, "__annotations__", None)) else {}
+    return {}
+
+
+def _new_function(code: types.CodeType, place: definitions.Place, cells: Any) -> types.FunctionType:
+    return types.FunctionType(code, definitions.namespace(place), closure=cells)
+
+
+def _fill_function(function: Any, state: tuple[Any, ...]) -> None:
+    function.__globals__.update(state[0])
+    for name, value in state[1].items():
+        setattr(function, name, value)
 
 
 def _reduce_code(code: types.CodeType) -> Any:
@@ -77,6 +104,7 @@ def _new_cached_function(function: Any, parameters: dict[str, Any]) -> Any:
 
 
 _REDUCERS: dict[type, Callable[[Any], Any]] = {
+    Computed: Computed.__reduce__,
     np.ndarray: ArrayPickler.reducer_override,
     types.CellType: _reduce_cell,
     types.CodeType: _reduce_code,
@@ -90,8 +118,7 @@ def split_class(cls: type) -> tuple[tuple[Any, Any], tuple[Any, dict[str, Any]]]
     make, arguments, (attributes, rest), *_ = _dynamic_class_reduce(cls)
     for name in "__slotnames__", "__annotations__", "__annotations_cache__":  # merely using it may add these
         attributes.pop(name, None)
-    with contextlib.suppress(NameError):  # they are evaluated at first use, from Python 3.14 on
-        attributes.update({"__annotations__": found} if (found := inspect.get_annotations(cls)) else {})
+    attributes.update(_annotations(cls))
     if not issubclass(cls, enum.Enum):
         arguments[3]["__qualname__"] = cls.__qualname__
         if "__slots__" in vars(cls) and not issubclass(cls, tuple):
@@ -161,21 +188,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_function(self, function: Any) -> Any:
         code, namespace = function.__code__, function.__globals__
-        if place := self.place_of(namespace):
-            self.globals_ref.setdefault(id(namespace), Computed(definitions.namespace, place))
-        try:
-            make, arguments, (attributes, slots), *rest = self._dynamic_function_reduce(function)
-        except NameError:  # in an annotation, from Python 3.14 on
-            bare = types.FunctionType(code, namespace, None, function.__defaults__, function.__closure__)
-            kept = "__module__", "__name__", "__qualname__", "__doc__", "__kwdefaults__", "__dict__"
-            for name in kept:
-                setattr(bare, name, getattr(function, name))
-            return self._reduce_function(bare)
-        in_classes = {name: namespace[name] for name in _analyse(code, id(code))[1] if name in namespace}
-        used = slots["__globals__"] | in_classes
-        # The cells themselves travel, so that closures go on sharing them.
-        slots.update(__globals__=self.globals_to_send(place, used) if place else used, __closure__=None)
-        return make, (*arguments[:-1], function.__closure__), (attributes, slots), *rest
+        if not (place := self.place_of(namespace)):
+            return self._dynamic_function_reduce(function)
+        _, global_names, names = _analyse(code, id(code))
+        used = {name: namespace[name] for name in global_names if name in namespace}
+        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES} | _annotations(function)
+        state = self.globals_to_send(place, used), attributes, _submodules(used.values(), names)
+        return _new_function, (code, place, function.__closure__), state, None, None, _fill_function
 
     def reducer_override(self, obj: Any) -> Any:
         kind: Any = type(obj)

@@ -84,17 +84,20 @@ class _Job:
         }
         run = PoolCall(self.workers.values(), interruptible)
         with holding_signal_errors(run.interrupt):
-            self._send(run, packed, interruptible)
             try:
+                self._send(run, packed, interruptible)
                 run.wait(self._board)
             finally:
-                for worker in run.busy.values():  # the wait itself has failed
+                for (
+                    worker
+                ) in run.busy.values():  # only after a failure here; its report would answer the next call
                     worker.kill()
-                failed = {rank for rank, flags in run.flags.items() if not flags & pool_rank.LOADED}
+                flags = run.flags or dict.fromkeys(self.workers, 0)
+                failed = [rank for rank, each in flags.items() if not each & pool_rank.LOADED]
                 for cohort in packed.keys() - {self._cohorts[rank] for rank in failed}:
                     cohort.packer.sent.update(packed[cohort][1])
                     cohort.surroundings = packed[cohort][2]
-                stayed = sum(bool(flags & pool_rank.JOINED) for flags in run.flags.values())
+                stayed = sum(bool(each & pool_rank.JOINED) for each in flags.values())
                 self._must_rejoin = stayed < self._size
         return run
 

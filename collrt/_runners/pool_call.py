@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each value, which is slow
 import contextlib
+import itertools
 import math
 import os
 import select
@@ -35,7 +36,8 @@ def describe_death(rank: int, status: int) -> str:
 def holding_signal_errors(take: Callable[[BaseException], None]) -> Iterator[None]:
     """What a signal's handler raises, as Ctrl-C's does, goes to `take`, and so leaves no step half done."""
     numbers = range(1, _signal.NSIG) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: each for number in numbers if callable(each := _signal.getsignal(number))}
+    present = list(map(_signal.getsignal, numbers))
+    handlers = dict(itertools.compress(enumerate(present, 1), map(callable, present)))
     holder = os.getpid()
 
     def handle(number: int, frame: Any) -> None:

@@ -48,7 +48,7 @@ def _lend_thread_limits(size: int, forks: bool, restore: contextlib.ExitStack) -
         if library.prefix == "libgomp":
             pause = getattr(library.dynlib, "omp_pause_resource_all", None)  # since GCC 9
             limit = limit if pause and not pause(_OMP_PAUSE_SOFT) else 1
-        if (before := library.num_threads) > limit:
+        if (before := library.num_threads or 0) > limit:
             library.set_num_threads(limit)
             restore.callback(library.set_num_threads, before)
 

@@ -35,7 +35,7 @@ class Surroundings:
             self._folder = os.getcwd(), os.stat(".").st_ino
         self._path = list(map(str, sys.path))
         # An import or a reload gives a module a new spec, and puts it last. IPython patches code in place.
-        self._last = _spec_of([*sys.modules.values()][-1])
+        self._last = _spec_of(next(reversed(sys.modules.values())))
         patches = "IPython.extensions.autoreload" in sys.modules
         self._modules: dict[str, tuple[Any, int]]
         if before and self._last and self._last is before._last and not patches:
