@@ -79,7 +79,7 @@ NAMES = {
         conjugate copy cumprod cumsum diagonal distribute dot dtype fill flatten from_local full imag item
         itemsize load local mT map_shards max mean min nbytes ndim nonzero partition partition_by prod
         ravel real redistribute repeat reshape round save searchsorted shape sharding size sort squeeze std
-        sum swapaxes take tolist trace transpose var view""",
+        sum swapaxes take tobytes tofile tolist trace transpose var view""",
     sharding.Sharding: """addressable_indices_map cut_order from_spec indices_map is_equivalent_to
         is_fully_addressable is_fully_replicated mesh placements ranks shard_shape spec visualize""",
 }
