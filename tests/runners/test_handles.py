@@ -89,9 +89,11 @@ def write(a):
     a.real = a + 1
     assert same is a and np.sqrt(a, out=a) is a and np.clip(a, 0, 1.5, a) is a
     column.sort()
+    np.random.default_rng(1).shuffle(a)
     return a
 
 
+@pytest.mark.filterwarnings("ignore:you are shuffling")
 def test_writes_reach_the_array_and_its_views(pool):
     np.testing.assert_array_equal(np.asarray(write(pool.distribute(TABLE))), write(TABLE.copy()))
 
