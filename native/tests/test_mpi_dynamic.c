@@ -1,5 +1,6 @@
 /* Sessions, and two jobs that connect to each other. Spawning needs the launcher, so tests/mpi has that. */
 #include <limits.h>
+#include <stdbool.h>
 #include <sys/socket.h>
 
 #include "mpi_job.h"
