@@ -1,8 +1,8 @@
 # The MPI library, and the libraries through which Fortran and JAX call it.
 find_program(Python_EXECUTABLE python3 REQUIRED)
 set(made ${CMAKE_CURRENT_BINARY_DIR}/generated)
-file(GLOB generator_inputs CONFIGURE_DEPENDS bindings/*.py bindings/*.txt base/*.h fortran/*)
-set(generated include/mpi.h include/mpif.h profiling.ld refusals.c fortran.c fortran.ld)
+file(GLOB generator_inputs CONFIGURE_DEPENDS bindings/*.py bindings/*.txt base/*.h fortran/* trampoline/*)
+set(generated include/mpi.h include/mpif.h profiling.ld refusals.c fortran.c fortran.ld trampoline.c)
 list(TRANSFORM generated PREPEND ${made}/)
 add_custom_command(OUTPUT ${generated} DEPENDS ${generator_inputs}
   COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/bindings/generate.py ${made})
@@ -28,10 +28,13 @@ file(GLOB fortran_sources CONFIGURE_DEPENDS fortran/*.c)
 add_library(mpifort SHARED ${fortran_sources} ${made}/fortran.c)
 target_link_libraries(mpifort PRIVATE mpi ${made}/fortran.ld)
 
-foreach(library mpi mpifort)
+add_library(mpiwrapper SHARED trampoline/trampoline.c ${made}/trampoline.c)
+target_link_libraries(mpiwrapper PRIVATE mpi)
+
+foreach(library mpi mpifort mpiwrapper)
   target_link_options(${library} PRIVATE LINKER:--no-undefined)
-  set_target_properties(${library} PROPERTIES SUFFIX .so.12)
 endforeach()
-set_target_properties(mpifort PROPERTIES INSTALL_RPATH $ORIGIN)
-install(TARGETS mpi mpifort DESTINATION collrt/lib)
+set_target_properties(mpi mpifort PROPERTIES SUFFIX .so.12)
+set_target_properties(mpifort mpiwrapper PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS mpi mpifort mpiwrapper DESTINATION collrt/lib)
 install(DIRECTORY ${made}/link ${made}/include DESTINATION collrt/lib)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import for_c
 import for_fortran
+import for_jax
 import table
 
 functions, constants = table.functions(), table.constants()
@@ -15,6 +16,7 @@ files = {
     "include/mpif.h": for_fortran.header(constants),
     "fortran.c": for_fortran.procedures(functions),
     "fortran.ld": for_fortran.other_names(functions),
+    "trampoline.c": for_jax.names(functions, constants),
     # A wheel cannot hold the links by which a linker finds a library.
     "link/libmpi.so": "INPUT(../libmpi.so.12)\n",
     "link/libmpifort.so": "INPUT(../libmpifort.so.12)\n",
