@@ -57,8 +57,8 @@ class AsyncArray(_native.PendingArray, NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape. This waits only while the sizes are still being discovered."""
-        array = self._array
-        return (self.wait() if array is None else array).shape
+        shape = self._shape()
+        return self.wait().shape if shape is None else shape
 
     @property
     def split_sizes(self) -> list[int] | None:

@@ -1,6 +1,6 @@
 """The functional collectives.
 
-The reductions to all and the calls that discover sizes are single calls of the extension. The others copy
+all_reduce, broadcast and the calls that discover sizes are single calls of the extension. The others copy
 their input and start the matching in-place collective, under their own name.
 """
 
@@ -57,13 +57,9 @@ def all_reduce_coalesced(
     return [AsyncArray(work, result) for result in results]
 
 
-@_one_collective
 def broadcast(x: Any, src: int | None = None, group: GroupLike = None) -> AsyncArray:
     """The `x` of world rank `src`. On the other ranks `x` gives only the shape and dtype."""
-    group, x = as_group(group), as_array(x)
-    root = position_of(src, "src", group)
-    result = _copy(x) if group._supplies_data_of(root) else _native.new_result(x.shape, x.dtype)
-    return AsyncArray(_native.broadcast(result, group.ranks[root], group, async_op=True), result)
+    return _native.broadcast_new(x, src, group)
 
 
 def all_gather(x: Any, axis: int = 0, group: GroupLike = None) -> AsyncArray:

@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import Backend as C10dBackend
 from torch.distributed import distributed_c10d as c10d
 
+from .. import _native
 from .._platform.settings import timeout_seconds
 from ._calls import ALIASES, COLLECTIVES, MESSAGES
-from ._memory import BufferPool
+from ._memory import new_buffer
 from ._open_group import OpenGroup
 
 HAS_PYTHON_BACKENDS = C10dBackend.__init__.__doc__ is not None and "rank" in C10dBackend.__init__.__doc__
@@ -42,7 +43,7 @@ class _Methods:
     supports_coalescing = False  # batches of messages are as quick one by one
 
     def _serve(self, group: OpenGroup) -> None:
-        self._open, self._collectives, self._buffers = group, 0, BufferPool()
+        self._open, self._collectives = group, 0
         for name in (*COLLECTIVES, *MESSAGES, *ALIASES):
             call = getattr(group.calls, ALIASES.get(name, name))
             setattr(self, name, partial(self._make_call, call, name not in MESSAGES))
@@ -73,15 +74,15 @@ class _Methods:
         return isinstance(device, torch.device) and device.type == "cpu"
 
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-        return self._buffers.take(size, dtype)
+        return new_buffer(size, dtype)
 
     def shutdown(self) -> None:
         self._open.close(finish_work=True)
-        self._buffers.clear()
+        _native.drop_buffers()
 
     def abort(self) -> None:
         self._open.close(finish_work=False)
-        self._buffers.clear()
+        _native.drop_buffers()
 
 
 class Backend(_Methods, C10dBackend):  # type: ignore[misc]

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from .. import _native
 from .._api import shared_arrays
 
 _SMALLEST_SHARED_BYTES = 64 << 10  # below this, a call is copied whatever its memory
-_MOST_SPARE_BUFFERS = 8
 
 
 def _tensor_on(memory: Any, model: torch.Tensor) -> torch.Tensor:
@@ -50,30 +48,8 @@ def move_to_shared_memory(storage: torch.UntypedStorage) -> None:
             storage._swap_data_ptr_(shared)  # type: ignore[attr-defined]
 
 
-class BufferPool:
-    """Shared buffers for FSDP2, which asks for new ones at every step. New pages would cost more than the
-    copy that sharing saves, so the last few that were freed are kept."""
-
-    def __init__(self) -> None:
-        self._spare: deque[Any] = deque(maxlen=_MOST_SPARE_BUFFERS)
-
-    def take(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        nbytes = count * dtype.itemsize
-        if nbytes < _SMALLEST_SHARED_BYTES or torch._C._len_torch_dispatch_stack():
-            return torch.empty(count, dtype=dtype, device="cpu")
-        memory = self._take_spare(nbytes)
-        lent = memory[:]
-        weakref.finalize(lent, self._spare.append, memory).atexit = False
-        return torch.from_numpy(lent).view(dtype)
-
-    def _take_spare(self, nbytes: int) -> Any:
-        """Finalizers append at any moment, so this neither iterates nor locks."""
-        with contextlib.suppress(IndexError):
-            for _ in range(len(self._spare)):
-                if (memory := self._spare.popleft()).size == nbytes:
-                    return memory
-                self._spare.append(memory)
-        return shared_arrays.empty(nbytes, np.uint8)
-
-    def clear(self) -> None:
-        self._spare.clear()
+def new_buffer(count: int, dtype: torch.dtype) -> torch.Tensor:
+    """For FSDP2, which asks at every step. New pages would cost more than the copy that sharing saves."""
+    if count * dtype.itemsize < _SMALLEST_SHARED_BYTES or torch._C._len_torch_dispatch_stack():
+        return torch.empty(count, dtype=dtype, device="cpu")
+    return torch.from_numpy(_native.new_buffer(count * dtype.itemsize)).view(dtype)

@@ -8,8 +8,9 @@ typedef struct {
     uint32_t bytes; /* first, for cr_length_prefixed */
     uint32_t count, eager;
     /* Over all of this sender's envelopes, so that the members agree on what follows. */
-    uint32_t steps : 31; /* the most segments that are not eager */
+    uint32_t steps : 30; /* the most segments that are not eager */
     uint32_t spills : 1; /* some table of sizes does not fit its slot, so all envelopes travel again, whole */
+    uint32_t large : 1;
     uint64_t sizes[];
 } envelope;
 
@@ -89,7 +90,8 @@ size_t cr_exchange_start(cr_exchange *self, cr_op *op) {
     }
     at = self->outgoing;
     for (cr_payload *payload = self->sent; payload < self->sent + sends; at += room_for(self, payload++)) {
-        ((envelope *)at)->steps = steps & INT32_MAX;
+        ((envelope *)at)->steps = steps & (INT32_MAX >> 1);
+        ((envelope *)at)->large = self->large;
         ((envelope *)at)->spills = outgoing > (size_t)sends * self->slot_bytes;
     }
 
@@ -142,6 +144,7 @@ static size_t read_envelopes(cr_exchange *self, const cr_op *op) {
     self->received = (cr_payload *)(self->spans + spans);
     for (int sender = 0; sender < self->senders; sender++) {
         const envelope *in = arrived(op, sender);
+        self->large_senders += in->large;
         char *data = (char *)&in->sizes[in->count];
         self->received[sender] = (cr_payload){segment, (int)in->count, (int)in->eager};
         for (uint32_t index = 0; index < in->count; index++) {
@@ -149,7 +152,7 @@ static size_t read_envelopes(cr_exchange *self, const cr_op *op) {
             data += index < in->eager ? cr_round_up(in->sizes[index], 8) : 0;
         }
     }
-    return self->allocate(self);
+    return 0;
 }
 
 /* Fills a stream with the payload's segments that are not eager, from the `first` of them on. */
@@ -165,7 +168,10 @@ static void plan_stream(cr_op *op, cr_span *stream, const cr_payload *payload, i
 }
 
 /* An all_gather takes all segments at once, as a coalesced call does; the others take one at a time. */
-static cr_step plan_segments(cr_exchange *self, cr_op *op) {
+cr_step cr_exchange_move(cr_exchange *self, cr_op *op) {
+    if (self->step >= self->steps)
+        return CR_FINISHED;
+    op->call.kind = (uint16_t)self->pattern;
     int width = self->pattern == CR_ALL_GATHER ? self->steps : 1;
     size_t bytes = (size_t)width * (size_t)self->streams * sizeof(cr_span);
     if (width > 1 && !(self->wide_spans = malloc(bytes)))
@@ -180,22 +186,18 @@ static cr_step plan_segments(cr_exchange *self, cr_op *op) {
     return CR_ADVANCED;
 }
 
-cr_step cr_exchange_next(cr_exchange *self, cr_op *op) {
+cr_step cr_exchange_read(cr_exchange *self, cr_op *op) {
     op->length_prefixed = false;
-    if (self->step < 0) {
-        bool spills = false;
-        for (int sender = 0; sender < (self->pattern == CR_BROADCAST ? 1 : self->size); sender++) {
-            spills |= arrived(op, sender)->spills;
-            self->steps = (int)cr_max((size_t)self->steps, arrived(op, sender)->steps);
-        }
-        if (spills && self->step == IN_SLOTS)
-            return plan_whole_envelopes(self, op);
-        size_t lacking = read_envelopes(self, op);
-        if (lacking)
-            return lacks(op, lacking);
-        self->step = 0;
+    bool spills = false;
+    for (int sender = 0; sender < (self->pattern == CR_BROADCAST ? 1 : self->size); sender++) {
+        spills |= arrived(op, sender)->spills;
+        self->steps = (int)cr_max((size_t)self->steps, arrived(op, sender)->steps);
     }
-    return self->step < self->steps ? plan_segments(self, op) : CR_FINISHED;
+    if (spills && self->step == IN_SLOTS)
+        return plan_whole_envelopes(self, op);
+    self->step = 0;
+    size_t lacking = read_envelopes(self, op);
+    return lacking ? lacks(op, lacking) : CR_FINISHED;
 }
 
 void cr_exchange_free(cr_exchange *self) {

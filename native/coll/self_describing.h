@@ -27,12 +27,10 @@ typedef struct cr_exchange {
     cr_kind pattern; /* CR_BROADCAST, CR_ALL_GATHER or CR_ALL_TO_ALL */
     int rank, size;
     cr_payload *sent; /* one, or for CR_ALL_TO_ALL one for each member */
-    /* Called once `received` has the sizes, on any thread. An eager segment's `data` points into its
-     * envelope; this sets that of the others. Returns 0, or the bytes that it could not allocate. */
-    size_t (*allocate)(struct cr_exchange *exchange);
+    bool large;       /* a vote that travels with the envelopes */
 
     cr_payload *received; /* one for a broadcast, none on its root; else one for each member */
-    int senders;
+    int senders, large_senders;
     int streams; /* of the current collective */
 
     /* Private. */
@@ -46,8 +44,11 @@ typedef struct cr_exchange {
 /* Plans the op's first collective; a broadcast's `root` must be set. Returns 0, or the bytes that it could
  * not allocate. Eager segments are copied here. */
 size_t cr_exchange_start(cr_exchange *exchange, cr_op *op);
-/* For the op's `next_step`. */
-cr_step cr_exchange_next(cr_exchange *exchange, cr_op *op);
+/* These two are for the op's `next_step`. The first returns CR_FINISHED once `received` has the sizes. An
+ * eager segment's `data` then points into its envelope, and the caller sets that of the others. */
+cr_step cr_exchange_read(cr_exchange *exchange, cr_op *op);
+/* Plans the next collective that moves those others, or returns CR_FINISHED. */
+cr_step cr_exchange_move(cr_exchange *exchange, cr_op *op);
 /* Frees the envelopes and `received`. */
 void cr_exchange_free(cr_exchange *exchange);
 

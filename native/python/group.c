@@ -24,6 +24,10 @@ PyObject *group_raise(Group *group) {
     return NULL;
 }
 
+block_home *group_home(Group *group) {
+    return group->home ? group->home : (group->home = home_new());
+}
+
 bool group_usable(Group *group) {
     if (group->rank < 0)
         PyErr_SetString(PyExc_ValueError, "this rank is not a member of the group");
@@ -54,6 +58,7 @@ static PyObject *group_new(PyTypeObject *type, PyObject *Py_UNUSED(args), PyObje
     Group *self = (Group *)type->tp_alloc(type, 0);
     if (self) {
         self->rank = -1;
+        self->smallest_shared = SIZE_MAX;
         self->backend = &fake_backend;
         self->kernels = cr_kernels_at(0);
     }
@@ -88,8 +93,12 @@ static PyObject *group_attach(Group *self, PyObject *args) {
     self->communicator = Py_NewRef(communicator);
     self->data_path = Py_NewRef(path);
     if (Py_IS_TYPE(path, &EngineGroupType)) {
+        const cr_comm *comm = &((EngineGroup *)path)->comm;
+        self->ring_bytes = comm->group.tuning.ring_bytes;
+        self->smallest_shared = smallest_shared(self->ring_bytes, (size_t)self->size);
+        self->patience_per_kib = patience_per_kib(&comm->queue.engine->machine);
         self->backend = &shm_backend;
-        self->kernels = ((EngineGroup *)path)->comm.group.kernels;
+        self->kernels = comm->group.kernels;
     } else if (path != Py_None) {
         self->backend = &python_backend;
     }
@@ -98,6 +107,8 @@ static PyObject *group_attach(Group *self, PyObject *args) {
 
 static PyObject *group_refuse_calls(Group *self, PyObject *Py_UNUSED(unused)) {
     self->closing = true;
+    if (self->home)
+        home_close(self->home);
     Py_RETURN_NONE;
 }
 
@@ -107,6 +118,9 @@ static void group_dealloc(Group *self) {
     Py_XDECREF(self->communicator);
     Py_XDECREF(self->data_path);
     Py_XDECREF(self->tracker);
+    if (self->home)
+        home_close(self->home);
+    home_release(self->home);
     PyMem_Free(self->world_ranks);
     Py_TYPE(self)->tp_free(self);
 }

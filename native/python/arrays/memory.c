@@ -1,4 +1,5 @@
 /* The process's shared heap, as an allocator for NumPy. */
+#include "python/memory/mapping.h"
 #include "python/numpy.h"
 
 #include <sys/mman.h>
@@ -96,28 +97,12 @@ static PyObject *map_read_only(PyObject *Py_UNUSED(module), PyObject *args) {
     return array_of_mapping(data, bytes, NPY_ARRAY_CARRAY_RO);
 }
 
-/* Maps a file at an address that allows huge pages. */
-static void *map_aligned(int fd, size_t bytes, int sharing) {
-    size_t pages = cr_round_up(bytes, (size_t)getpagesize());
-    char *room = mmap(NULL, pages + CR_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED)
-        return MAP_FAILED;
-    size_t before = cr_round_up((uintptr_t)room, CR_HUGE_PAGE) - (uintptr_t)room;
-    if (before)
-        munmap(room, before);
-    munmap(room + before + pages, CR_HUGE_PAGE - before);
-    void *data = mmap(room + before, pages, PROT_READ | PROT_WRITE, sharing | MAP_FIXED, fd, 0);
-    if (data == MAP_FAILED)
-        munmap(room + before, pages);
-    return data;
-}
-
 static PyObject *map_private(PyObject *Py_UNUSED(module), PyObject *args) {
     int fd;
     npy_intp bytes;
     if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
         return NULL;
-    return array_of_mapping(map_aligned(fd, (size_t)bytes, MAP_PRIVATE), bytes, NPY_ARRAY_CARRAY);
+    return array_of_mapping(map_aligned(fd, 0, (size_t)bytes, MAP_PRIVATE), bytes, NPY_ARRAY_CARRAY);
 }
 
 static PyObject *map_new(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -125,7 +110,7 @@ static PyObject *map_new(PyObject *Py_UNUSED(module), PyObject *args) {
     npy_intp bytes;
     if (!PyArg_ParseTuple(args, "in", &fd, &bytes))
         return NULL;
-    void *data = ftruncate(fd, bytes) ? MAP_FAILED : map_aligned(fd, (size_t)bytes, MAP_SHARED);
+    void *data = ftruncate(fd, bytes) ? MAP_FAILED : map_aligned(fd, 0, (size_t)bytes, MAP_SHARED);
     PyObject *array = array_of_mapping(data, bytes, NPY_ARRAY_CARRAY);
     if (array && !(cr_memory_suffices((size_t)bytes) && cr_reserve_mapped(fd, 0, data, (size_t)bytes))) {
         Py_DECREF(array);

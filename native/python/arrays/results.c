@@ -1,98 +1,8 @@
 #include "python/arrays/results.h"
 
-#include <sys/mman.h>
-
-#define SMALLEST_KEPT ((size_t)64 << 10) /* malloc reuses smaller ones by itself */
-#define MOST_KEPT ((size_t)128 << 20)
-#define KEPT_BLOCKS 32
-#define HEADER_BYTES 64 /* holds the block's capacity, and keeps a mapped one on a cache line */
 #define NUMPY_TRACE_DOMAIN 389047
 
-static struct {
-    pthread_mutex_t lock;
-    char *blocks[KEPT_BLOCKS]; /* oldest first */
-    int count;
-    size_t bytes;
-} kept = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static size_t *capacity_of(char *block) {
-    return (size_t *)(block - HEADER_BYTES);
-}
-
-static char *take_kept(int index) {
-    char *block = kept.blocks[index];
-    memmove(kept.blocks + index, kept.blocks + index + 1, (size_t)(--kept.count - index) * sizeof block);
-    kept.bytes -= *capacity_of(block);
-    return block;
-}
-
-static void unmap(char *block) {
-    munmap(block - HEADER_BYTES, HEADER_BYTES + *capacity_of(block));
-}
-
-/* The newest that fits closely, since it is the likeliest to be in the cache. */
-static char *reuse(size_t bytes) {
-    pthread_mutex_lock(&kept.lock);
-    int index = kept.count - 1;
-    while (index >= 0 && *capacity_of(kept.blocks[index]) - bytes > bytes / 2)
-        index--;
-    char *block = index < 0 ? NULL : take_kept(index);
-    pthread_mutex_unlock(&kept.lock);
-    return block;
-}
-
-static void trim(int blocks, size_t bytes) {
-    while (kept.count > blocks || kept.bytes > bytes)
-        unmap(take_kept(0));
-}
-
-/* The spare room lets sizes that vary a little share a block, and costs nothing until it is touched. */
-static char *map(size_t bytes, size_t spare) {
-    size_t length = cr_round_up(HEADER_BYTES + bytes + spare, 4096);
-    char *base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (base == MAP_FAILED)
-        return NULL;
-    if (bytes >= 2 * CR_HUGE_PAGE) /* as NumPy does */
-        madvise(base, length, MADV_HUGEPAGE);
-    *(size_t *)base = length - HEADER_BYTES;
-    return base + HEADER_BYTES;
-}
-
-CR_NOINLINE char *block_allocate(size_t bytes) {
-    if (bytes < SMALLEST_KEPT) {
-        char *base = malloc(HEADER_BYTES + bytes);
-        if (base)
-            *(size_t *)base = bytes;
-        return base ? base + HEADER_BYTES : NULL;
-    }
-    char *block = NULL;
-    if (bytes > SIZE_MAX / 2 || (block = reuse(bytes)) ||
-        (block = map(bytes, bytes < MOST_KEPT / 2 ? bytes / 8 : 0)))
-        return block;
-    pthread_mutex_lock(&kept.lock);
-    trim(0, 0);
-    pthread_mutex_unlock(&kept.lock);
-    return map(bytes, 0);
-}
-
-CR_NOINLINE void block_free(char *block) {
-    if (!block)
-        return;
-    size_t capacity = *capacity_of(block);
-    if (capacity < SMALLEST_KEPT) {
-        free(block - HEADER_BYTES);
-    } else if (capacity > MOST_KEPT) {
-        unmap(block);
-    } else {
-        pthread_mutex_lock(&kept.lock);
-        trim(KEPT_BLOCKS - 1, MOST_KEPT - capacity);
-        kept.blocks[kept.count++] = block;
-        kept.bytes += capacity;
-        pthread_mutex_unlock(&kept.lock);
-    }
-}
-
-/* NumPy's view of the same, so that the arrays own their memory and can be resized. */
+/* The blocks as NumPy's allocator, so that the arrays own their memory and can be resized. */
 static void *numpy_allocate(void *Py_UNUSED(context), size_t bytes) {
     return block_allocate(bytes);
 }
@@ -105,7 +15,7 @@ static void *numpy_allocate_zeros(void *Py_UNUSED(context), size_t count, size_t
 static void *numpy_reallocate(void *Py_UNUSED(context), void *old, size_t bytes) {
     char *block = block_allocate(bytes);
     if (block && old) {
-        memcpy(block, old, cr_min(bytes, *capacity_of(old)));
+        memcpy(block, old, cr_min(bytes, block_capacity(old)));
         block_free(old);
     }
     return block;
@@ -137,7 +47,7 @@ PyObject *array_from_block(char *block, PyArray_Descr *descr, int axes, const np
     }
     ((PyArrayObject_fields *)array)->mem_handler = Py_NewRef(handler_capsule);
     PyArray_ENABLEFLAGS(array, NPY_ARRAY_OWNDATA);
-    if (*capacity_of(block) >= SMALLEST_KEPT)
+    if (block_capacity(block) >= SMALLEST_KEPT)
         PyTraceMalloc_Track(NUMPY_TRACE_DOMAIN, (uintptr_t)block, (size_t)PyArray_NBYTES(array));
     return (PyObject *)array;
 }
@@ -171,18 +81,30 @@ static PyObject *new_result(PyObject *Py_UNUSED(module), PyObject *const *args, 
     return array;
 }
 
-static void before_fork(void) {
-    pthread_mutex_lock(&kept.lock);
+/* Takes a number of bytes. */
+static PyObject *new_buffer(PyObject *Py_UNUSED(module), PyObject *argument) {
+    npy_intp bytes = PyLong_AsSsize_t(argument);
+    if (bytes < 0)
+        return PyErr_Occurred() ? NULL
+                                : PyErr_Format(PyExc_ValueError, "a buffer cannot have %zd bytes", bytes);
+    char *block = buffer_allocate((size_t)bytes);
+    return block ? array_from_block(block, byte_descr, 1, &bytes) : raise_lacking((size_t)bytes);
 }
 
-static void after_fork(void) {
-    pthread_mutex_unlock(&kept.lock);
+static PyObject *drop_idle_buffers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    drop_buffers();
+    Py_RETURN_NONE;
 }
 
 bool results_init(void) {
-    pthread_atfork(before_fork, after_fork, after_fork);
+    blocks_init();
     byte_descr = PyArray_DescrFromType(NPY_UINT8);
     return (handler_capsule = PyCapsule_New(&handler, "mem_handler", NULL));
 }
 
-PyMethodDef result_functions[] = {{"new_result", METHOD(new_result), METH_FASTCALL, NULL}, {0}};
+PyMethodDef result_functions[] = {
+    {"new_result", METHOD(new_result), METH_FASTCALL, NULL},
+    {"new_buffer", new_buffer, METH_O, NULL},
+    {"drop_buffers", drop_idle_buffers, METH_NOARGS, NULL},
+    {0},
+};

@@ -2,6 +2,7 @@
  * free to change the input. */
 #include "python/work/exchange.h"
 #include "python/work/pending_array.h"
+#include "python/work/replicate.h"
 #include "python/work/writers.h"
 
 #define SMALLEST_BORROWED_BYTES 8192              /* a smaller input is simply copied */
@@ -34,6 +35,7 @@ static bool borrow(Work *work, view *input) {
     if (input->packed || !input->bytes)
         return true;
     work->borrowed = input;
+    work->has_turn = work->group->tracker && !work->group->tracker->pending;
     work->op.private_inputs = true;
     return true;
 }
@@ -54,58 +56,85 @@ static PyObject *finish_swapped(Work *work) {
     return PyArray_Byteswap((PyArrayObject *)work->views[1].source, true);
 }
 
-static view *plan_all_reduce(Work *work, PyObject *x) {
+static bool plan_result(Work *work, view *input, bool reads) {
     cr_op *op = &work->op;
-    PyObject *array = array_for(x);
-    view *input = array ? plan_add(work, array, READ, named("x")) : NULL, *output = NULL;
-    Py_XDECREF(array);
-    if (!input || !(op->send->reduce = find_kernel(work, input)) || !await_turn_to_read(input) ||
-        (input->needs_stage && !view_pack(input)))
-        return NULL;
     PyArrayObject *model = (PyArrayObject *)input->source;
     PyObject *result = array_new(PyArray_DESCR(model), PyArray_NDIM(model), PyArray_DIMS(model));
-    if (!result || !(output = plan_add(work, result, WRITE | RESULT, named("the result")))) {
-        Py_XDECREF(result);
-        return NULL;
-    }
-    Py_DECREF(result);
-    plan_sign(work, input, 0);
-    *op->send = (cr_span){input->data, input->bytes, 0, (uint64_t)input->element->id << 32,
-                          .reduce = op->send->reduce};
+    view *output = result ? plan_add(work, result, WRITE | RESULT, named("the result")) : NULL;
+    Py_XDECREF(result);
+    if (!output)
+        return false;
     *op->recv = *op->send;
     op->recv->data = output->data;
     if (input->layout.swap_bytes)
         work->finish = finish_swapped;
     /* Behind other calls this one cannot start, and the result is then the cheapest place for the copy. */
     const Group *group = work->group;
-    if (input->bytes >= SMALLEST_BORROWED_BYTES && input->bytes <= LARGEST_BORROWED_BYTES &&
-        group->backend->run_or_detach && !group->tracker->pending && borrow(work, input))
-        return output;
-    copy_input(output->data, input->data, input->bytes);
+    if (op->call.kind == CR_ALL_REDUCE && input->bytes >= SMALLEST_BORROWED_BYTES &&
+        input->bytes <= LARGEST_BORROWED_BYTES && group->backend->run_or_detach && !group->tracker->pending)
+        return borrow(work, input);
+    if (reads)
+        copy_input(output->data, input->data, input->bytes);
     op->send->data = output->data;
     op->recv = op->send;
     work->stream_count = 1;
-    return output;
+    return true;
 }
 
+/* An all_reduce or a broadcast. */
+static bool plan_whole(Work *work, PyObject *x) {
+    cr_op *op = &work->op;
+    const Group *group = work->group;
+    bool reduces = op->call.kind == CR_ALL_REDUCE,
+         reads = reduces || op->root == group->rank || group->backend->echoes;
+    PyObject *array = array_for(x);
+    view *input = array ? plan_add(work, array, READ, named("x")) : NULL;
+    Py_XDECREF(array);
+    cr_reduce_fn *reduce = NULL;
+    if (!input || (reduces && !(reduce = find_kernel(work, input))) ||
+        (reads && (!await_turn_to_read(input) || (input->needs_stage && !view_pack(input)))))
+        return false;
+    plan_sign(work, input, 0);
+    *op->send = (cr_span){input->data, input->bytes, 0, (uint64_t)input->element->id << 32, .reduce = reduce};
+    bool large = input->bytes >= group->smallest_shared;
+    if (!large && !plan_result(work, input, reads))
+        return false;
+    cr_op_seal(op, work->stream_count);
+    return !large || (replicate_input(work, input, reduce) && (!reads || borrow(work, input)));
+}
+
+static PyObject *issue_whole(bool planned, Work *work, PyObject *x) {
+    work->lingers = true;
+    planned = planned && plan_whole(work, x);
+    PyObject *model = planned ? Py_NewRef(work->views[work->view_count - 1].source) : NULL;
+    PyObject *issued = issue_planned_if(planned, work, Py_True), *result = NULL;
+    PyArrayObject *array = (PyArrayObject *)model;
+    if (issued)
+        result = pending_array_new((PyTypeObject *)result_type, work, 0, PyArray_DESCR(array),
+                                   PyArray_NDIM(array), work->replica ? NULL : model);
+    Py_XDECREF(issued);
+    Py_XDECREF(model);
+    return result;
+}
+
+/* Takes x, op and the group. */
 static PyObject *all_reduce_new(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     Group *group = has_arguments(count, 3) ? group_for(args[2]) : NULL;
     Work *work = group ? plan_new(group, CR_ALL_REDUCE, 2, 1, 1, 1) : NULL;
     if (!work)
         return NULL;
     strcpy(work->op.call.name, "functional.all_reduce");
-    view *output = parse_reduction(work, args[1]) ? plan_all_reduce(work, args[0]) : NULL;
-    work->lingers = true;
-    if (output)
-        cr_op_seal(&work->op, work->stream_count);
-    PyObject *issued = issue_planned_if(output, work, Py_True);
-    if (!issued)
+    return issue_whole(parse_reduction(work, args[1]), work, args[0]);
+}
+
+/* Takes x, src and the group. */
+static PyObject *broadcast_new(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    Group *group = has_arguments(count, 3) ? group_for(args[2]) : NULL;
+    Work *work = group ? plan_new(group, CR_BROADCAST, 2, 1, 1, 1) : NULL;
+    if (!work)
         return NULL;
-    PyArrayObject *array = (PyArrayObject *)output->source;
-    PyObject *result = pending_array_new((PyTypeObject *)result_type, work, 0, PyArray_DESCR(array),
-                                         PyArray_NDIM(array), output->source);
-    Py_DECREF(issued);
-    return result;
+    strcpy(work->op.call.name, "functional.broadcast");
+    return issue_whole(parse_named_root(work, args[1], "src"), work, args[0]);
 }
 
 static int64_t rows_of(const view *array) {
@@ -255,6 +284,7 @@ static PyObject *configure_functional(PyObject *Py_UNUSED(module), PyObject *arg
 
 PyMethodDef functional_calls[] = {
     {"all_reduce_new", METHOD(all_reduce_new), METH_FASTCALL, NULL},
+    {"broadcast_new", METHOD(broadcast_new), METH_FASTCALL, NULL},
     {"gather_new", METHOD(gather_new), METH_FASTCALL, NULL},
     {"all_to_all_new", METHOD(all_to_all_new), METH_FASTCALL, NULL},
     {"configure_functional", configure_functional, METH_VARARGS, NULL},

@@ -40,6 +40,11 @@ static PyObject *list_kinds(const cr_exchange *core) {
  * rank's, the rows are plain bytes. */
 static PyObject *finish(Work *work) {
     const cr_exchange *core = &work->exchange->core;
+    column *columns = work->exchange->columns;
+    char *arrived = columns[OFFSETS_COLUMN].block, *shifted = arrived;
+    if (block_is_shared(arrived) &&
+        !(shifted = block_allocate(block_capacity(arrived)))) /* not a page at a time */
+        return raise_lacking(block_capacity(arrived));
     PyObject *counts = PyList_New(core->senders), *kinds = counts ? list_kinds(core) : NULL;
     int64_t rows = 0, items = 0;
     size_t bytes = 0;
@@ -48,8 +53,9 @@ static PyObject *finish(Work *work) {
         const head *from = (const head *)segments[HEAD].data;
         int64_t *ends = (int64_t *)segments[ENDS].data, shift = rows - from->origin;
         size_t count = segments[ENDS].bytes / sizeof *ends;
-        for (size_t index = 0; shift && index < count; index++)
-            ends[index] += shift;
+        int64_t *out = (int64_t *)(shifted + ((char *)ends - arrived));
+        for (size_t index = 0; (shift || out != ends) && index < count; index++)
+            out[index] = ends[index] + shift;
         rows += from->rows;
         items += (int64_t)count;
         bytes += segments[ROWS].bytes;
@@ -59,11 +65,13 @@ static PyObject *finish(Work *work) {
         else
             Py_CLEAR(kinds);
     }
+    if (shifted != arrived)
+        block_free(arrived);
+    columns[OFFSETS_COLUMN].block = shifted;
     if (!kinds) {
         Py_XDECREF(counts);
         return NULL;
     }
-    column *columns = work->exchange->columns;
     *(int64_t *)columns[OFFSETS_COLUMN].block = 0;
     if (kinds != Py_None) {
         Py_SETREF(columns[ROWS_COLUMN].dtype, PyArray_DescrFromType(NPY_UINT8));

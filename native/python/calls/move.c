@@ -2,6 +2,7 @@
  * the result comes from each, so running it is one collective on strided pieces, with no views made in
  * Python. */
 #include "python/work/exchange.h"
+#include "python/work/replicate.h"
 #include "python/work/writers.h"
 
 #define NO_BOX (-1)
@@ -42,7 +43,8 @@ static bool cut_box(view *piece, const view *whole, const int64_t *box, int axes
     for (int axis = 0; axis < axes; axis++) {
         if (whole->layout.axes != axes || box[axis] + box[axes + axis] > whole->layout.shape[axis])
             return PyErr_Format(PyExc_ValueError, "the array does not have the shape that was planned for");
-        piece->layout.data += box[axis] * whole->layout.strides[axis];
+        piece->layout.data =
+            (char *)((uintptr_t)piece->layout.data + (uintptr_t)(box[axis] * whole->layout.strides[axis]));
     }
     piece->layout.shape = box + axes;
     view_measure(piece);
@@ -104,6 +106,43 @@ static bool plan(const Move *self, Work *work, PyObject *local, PyObject *result
     return true;
 }
 
+/* `whole` has the result's layout, at address 0. */
+static bool plan_sharing(const Move *self, Work *work, PyObject *local, view *whole, view *own) {
+    int rank = work->group->rank;
+    view *input = plan_add(work, local, READ, named("the local shard")), sent;
+    if (!input || !await_turn_to_read(input) ||
+        !cut_box(&sent, input, box_at(self, self->size + rank), self->axes, READ))
+        return false;
+    whole->element = input->element;
+    whole->layout.swap_bytes = input->layout.swap_bytes;
+    if (!cut_box(own, whole, box_at(self, rank), self->axes, WRITE))
+        return false;
+    if (own->bytes != sent.bytes)
+        return PyErr_Format(PyExc_ValueError, "the rank's own piece has two sizes");
+    sent.source = input->source;
+    *input = sent;
+    if (input->needs_stage && !view_pack(input))
+        return false;
+    cr_op_sign_array(&work->op, input->element, self->numbers, self->axes, 0);
+    for (const int64_t *number = box_at(self, 0); number < box_at(self, self->size); number++)
+        work->op.call.signature = cr_mix(work->op.call.signature + 1, (uint64_t)*number);
+    cr_op_seal(&work->op, work->stream_count);
+    return replicate_boxes(work, input, &own->layout, self->axes, self->numbers);
+}
+
+/* None if the result is small, or the members cannot share it. */
+static PyObject *gather_once(const Move *self, Group *group, PyObject *local) {
+    int64_t strides[CR_MAX_AXES], bytes = PyArray_ITEMSIZE((PyArrayObject *)local);
+    cr_strided layout = {NULL, (size_t)bytes, 0, self->axes, self->numbers, strides, NULL};
+    for (int axis = self->axes; axis--; bytes *= self->numbers[axis])
+        strides[axis] = bytes;
+    if ((size_t)bytes < group->smallest_shared)
+        Py_RETURN_NONE;
+    view whole = {.layout = layout}, own;
+    Work *work = plan_new(group, CR_ALL_GATHER, 1, 1, 1, 0);
+    return issue_planned_if(work && plan_sharing(self, work, local, &whole, &own), work, NULL);
+}
+
 /* Takes the rank's ndarray and the group. */
 static PyObject *move_call(PyObject *callable, PyObject *const *args, size_t flags, PyObject *keywords) {
     const Move *self = (Move *)callable;
@@ -112,6 +151,12 @@ static PyObject *move_call(PyObject *callable, PyObject *const *args, size_t fla
     Group *group = group_resolve(args[1]);
     if (group && group->size != self->size)
         return PyErr_Format(PyExc_ValueError, "the move is for %d ranks, not %d", self->size, group->size);
+    if (group && self->is_gather) {
+        PyObject *shared = gather_once(self, group, args[0]);
+        if (shared != Py_None)
+            return shared;
+        Py_DECREF(shared);
+    }
     int sends = self->is_gather ? 1 : self->size;
     Work *work = group ? plan_new(group, self->is_gather ? CR_ALL_GATHER : CR_ALL_TO_ALL,
                                   self->size + sends + 2, 1, sends, self->size)

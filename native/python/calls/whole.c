@@ -1,5 +1,6 @@
 /* The calls that treat each array as a whole: all_reduce, reduce, scan, broadcast and barrier. */
 #include "python/calls/user_reduction.h"
+#include "python/work/replicate.h"
 
 static bool add_whole(Work *work, int column, PyObject *source, int role, label name) {
     view *array = plan_add(work, source, role | RESULT, name);
@@ -22,15 +23,25 @@ static bool is_root(const Work *work) {
     return work->op.root == work->group->rank;
 }
 
+/* For a call that may meet a functional one. */
+static inline bool is_large(const Work *work) {
+    return work->views->bytes >= work->group->smallest_shared && work->op.call.reduction != USER_REDUCTION;
+}
+
+static CR_COLD PyObject *issue_large(Work *work, PyObject *async) {
+    return issue_planned_if(plan_finish(work) && replicate_in_place(work), work, async);
+}
+
 static CALL(all_reduce) {
     static parameters expected = {"all_reduce()", 1, {"array", "op", "group", "async_op"}, {0}};
     PyObject *given[MAX_PARAMETERS];
     if (!parse_arguments(&expected, args, count, keywords, given))
         return NULL;
     Work *work = plan_one_array(given[2], CR_ALL_REDUCE);
-    return issue_reduction_if(work && parse_any_reduction(work, given[1]) &&
-                                  add_whole(work, 0, given[0], READ | WRITE, named("array")),
-                              work, given[1], given[3]);
+    bool planned = work && parse_any_reduction(work, given[1]) &&
+                   add_whole(work, 0, given[0], READ | WRITE, named("array"));
+    return planned && is_large(work) ? issue_large(work, given[3])
+                                     : issue_reduction_if(planned, work, given[1], given[3]);
 }
 
 static CALL(all_reduce_coalesced) {
@@ -91,9 +102,9 @@ static CALL(broadcast) {
     if (!parse_arguments(&expected, args, count, keywords, given))
         return NULL;
     Work *work = plan_one_array(given[2], CR_BROADCAST);
-    return issue_if(work && parse_root(work, given[1], "src") &&
-                        add_whole(work, 0, given[0], is_root(work) ? READ : WRITE, named("array")),
-                    work, given[3]);
+    bool planned = work && parse_root(work, given[1], "src") &&
+                   add_whole(work, 0, given[0], is_root(work) ? READ : WRITE, named("array"));
+    return planned && is_large(work) ? issue_large(work, given[3]) : issue_if(planned, work, given[3]);
 }
 
 static CALL(barrier) {

@@ -3,7 +3,10 @@
 
 static cr_step next_step(cr_op *op) {
     Work *work = work_of(op);
-    cr_step step = cr_exchange_next(&work->exchange->core, op);
+    bool all_read = false;
+    cr_step step = payloads_next(work->exchange, op, &all_read);
+    if (all_read && work->borrowed)
+        work->consumed = work->borrowed->bytes;
     work->stream_count = work->exchange->core.streams;
     return step;
 }
@@ -25,7 +28,9 @@ Work *exchange_new(Group *group, cr_kind pattern, const char *name, Py_ssize_t v
         Py_DECREF(work);
         return NULL;
     }
-    self->core = (cr_exchange){pattern, group->rank, group->size, self->sent, .allocate = payloads_allocate};
+    self->core = (cr_exchange){pattern, group->rank, group->size, self->sent, .large = false};
+    self->smallest_shared = group->smallest_shared;
+    self->home = group->smallest_shared == SIZE_MAX ? NULL : group_home(group);
     self->first_joined = columns ? 0 : INT_MAX;
     self->column_count = columns;
     self->columns = (column *)(self->sent + payloads);
@@ -59,7 +64,16 @@ bool exchange_keep(Work *work, PyObject *object) {
     return kept;
 }
 
+static void measure_sent(struct exchange *self) {
+    for (const cr_payload *sent = self->sent; sent < self->sent + self->core.size; sent++)
+        for (int index = 0; index < sent->count; index++)
+            self->sent_bytes += sent->segments[index].bytes;
+    self->core.large = self->sent_bytes >= self->smallest_shared;
+}
+
 PyObject *exchange_issue(bool planned, Work *work, PyObject *async) {
+    if (planned && work->exchange->core.pattern == CR_ALL_TO_ALL)
+        measure_sent(work->exchange);
     size_t lacking = planned ? cr_exchange_start(&work->exchange->core, &work->op) : 0;
     if (!planned || lacking)
         return issue_planned_if(lacking && raise_lacking(lacking), work, async);

@@ -3,6 +3,7 @@
 #define COLLRT_PYTHON_WORK_PAYLOADS_H
 
 #include "python/arrays/views.h"
+#include "python/memory/sharing.h"
 
 /* The members' segments of one index, end to end in one block. */
 typedef struct {
@@ -24,12 +25,18 @@ struct exchange {
     column *columns;
     PyObject *kept;         /* a list of what owns the sent segments, and of what `finish` needs */
     PyObject *segment_room; /* for more segments than were foreseen */
+    bool sized;             /* `core.received` is known */
+    size_t smallest_shared, sent_bytes;
+    int root;         /* of a broadcast */
+    block_home *home; /* the group's; NULL if it shares nothing */
+    sharing *sharing;
     cr_payload sent[];
 };
 
-size_t payloads_allocate(cr_exchange *core);
+/* For the op's `next_step`. Sets `core.streams`, and `*all_read` once it has done with the sent segments. */
+cr_step payloads_next(struct exchange *self, cr_op *op, bool *all_read);
 /* Points the payloads at a copy of the input. */
 void payloads_relocate(struct exchange *self, const view *from, char *to);
-void payloads_free(struct exchange *self);
+void payloads_free(struct exchange *self, bool succeeded);
 
 #endif

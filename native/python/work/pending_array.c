@@ -2,6 +2,7 @@
 #include "python/work/pending_array.h"
 #include "python/parameters.h"
 #include "python/work/handle.h"
+#include "python/work/replica.h"
 
 #include <structmember.h>
 
@@ -61,6 +62,14 @@ static PyObject *lengths_method(PendingArray *self, PyObject *Py_UNUSED(unused))
     return list;
 }
 
+/* None unless it is known without waiting. */
+static PyObject *shape_method(PendingArray *self, PyObject *Py_UNUSED(unused)) {
+    const struct replica *replica = self->work->replica;
+    if (self->array)
+        return PyObject_GetAttrString(self->array, "shape");
+    return replica ? PyArray_IntTupleFromIntp(replica->axes, replica->shape) : Py_NewRef(Py_None);
+}
+
 static int traverse(PendingArray *self, visitproc visit, void *arg) {
     Py_VISIT(self->work);
     return 0;
@@ -78,13 +87,13 @@ static PyMethodDef methods[] = {
     {"wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS,
      "wait($self, timeout=None)\n--\n\nReturn the finished ndarray, the same one each time, or raise the "
      "call's error."},
+    {"_shape", METHOD(shape_method), METH_NOARGS, NULL},
     {"_lengths", METHOD(lengths_method), METH_NOARGS, NULL},
     {0},
 };
 
 static PyMemberDef members[] = {
     {"_work", T_OBJECT, offsetof(PendingArray, work), READONLY, NULL},
-    {"_array", T_OBJECT, offsetof(PendingArray, array), READONLY, NULL},
     {"_dtype", T_OBJECT, offsetof(PendingArray, dtype), READONLY, NULL},
     {"_ndim", T_INT, offsetof(PendingArray, axes), READONLY, NULL},
     {0},

@@ -2,6 +2,7 @@
 #include "python/arrays/results.h"
 #include "python/work/change.h"
 #include "python/work/payloads.h"
+#include "python/work/replica.h"
 
 #define LARGEST_SPARE (64 << 10)
 
@@ -15,10 +16,25 @@ Work *work_allocate(size_t storage_bytes) {
     return (Work *)PyObject_InitVar((PyVarObject *)work, &WorkType, Py_SIZE(work));
 }
 
+/* Frees what the call needed for making its result. */
 static void drop_payloads(Work *work) {
     struct exchange *payloads = work->exchange;
+    struct replica *replica = work->replica;
     work->exchange = NULL;
-    payloads_free(payloads);
+    work->replica = NULL;
+    if (payloads)
+        payloads_free(payloads, !work_failed(work));
+    if (replica)
+        replica_free(replica, !work_failed(work));
+}
+
+/* The copies of the inputs of a gather would together be a second result, and so go if that is not kept. */
+static void drop_snapshot(Work *work) {
+    if (work->snapshot)
+        block_release(work->snapshot, work->op.bytes > MOST_KEPT + SMALLEST_KEPT ? DISCARD
+                                      : work->borrowed                           ? KEEP_IF_ROOM
+                                                                                 : KEEP);
+    work->snapshot = NULL;
 }
 
 /* The collector only knows a Work that holds an error. */
@@ -34,11 +50,11 @@ static CR_HOT void work_dealloc(Work *work) {
     bool leak = work->op.run.exposed && backend->peers_may_read && backend->peers_may_read(work);
     for (view *array = work->views; array < work->views + work->view_count && !leak; array++)
         view_release(array);
-    if (work->exchange && !leak)
+    if ((work->exchange || work->replica) && !leak)
         drop_payloads(work);
     if (work->snapshot || work->op.message.allocated || work->lengths || work->op.stages ||
         work->planned) { /* seldom */
-        block_free(work->snapshot);
+        drop_snapshot(work);
         block_free(leak ? NULL : work->op.message.allocated);
         PyMem_Free(work->lengths);
         Py_XDECREF(work->planned);
@@ -62,11 +78,29 @@ CR_NOINLINE void work_snapshot_input(Work *work) {
     if (!input)
         return;
     work->borrowed = NULL;
-    memcpy(work->snapshot, input->data, input->bytes);
+    memcpy(work->snapshot + work->consumed, input->data + work->consumed, input->bytes - work->consumed);
+    if (work->replica)
+        relocate(&work->replica->input, input, work->snapshot);
     for (int span = 0; span < work->stream_count * work->op.width; span++)
         relocate(&work->op.send[span].data, input, work->snapshot);
     if (work->exchange)
         payloads_relocate(work->exchange, input, work->snapshot);
+}
+
+/* Where ranks share cores, the peers of a large call are usually just waiting for their turns. */
+static CR_NOINLINE bool run_or_detach(Work *work) {
+    Group *group = work->group;
+    size_t bytes = work->borrowed->bytes;
+    bool waits = group->patience_per_kib && work->has_turn &&
+                 bytes >= group->smallest_shared / (size_t)group->size / 4;
+    if (waits && !group->backend->wait(work, cr_now() + (bytes >> 10) * group->patience_per_kib)) {
+        if (!cr_op_ended(&work->op))
+            group->backend->abort(group, &work->op.call);
+        return false;
+    }
+    if (!cr_op_ended(&work->op))
+        group->backend->run_or_detach(work);
+    return true;
 }
 
 bool work_submit(Work *work, bool async) {
@@ -77,7 +111,7 @@ bool work_submit(Work *work, bool async) {
     if (!BACKEND_CALL(backend, submit, work, async))
         return false;
     if (work->borrowed && !cr_op_ended(&work->op))
-        backend->run_or_detach(work);
+        return run_or_detach(work);
     return true;
 }
 
@@ -105,8 +139,7 @@ PyObject *work_raise(Work *work) {
 
 static PyObject *make_value(Work *work) {
     PyObject *value = work->finish(work);
-    if (work->exchange)
-        drop_payloads(work);
+    drop_payloads(work);
     if (value && work->then)
         Py_SETREF(value, PyObject_CallOneArg(work->then, value));
     Py_CLEAR(work->then);
@@ -151,8 +184,7 @@ void work_release_inputs(Work *work) {
         Py_CLEAR(array->owner);
         Py_CLEAR(array->packed);
     }
-    block_free(work->snapshot);
-    work->snapshot = NULL;
+    drop_snapshot(work);
     Py_CLEAR(work->planned);
 }
 

@@ -13,6 +13,7 @@ struct Work {
 
     /* For a call that returns something new. `finish` makes that once the call has succeeded. */
     struct exchange *exchange;
+    struct replica *replica;
     PyObject *(*finish)(Work *work);
     PyObject *then, *value, *error; /* `value` is a list */
     int64_t *lengths;
@@ -20,8 +21,10 @@ struct Work {
     bool finishes_list;     /* `finish` returns that list, not its one item */
 
     /* For a call whose caller may change the input as soon as it returns. */
-    bool lingers; /* it spins for a moment at its issue, as a blocking call does */
+    bool lingers;  /* it spins for a moment at its issue, as a blocking call does */
+    bool has_turn; /* no earlier call was pending */
     const view *borrowed;
+    size_t consumed; /* bytes at its start that the call has done with */
     char *snapshot;
 
     /* For a call that waits behind an operation, or is one that runs on a thread of its own. */
