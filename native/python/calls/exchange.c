@@ -86,7 +86,7 @@ static bool add_list(Work *work, PyObject *argument, const char *name, int role,
         view *piece = plan_add(work, PyTuple_GET_ITEM(items, member), role, (label){name, member});
         if ((planned = piece) && piece->bytes) { /* all empty pieces are alike */
             plan_span(work, &spans[member], piece, 0, piece->bytes);
-            spans[member].form = (uint64_t)piece->element->id << 32 | (uint32_t)shape_hash(piece, 0);
+            spans[member].form = form_of(piece);
         }
     }
     Py_XDECREF(items);

@@ -99,7 +99,7 @@ static bool plan(const Move *self, Work *work, PyObject *local, PyObject *result
         if (self->is_gather && index < self->size)
             op->call.signature = cr_mix(op->call.signature, piece->bytes);
         else if (!self->is_gather && piece->bytes)
-            span->form = (uint64_t)piece->element->id << 32 | (uint32_t)shape_hash(piece, 0);
+            span->form = form_of(piece);
     }
     output->bytes = input->bytes = 0;
     output->needs_stage = input->needs_stage = false;

@@ -18,7 +18,7 @@ static bool is_rooted(const Work *work) {
 static void plan_piece(const Work *work, cr_span *span, const view *array, size_t start, const view *model) {
     plan_span(work, span, array, start, model->bytes);
     if (is_rooted(work) && model->bytes)
-        span->form = (uint64_t)model->element->id << 32 | (uint32_t)shape_hash(model, 0);
+        span->form = form_of(model);
 }
 
 static bool holds_pieces(const view *whole, const view *unit, int size) {

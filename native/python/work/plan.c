@@ -30,13 +30,6 @@ void plan_span(const Work *work, cr_span *span, const view *array, size_t start,
     span->bytes = bytes;
 }
 
-uint64_t shape_hash(const view *array, int first_axis) {
-    uint64_t hash = array->element->id;
-    for (int axis = first_axis; axis < array->layout.axes; axis++)
-        hash = cr_mix(hash + 1, (uint64_t)array->layout.shape[axis]);
-    return hash;
-}
-
 void plan_sign(Work *work, const view *array, int first_axis) {
     cr_op_sign_array(&work->op, array->element, array->layout.shape, array->layout.axes, first_axis);
 }

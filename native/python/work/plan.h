@@ -12,7 +12,11 @@ view *plan_add(Work *work, PyObject *source, int role, label name);
 void plan_span(const Work *work, cr_span *span, const view *array, size_t start, size_t bytes);
 /* Enters an array's dtype and its shape from `first_axis` on in the call's signature. */
 void plan_sign(Work *work, const view *array, int first_axis);
-uint64_t shape_hash(const view *array, int first_axis);
+/* A piece's dtype and shape, for its span; see cr_piece. */
+static inline uint64_t form_of(const view *array) {
+    return (uint64_t)array->element->id << 32 |
+           (uint32_t)cr_shape_hash(array->element, array->layout.shape, array->layout.axes, 0);
+}
 /* Stages what needs it, and gives the spans their addresses. */
 bool plan_finish(Work *work);
 

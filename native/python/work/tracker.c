@@ -101,6 +101,8 @@ CR_NOINLINE bool tracker_has_room(CallTracker *self) {
 }
 
 CR_NOINLINE void tracker_add(CallTracker *self, Work *work) {
+    static uint64_t issued;
+    work->serial = ++issued;
     work->op.on_end = on_end;
     bool ended = cr_op_ended(&work->op) || (atomic_fetch_or(&work->op.run.state, CR_OP_NOTIFY) & CR_OP_ENDED);
     if (ended && !work_failed(work)) {

@@ -35,7 +35,8 @@ struct Work {
 
     /* The tracker's. */
     bool listed, pending, indexed;
-    bool observed; /* its failure has been raised or returned */
+    bool observed;   /* its failure has been raised or returned */
+    uint64_t serial; /* async calls are numbered from 1 in the order of their issue */
     PyObject *watchers;
     Work *older, *newer, *next_ended;
     _Alignas(8) char storage[];
