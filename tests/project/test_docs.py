@@ -1,8 +1,8 @@
 """Every python block of the README and of docs/ is a complete program, run here in a folder of its own.
 
 A comment on the line before a block changes how: `<!-- ranks: 3 -->` (the default is 2, and 0 is plain
-python), `<!-- slow -->`, or `<!-- mpi -->` (slow, and with `--mpi`). The quick suite runs all blocks of one
-rank count in one launch; the slow suite runs each alone.
+python), `<!-- slow -->`, or `<!-- mpi -->` or `<!-- jax -->` (slow, and with that flag). The quick suite runs
+all blocks of one rank count in one launch; the slow suite runs each alone.
 """
 
 import re
@@ -54,7 +54,7 @@ def blocks_of(page):
         comments, indent, source = match.groups()
         line, ranks = text.count("\n", 0, match.start(3)), re.search(r"ranks: (\d+)", comments)
         source = "\n" * line + re.sub(f"(?m)^{indent}", "", source)  # tracebacks give the page's own lines
-        flags = ["--mpi"] if "<!-- mpi -->" in comments else []
+        flags = [f"--{name}" for name in ("mpi", "jax") if f"<!-- {name} -->" in comments]
         slow = "slow" in comments or bool(flags)
         yield Block(f"{page.stem}_{line}", source, int(ranks[1]) if ranks else 2, slow, flags)
 
