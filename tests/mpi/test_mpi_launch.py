@@ -1,4 +1,4 @@
-"""What `collrt-launch --mpi` does about mpi4py's builds, and what becomes of MPI programs without the flag."""
+"""What `collrt-launch` does about mpi4py's builds, and about MPI programs without `--mpi`."""
 
 import os
 import shutil
