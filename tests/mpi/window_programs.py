@@ -171,6 +171,10 @@ def case_many_attached_regions():
     window.Free()
 
 
+def case_the_null_window_has_a_name():
+    assert MPI.WIN_NULL.name == "MPI_WIN_NULL"
+
+
 def case_mistakes_are_named_and_change_nothing():
     with window_of("allocate", 4) as (window, own, _):
         ones = np.ones(4, np.int64)

@@ -258,5 +258,7 @@ API int MPI_Win_set_name(MPI_Win handle, const char *name) {
 }
 
 API int MPI_Win_get_name(MPI_Win handle, char *name, int *length) {
+    if (handle == MPI_WIN_NULL)
+        return RESULT(handle, get_name(&(object){0}, "MPI_WIN_NULL", name, length));
     return RESULT(handle, get_name((object *)find_own_window(handle), "", name, length));
 }
