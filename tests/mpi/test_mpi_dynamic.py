@@ -237,3 +237,22 @@ def test_a_ranks_worker_knows_its_place_but_cannot_communicate(launch, script, m
     """
     done = launch(2, script(body))
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("color", [0, pytest.param(3, marks=pytest.mark.slow)])
+def test_the_first_communicators_of_a_job_are_all_different(launch, script, color):
+    """Their ids come from the smallest numbers, and MPI_Finalize opens one more."""
+    body = f"""
+        comms = [comm.Split({color})] + [comm.Dup() if n % 2 else comm.Split(n // 2) for n in range(1, 12)]
+        sends = [each.isend(n, 1 - rank) for n, each in enumerate(comms)]
+        assert [each.recv() for each in reversed(comms)] == list(range(12))[::-1]
+        MPI.Request.waitall(sends)
+        comms[0].Free()
+        time.sleep(0.2 * rank)
+        open(f"part{{rank}}", "w").close()
+        MPI.Finalize()
+        assert os.path.exists("part1")
+    """
+    path = script(body)
+    done = launch(2, path, cwd=path.parent)
+    assert done.returncode == 0, done.stderr

@@ -82,8 +82,14 @@ communicator *new_comm(const communicator *parent, connection *link, uint64_t sa
 communicator *new_comm_in_job(const communicator *parent, uint64_t salt, const group *members,
                               int first_side);
 
+/* cr_mix starts with an exclusive or, so two small numbers, such as the world's id and a count, would cancel.
+ */
+static inline uint64_t salt_of(uint64_t first, uint64_t second) {
+    return cr_mix(cr_mix(first, 0x243f6a8885a308d3u), second);
+}
+
 static inline uint64_t next_salt(communicator *parent) {
-    return cr_mix(parent->id, ++parent->children);
+    return salt_of(parent->id, ++parent->children);
 }
 
 bool free_comm(communicator *comm, MPI_Comm *handle);

@@ -71,7 +71,7 @@ static bool regroup(communicator *comm, const char *name, int color, int key, bo
     choice own = {color, key, comm->local.first + comm->rank, comm->local.first && !merge},
            few[STACK_MEMBERS];
     choice *all = members <= STACK_MEMBERS ? few : allocate((size_t)members, sizeof *all + sizeof(int));
-    uint64_t salt = cr_mix(next_salt(comm), (uint64_t)color);
+    uint64_t salt = salt_of(next_salt(comm), (uint64_t)color);
     bool valid = all && all_gather_bytes(comm, name, &own, all, sizeof own), sorted = true;
     for (int member = 0; valid && color != MPI_UNDEFINED && member < members; member++) {
         if (all[member].color == color) {
@@ -168,7 +168,7 @@ API int MPI_Comm_create_group(MPI_Comm handle, MPI_Group group_handle, int tag, 
         ranks[place] = world_ranks_of(parent, parent->local)[ranks[place]];
     bool made =
         ranks && (own_place(members) == MPI_UNDEFINED ||
-                  (count_salt(&parent->counts, members, cr_mix(~parent->id, (uint64_t)tag), &salt) &&
+                  (count_salt(&parent->counts, members, salt_of(~parent->id, (uint64_t)tag), &salt) &&
                    (comm = new_comm(parent, parent->connection, salt, ranks, members->size, members->size))));
     free(ranks);
     return RESULT(handle, made && give_comm(comm, result));
@@ -176,7 +176,7 @@ API int MPI_Comm_create_group(MPI_Comm handle, MPI_Group group_handle, int tag, 
 
 static communicator *from_group(const group *members, int first_side, const char *tag, uint64_t purpose) {
     static void *counts;
-    uint64_t salt = cr_mix(purpose, (uint64_t)first_side);
+    uint64_t salt = salt_of(purpose, (uint64_t)first_side);
     if (!tag || strlen(tag) > MPI_MAX_STRINGTAG_LEN) {
         fail(MPI_ERR_ARG, "the tag must be a string of at most %d characters", MPI_MAX_STRINGTAG_LEN);
         return NULL;

@@ -11,7 +11,6 @@
 #include "mpi/environment/environment.h"
 #include "mpi/requests/request.h"
 
-#define CLOSING_SALT 0 /* of the group in which the ranks wait for each other in MPI_Finalize */
 #define RANK_IS_TAKEN "another process is rank" /* as the core words it */
 #define LONGEST_PAUSE 20000
 /* How long a rank that fails lets its peers finish, so that a failed test run still gets its report. The
@@ -197,7 +196,8 @@ static bool all_have_arrived(void *context, int *member) {
 }
 
 static bool announce_arrival(void) {
-    if (!(closing = new_comm(&comm_world, NULL, CLOSING_SALT, NULL, process.size, process.size)))
+    uint64_t salt = salt_of(CR_WORLD_ID, 0); /* the world counts its children from 1 */
+    if (!(closing = new_comm(&comm_world, NULL, salt, NULL, process.size, process.size)))
         return false;
     cr_comm_retire(&closing->core, false);
     cr_comm_notify(&closing->core, CR_ANY_RANK);
