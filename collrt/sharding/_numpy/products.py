@@ -133,11 +133,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @implements_each("dot inner")
 def dot(function: Any, a: Any, b: Any) -> Any:
     a, b = all_sharded(a, b)
-    return (
-        tensordot(a, b, (-1, max(0, b.ndim - 2) if function is np.dot else -1))
-        if a.ndim and b.ndim
-        else a * b
-    )
+    if not a.ndim or not b.ndim:
+        return np.multiply(a, b, dtype=np.result_type(a.dtype, b.dtype).type)
+    return tensordot(a, b, (-1, max(0, b.ndim - 2) if function is np.dot else -1))
 
 
 @implements("vdot")

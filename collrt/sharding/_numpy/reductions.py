@@ -14,7 +14,7 @@ from ..._ndarray.arguments import Array, as_array, as_axis, is_half, kind_of
 from .. import _comm
 from .._array import ShardedArray, wrap
 from .._boxes import box_shape
-from .._dispatch import FUNCTIONS, implements, implements_each, unsupported
+from .._dispatch import implements, implements_each, unsupported
 from .._geometry import Geometry, is_cut
 from .._placements import is_reducible
 from .operands import aligned, axes_of, can_uncut, map_elements, operand, shape_of, shard, uncut
@@ -141,7 +141,7 @@ def identity(dtype: np.dtype[Any], op: str | None) -> bool | int | float:
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "nanmin": np.fmin, "nanmax": np.fmax}
 for _names, _ufunc in (_UFUNCS | {"min amin": np.minimum, "max amax": np.maximum}).items():
     implements(_names)(functools.partial(reduce_with, _ufunc))
-FUNCTIONS.inherit("ptp")
+implements("ptp")(lambda a, *args, **options: np.subtract(a.max(*args, **options), a.min(*args, **options)))
 implements("all")(lambda a, axis=None, **options: reduce_with(np.logical_and, a, axis, bool, **options))
 implements("any")(lambda a, axis=None, **options: reduce_with(np.logical_or, a, axis, bool, **options))
 implements("nansum")(lambda a, *args, **options: np.sum(without_nan(a, 0), *args, **options))
