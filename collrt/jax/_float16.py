@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from jax.extend.xla import register_hlo_module_transformation
-from jaxlib import _hlo
+from jaxlib._hlo import HloModule, HloPrintOptions, hlo_module_from_text
 
 _HALF = re.compile(r"\bf16\[")
 _ARRAY = re.compile(r"\w+\[[\d,]*\](?:\{.*?\})?")
@@ -23,7 +23,7 @@ def _wide(text: str) -> str:
 def _widen(serialized: bytes) -> bytes | None:
     if not any(name.encode() in serialized for name in _TYPED.split("|")):
         return None
-    module, options = _hlo.HloModule.from_serialized_hlo_module_proto(serialized), _hlo.HloPrintOptions()
+    module, options = HloModule.from_serialized_hlo_module_proto(serialized), HloPrintOptions()
     if not _REFUSED.search(module.to_string(options)):
         return None
     options.print_large_constants = True
@@ -52,7 +52,7 @@ def _widen(serialized: bytes) -> bytes | None:
         return f"{computation[0]}\n{copy}"
 
     text = re.sub(r"(?ms)^(%\S+) \(.*?^\}", add_wide_copy, _REFUSED.sub(rewrite, text))
-    return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+    return bytes(hlo_module_from_text(text).as_serialized_hlo_module_proto())
 
 
 def install() -> None:

@@ -1,39 +1,17 @@
 /* The MPI library, on three ranks that are real processes.
  *
- * With WITH_MPI_HEADER this is an ordinary MPI program, which tests/mpi builds against MPICH's header and
+ * With AS_ONE_RANK this is an ordinary MPI program, which tests/mpi builds against MPICH's header and
  * runs under collrt-launch. Otherwise it forks its own ranks. */
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <mpi.h>
+#include "mpi_job.h"
 
 #define RANKS 3
-#define WORLD MPI_COMM_WORLD
 #define LARGE 300000 /* ints; more than a ring holds */
 
-#define REQUIRE(...)                                                                                         \
-    ((__VA_ARGS__) ? (void)0                                                                                 \
-                   : (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #__VA_ARGS__), _exit(1)))
-
-static int rank, next, previous;
-
-static void require_error(int code, int expected_class, const char *expected_text) {
-    char text[MPI_MAX_ERROR_STRING];
-    int class, length;
-    MPI_Error_class(code, &class);
-    MPI_Error_string(code, text, &length);
-    if (class != expected_class || !strstr(text, expected_text)) {
-        fprintf(stderr, "rank %d expected class %d with \"%s\", and got %d: %s\n", rank, expected_class,
-                expected_text, class, text);
-        _exit(1);
-    }
-}
+static int next, previous;
 
 static MPI_Comm forgiving_copy(void) {
     MPI_Comm comm;
@@ -296,6 +274,9 @@ static void mistakes_are_errors(void) {
 }
 
 static void everything_that_ends_well(void) {
+    REQUIRE(ranks == RANKS);
+    next = (rank + 1) % RANKS;
+    previous = (rank + RANKS - 1) % RANKS;
     a_column_arrives_as_a_row_and_outlives_its_handles();
     a_short_message_fills_only_the_start_of_a_subarray();
     large_messages_in_every_mode();
@@ -309,20 +290,7 @@ static void everything_that_ends_well(void) {
     mistakes_are_errors();
 }
 
-static void run_rank(void (*scenario)(void)) {
-    int provided, size;
-    alarm(240);
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    MPI_Comm_rank(WORLD, &rank);
-    MPI_Comm_size(WORLD, &size);
-    REQUIRE(provided == MPI_THREAD_MULTIPLE && size == RANKS);
-    next = (rank + 1) % RANKS;
-    previous = (rank + RANKS - 1) % RANKS;
-    scenario();
-    MPI_Finalize();
-}
-
-#ifdef WITH_MPI_HEADER
+#ifdef AS_ONE_RANK
 int main(void) {
     run_rank(everything_that_ends_well);
     printf("rank %d passed\n", rank);
@@ -347,27 +315,10 @@ static void an_abort_ends_everyone(void) {
     pause();
 }
 
-static void run_job(void (*scenario)(void), int expected_status) {
-    static int jobs;
-    char text[64];
-    snprintf(text, sizeof text, "test_mpi-%d-%d", getpid(), jobs++);
-    setenv("COLLRT_JOB", text, 1);
-    setenv("WORLD_SIZE", "3", 1);
-    for (int child = 0; child < RANKS; child++) {
-        setenv("RANK", (char[]){(char)('0' + child), '\0'}, 1);
-        if (!fork()) {
-            run_rank(scenario);
-            exit(0);
-        }
-    }
-    for (int status; wait(&status) > 0;)
-        REQUIRE(WIFEXITED(status) && WEXITSTATUS(status) == expected_status);
-}
-
 int main(void) {
-    run_job(everything_that_ends_well, 0);
-    run_job(a_dead_peer_is_an_error, 0);
-    run_job(an_abort_ends_everyone, 42);
+    run_job(RANKS, everything_that_ends_well, 0);
+    run_job(RANKS, a_dead_peer_is_an_error, 0);
+    run_job(RANKS, an_abort_ends_everyone, 42);
     return 0;
 }
 #endif

@@ -179,7 +179,7 @@ API int MPI_Remove_error_string(int code) {
 static bool remove_code(int code, bool is_class) {
     pthread_mutex_lock(&lock);
     description *own = own_code(code);
-    bool valid = own && (own->code == code) == is_class, used = false;
+    bool valid = own && (own->code == code) == is_class, used = valid && own->text[0];
     for (int index = 0; valid && index < last_used_code - MPI_ERR_LASTCODE; index++)
         used |= &added[index] != own && added[index].code == code;
     if (valid && !used)
@@ -189,7 +189,7 @@ static bool remove_code(int code, bool is_class) {
     pthread_mutex_unlock(&lock);
     if (!valid)
         return fail(MPI_ERR_ARG, "%d is not a %s that the program added", code, is_class ? "class" : "code");
-    return !used || fail(MPI_ERR_ARG, "class %d still has codes", code);
+    return !used || fail(MPI_ERR_ARG, "remove the string of %d first, and a class's codes", code);
 }
 
 API int MPI_Remove_error_class(int class) {
