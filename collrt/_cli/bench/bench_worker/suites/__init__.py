@@ -27,6 +27,7 @@ class Suite(NamedTuple):
 _MPIS = ("openmpi", "mpich", "intelmpi", "mpi")
 SUITES = {
     "analysis": Suite(("pool", "numpy", "dask"), "128M"),
+    "jax": Suite(("jax-collrt", "jax-gloo"), "64,4K,64K,1M,16M"),
     "patterns": Suite(("mpi-collrt", *_MPIS), "1600"),
     "requests": Suite(("collrt", "mpi-collrt", *_MPIS), "1600"),
 }
