@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 from .. import _native
 from .group import ProcessGroup
-from .init import resolve
+from .init import integer, resolve
+from .init import integers as integers
 
 
 def membership(group: ProcessGroup | None) -> tuple[ProcessGroup, int]:
@@ -27,23 +27,9 @@ def position_of(root: int | None, name: str, group: ProcessGroup) -> int:
     """Where the world rank `root` stands in the group. None is world rank 0, or else the first member."""
     if root is None:
         return group.ranks.index(0) if 0 in group.ranks else 0
-    try:
-        return group.ranks.index(operator.index(root))
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {type(root).__name__}") from None
-    except ValueError:
-        raise ValueError(f"{name}={root} is not a world rank in this group of {group.size}") from None
-
-
-def integers(numbers: Any, name: str, count: int | None = None) -> list[int]:
-    """A sequence or array of integers as a list; with `count`, one for each rank."""
-    try:
-        listed = [operator.index(number) for number in numbers]
-    except TypeError as error:
-        raise TypeError(f"{name} must be a sequence of integers: {error}") from None
-    if count is not None and len(listed) != count:
-        raise ValueError(f"{name} has {len(listed)} entries for a group of {count} ranks")
-    return listed
+    if integer(root, name) not in group.ranks:
+        raise ValueError(f"{name}={root} is not a world rank in this group of {group.size}")
+    return group.ranks.index(root)
 
 
 def split_sizes(splits: Any, name: str, parts: int, total: int | None, unit: str = "rows") -> list[int]:

@@ -7,7 +7,7 @@ import datetime
 import operator
 import os
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 from .. import _native, _system
 from .._backends.fake import FakeBackend
@@ -62,11 +62,22 @@ def resolve(group: ProcessGroup | None) -> ProcessGroup:
     return group
 
 
-def _integer_or_none(number: int | None, name: str) -> int | None:
+def integer(number: int, name: str, expected: str = "an integer") -> int:
     try:
-        return None if number is None else operator.index(number)
+        return operator.index(number)
     except TypeError:
-        raise TypeError(f"{name} must be an integer, not {type(number).__name__}") from None
+        raise TypeError(f"{name} must be {expected}, not {type(number).__name__}") from None
+
+
+def integers(numbers: Any, name: str, count: int | None = None) -> list[int]:
+    """A sequence or array of integers as a list; with `count`, one for each rank."""
+    try:
+        listed = [operator.index(number) for number in numbers]
+    except TypeError as error:
+        raise TypeError(f"{name} must be a sequence of integers: {error}") from None
+    if count is not None and len(listed) != count:
+        raise ValueError(f"{name} has {len(listed)} entries for a group of {count} ranks")
+    return listed
 
 
 def _checked_place(rank: int, world_size: int) -> tuple[int, int]:
@@ -119,7 +130,8 @@ def init(
     may set its time-out.
     """
     seconds = timeout_seconds(timeout)
-    rank, world_size = _integer_or_none(rank, "rank"), _integer_or_none(world_size, "world_size")
+    rank = None if rank is None else integer(rank, "rank")
+    world_size = None if world_size is None else integer(world_size, "world_size")
     if backend not in ("shm", "fake"):
         raise ValueError(f"backend must be 'shm' or 'fake', not {backend!r}")
     if current := _current():
@@ -198,10 +210,7 @@ def private_group(ranks: tuple[int, ...]) -> ProcessGroup:
 
 
 def _checked_members(ranks: Iterable[int], world: World) -> tuple[int, ...]:
-    try:
-        members = [operator.index(rank) for rank in ranks]
-    except TypeError as error:
-        raise TypeError(f"ranks must be a sequence of integers: {error}") from None
+    members = integers(ranks, "ranks")
     if not members or len(set(members)) < len(members):
         raise ValueError(f"a group needs at least one rank and none twice, not {members}")
     if not 0 <= min(members) <= max(members) < world.size:

@@ -104,17 +104,7 @@ def _make_copy(
             )
         fd = _system.create_file("collrt-share")
         stack.callback(os.close, fd)
-        os.ftruncate(fd, max(array.nbytes, 1))
-        if not _native.memory_suffices(array.nbytes):
-            raise MemoryError(
-                f"sharing this array needs {array.nbytes >> 20} MiB, and the machine has less free"
-            )
-        with open(fd, "wb", closefd=False) as file:
-            pieces = np.nditer(
-                array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=1 << 18
-            )
-            for piece in pieces:
-                file.write(np.ascontiguousarray(piece).view(np.uint8).data)
+        np.ndarray(array.shape, array.dtype, _native.map_new(fd, max(array.nbytes, 1)))[...] = array
     except Exception as error:
         return error
     return _system.file_address(fd), array.shape, array.dtype

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 import os
 
 from .. import _native
 from .group import ProcessGroup
-from .init import resolve
+from .init import integer, resolve
 from .objects import all_gather_object
 
 
@@ -20,16 +19,9 @@ def split_group(
     """
     parent = resolve(group)
     if color is not None and not isinstance(color, str):
-        color = _integer(color, "color must be an integer, a string or None")
-    key = _integer(key, "key must be an integer")
+        color = integer(color, "color", "an integer, a string or None")
+    key = integer(key, "key")
     return _native.Operation("split_group", 0, (parent,))(_split, parent, color, key)
-
-
-def _integer(value: int, expectation: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{expectation}, not {type(value).__name__}") from None
 
 
 def _split(parent: ProcessGroup, color: int | str | None, key: int) -> ProcessGroup | None:

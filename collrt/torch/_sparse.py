@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import _native
 from .._api.group import ProcessGroup
+from .._api.objects import all_gather_object
 from .._diagnostics.errors import MismatchError
 from ._tensors import source, target
 
@@ -40,18 +41,11 @@ def all_reduce(tensor: Tensor, reduction: str, group: ProcessGroup) -> None:
 
 
 def _gather_counts(own: Tensor, group: ProcessGroup) -> list[int]:
-    header = torch.tensor([len(own.values()), own.sparse_dim(), *own.shape], device="cpu")
-    headers = header.new_empty((group.size, len(header)))
-    _native.all_gather(target(headers), source(header), group)
-    rows = headers.tolist()
-    for rank, row in zip(group.ranks, rows, strict=True):
-        if row[1:] != rows[0][1:]:
+    form = f"shape {tuple(own.shape)} with {own.sparse_dim()} sparse axes"
+    counts, forms = zip(*all_gather_object((len(own.values()), form), group), strict=True)
+    for rank, other in zip(group.ranks, forms, strict=True):
+        if other != forms[0]:
             raise MismatchError(
-                f"sparse all_reduce: rank {group.ranks[0]} has {_describe(rows[0])}, "
-                f"but rank {rank} has {_describe(row)}"
+                f"sparse all_reduce: rank {group.ranks[0]} has {forms[0]}, but rank {rank} has {other}"
             )
-    return [row[0] for row in rows]
-
-
-def _describe(header: list[int]) -> str:
-    return f"shape {tuple(header[2:])} with {header[1]} sparse axes"
+    return list(counts)

@@ -3,7 +3,7 @@
 #include "python/arrays/pointer.h"
 #include "python/arrays/results.h"
 #include "python/backends/backend.h"
-#include "python/calls/messages.h"
+#include "python/calls/probe.h"
 #include "python/work/operation.h"
 #include "python/work/pending_array.h"
 #include "python/work/writers.h"

@@ -156,7 +156,7 @@ def messages_fit_a_larger_buffer(t):
     for step in (1, 2):
         t.track(c.isend(np.arange(3, dtype="u4"), after, t.group))
         room = np.full(10 * step, -1, "i4")
-        assert c._native.irecv_up_to(room[::step], before, t.group)._received_bytes() == 12
+        c._native.irecv_up_to(room[::step], before, t.group).wait()
         assert room[::step].tolist() == [0, 1, 2] + [-1] * 7 and (room == -1).sum() == room.size - 3
     t.settle()
 

@@ -223,13 +223,13 @@ def test_a_harmless_timer_does_not_put_off_a_time_out(fork_job):
 
 def leave_after_an_interrupted_close():
     groups = [collrt.new_group([0, 1]) for _ in range(2)]
-    world = groups[0]._world
 
-    def interrupt(group):
-        del world._release
+    def interrupt():
+        del groups[0]._refuse_calls
         raise KeyboardInterrupt
 
-    world._release = interrupt
+    groups[0]._world._finish_work = lambda *_: vars(groups[0]._world).pop("_finish_work")
+    groups[0]._refuse_calls = interrupt
     with pytest.raises(KeyboardInterrupt):
         groups[0].close()
     collrt.shutdown()

@@ -1,6 +1,7 @@
 """Each layer uses only those below it; docs/architecture.md has the diagram."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -13,11 +14,13 @@ PYTHON_LAYERS = [
     "_api",
     "functional _ndarray",
     "torch sharding jagged",
+    "jax",
     "_runners",
     "_plugins _cli",
     "__main__",
 ]
 C_LAYERS = ["kernels", "shm", "coll", "p2p", "engine", "api", "python mpi", "tests count"]
+STILL_TANGLED = {"api", "engine", "p2p", "tests"}
 
 
 def upward(uses, layers):
@@ -25,18 +28,85 @@ def upward(uses, layers):
     return {(user, used) for user, used in uses if user != used and height.get(used, -1) >= height[user]}
 
 
-def imported_parts(path):
+def imported_names(path):
+    """Each as a list of its parts, wherever the import stands: in a function or for type checking too."""
     package = path.relative_to(ROOT).parts[:-1]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             base = [*package[: len(package) + 1 - node.level]] if node.level else []
             base += node.module.split(".") if node.module else []
-            names = [[*base, alias.name] for alias in node.names]
+            yield from ([*base, alias.name] for alias in node.names)
         elif isinstance(node, ast.Import):
-            names = [alias.name.split(".") for alias in node.names]
-        else:
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def imported_parts(path):
+    return (name[1] for name in imported_names(path) if name[0] == "collrt" and len(name) > 1)
+
+
+def file_defining(name):
+    for length in range(len(name), 0, -1):
+        stem = ROOT.joinpath(*name[:length])
+        for path in stem.with_suffix(".py"), stem / "__init__.py", stem.with_suffix(".pyi"):
+            if path.is_file():
+                return path
+    return None
+
+
+def circles(uses):
+    """`uses` maps each file to those that it uses. Breaks each circle that it finds, to look for more."""
+    graph, found = {user: set(used) - {user, None} for user, used in uses.items()}, []
+    while True:
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+            return found
+        except graphlib.CycleError as error:
+            circle = error.args[1]
+            graph[circle[1]].remove(circle[0])
+            found.append(" -> ".join(str(path.relative_to(ROOT)) for path in reversed(circle)))
+
+
+def test_circles_are_found():
+    a, b, c = (ROOT / name for name in "abc")
+    assert circles({a: [a, b, c], b: [c]}) == []
+    assert len(circles({a: [b], b: [c], c: [a]})) == 1
+
+
+def test_no_python_files_import_each_other_in_a_circle():
+    files = [path for path in (ROOT / "collrt").rglob("*.py") if "bench_worker" not in path.parts]
+    uses = {path: [*map(file_defining, imported_names(path))] for path in files}
+    assert ROOT / "collrt/_api/group.py" in uses[ROOT / "collrt/_api/init.py"]
+    assert circles(uses) == []
+
+
+def test_no_c_files_include_each_other_in_a_circle():
+    """x.c and x.h are one."""
+    uses = {}
+    for path in (ROOT / "native").rglob("*.[ch]"):
+        if path.relative_to(ROOT).parts[1] in STILL_TANGLED:
             continue
-        yield from (name[1] for name in names if name[0] == "collrt" and len(name) > 1)
+        included = re.findall(r'#include "(.+)"', path.read_text())
+        uses.setdefault(path.with_suffix(""), []).extend(
+            (ROOT / "native" / name).with_suffix("") for name in included
+        )
+    assert circles(uses) == []
+
+
+def test_no_files_of_the_python_binding_call_each_other_in_a_circle():
+    """A shared header could hide that from the test above. Calls through a back end's table are no use."""
+    texts = {
+        path: re.sub(r"(?s)/\*.*?\*/", "", path.read_text()) for path in (ROOT / "native/python").rglob("*.c")
+    }
+    defined = {
+        name: path
+        for path, text in texts.items()
+        for name in re.findall(r"(?m)^(?!static)\w[\w *]*?(\w+)\([^;{]*\{$", text)
+    }
+    uses = {
+        path: [*map(defined.get, re.findall(r"(?<![.>\w])(\w+)\(", text))] for path, text in texts.items()
+    }
+    assert ROOT / "native/python/work/plan.c" in uses[ROOT / "native/python/calls/whole.c"]
+    assert circles(uses) == []
 
 
 def test_no_python_import_points_upward():

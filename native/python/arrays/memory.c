@@ -119,13 +119,7 @@ static PyObject *map_new(PyObject *Py_UNUSED(module), PyObject *args) {
     return array;
 }
 
-static PyObject *memory_suffices(PyObject *Py_UNUSED(module), PyObject *argument) {
-    size_t bytes = PyLong_AsSize_t(argument);
-    return PyErr_Occurred() ? NULL : PyBool_FromLong(cr_memory_suffices(bytes));
-}
-
 PyMethodDef memory_functions[] = {
-    {"memory_suffices", memory_suffices, METH_O, NULL},
     {"heap_allocator", heap_allocator, METH_O, NULL},
     {"set_allocator", set_allocator, METH_O, NULL},
     {"map_read_only", map_read_only, METH_VARARGS, NULL},

@@ -4,7 +4,9 @@
 #include "python/work/exchange.h"
 
 typedef struct {
-    const char *function, *name, *root_name;
+    parameters expected; /* the object, the root if the call has one, the group and async_op */
+    const char *name;
+    bool rooted;
     cr_kind pattern;
     bool root_sends;
     PyObject *(*finish)(Work *work);
@@ -188,35 +190,51 @@ static bool plan_objects(Work *work, const object_call *call, PyObject *argument
     return planned;
 }
 
-/* Takes the object, the root if the call has one, the group and async_op. */
-static PyObject *call_with(const object_call *call, PyObject *const *args, Py_ssize_t count) {
-    if (count != 3 + (call->root_name != NULL))
-        return PyErr_Format(PyExc_TypeError, "%s got %zd arguments", call->function, count);
-    Group *group = group_resolve(args[count - 2]);
+static PyObject *call_with(object_call *call, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    PyObject *given[MAX_PARAMETERS];
+    Group *group = parse_arguments(&call->expected, args, count, keywords, given)
+                       ? group_resolve(given[1 + call->rooted])
+                       : NULL;
     Work *work = group ? exchange_new(group, call->pattern, call->name, 0, 2, 0) : NULL;
     if (!work)
         return NULL;
     work->finish = call->finish;
-    bool planned = (!call->root_name || parse_named_root(work, args[1], call->root_name)) &&
-                   plan_objects(work, call, args[0]);
-    return exchange_issue(planned, work, args[count - 1]);
+    bool planned = (!call->rooted || parse_named_root(work, given[1], call->expected.names[1])) &&
+                   plan_objects(work, call, given[0]);
+    return exchange_issue(planned, work, given[2 + call->rooted]);
 }
 
-#define OBJECT_CALL(function, details, ...)                                                                  \
-    static PyObject *function(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {        \
-        static const object_call call = {#function, #function details, __VA_ARGS__};                         \
-        return call_with(&call, args, count);                                                                \
+#define OBJECT_CALL(function, object, root, ...)                                                             \
+    static CALL(function) {                                                                                  \
+        static object_call call = {{#function "()", 1, {object, root, "group", "async_op"}, {0}},            \
+                                   #function "(" root "=" CR_SHOW_ROOT ")",                                  \
+                                   true,                                                                     \
+                                   __VA_ARGS__};                                                             \
+        return call_with(&call, args, count, keywords);                                                      \
     }
 
-OBJECT_CALL(broadcast_object, "(src=" CR_SHOW_ROOT ")", "src", CR_BROADCAST, true, finish_broadcast)
-OBJECT_CALL(all_gather_object, "", NULL, CR_ALL_GATHER, false, finish_gather)
-OBJECT_CALL(gather_object, "(dst=" CR_SHOW_ROOT ")", "dst", CR_ALL_TO_ALL, false, finish_gather)
-OBJECT_CALL(scatter_object, "(src=" CR_SHOW_ROOT ")", "src", CR_ALL_TO_ALL, true, finish_scatter)
+OBJECT_CALL(broadcast_object, "obj", "src", CR_BROADCAST, true, finish_broadcast)
+OBJECT_CALL(gather_object, "obj", "dst", CR_ALL_TO_ALL, false, finish_gather)
+OBJECT_CALL(scatter_object, "objs", "src", CR_ALL_TO_ALL, true, finish_scatter)
+
+static CALL(all_gather_object) {
+    static object_call call = {{"all_gather_object()", 1, {"obj", "group", "async_op"}, {0}},
+                               "all_gather_object",
+                               false,
+                               CR_ALL_GATHER,
+                               false,
+                               finish_gather};
+    return call_with(&call, args, count, keywords);
+}
 
 PyMethodDef object_calls[] = {
-    {"broadcast_object", METHOD(broadcast_object), METH_FASTCALL, NULL},
-    {"all_gather_object", METHOD(all_gather_object), METH_FASTCALL, NULL},
-    {"gather_object", METHOD(gather_object), METH_FASTCALL, NULL},
-    {"scatter_object", METHOD(scatter_object), METH_FASTCALL, NULL},
+    ENTRY("broadcast_object", broadcast_object, "obj, src=None, group=None, async_op=False",
+          "Return the `obj` of world rank `src` on every rank: itself on `src`, a copy elsewhere."),
+    ENTRY("all_gather_object", all_gather_object, "obj, group=None, async_op=False",
+          "Return a list with a copy of every rank's `obj`, in the group's rank order."),
+    ENTRY("gather_object", gather_object, "obj, dst=None, group=None, async_op=False",
+          "Return a list with a copy of every rank's `obj` on world rank `dst`, and None elsewhere."),
+    ENTRY("scatter_object", scatter_object, "objs, src=None, group=None, async_op=False",
+          "Return a copy of this rank's entry of `objs`, which only world rank `src` has to give."),
     {0},
 };

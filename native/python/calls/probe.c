@@ -2,7 +2,8 @@
  *
  * An envelope names its dtype by a number. Before a rank first sends a peer one that is not built in, it
  * sends the dtype itself as a side message, which only a probe ever looks for. */
-#include "python/calls/messages.h"
+#include "python/calls/probe.h"
+#include "python/objects/object_messages.h"
 #include "python/work/handle.h"
 
 static PyTypeObject *EnvelopeType;

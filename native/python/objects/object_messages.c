@@ -3,8 +3,8 @@
  * Such a message is the pickle or marshal stream, which never starts with a zero. If the object has large
  * buffers, it is instead a table (a zero, the number of parts, their sizes) and then the pickle and the
  * buffers, each on a cache line. The receiver's arrays use that memory where it is. */
+#include "python/objects/object_messages.h"
 #include "python/arrays/results.h"
-#include "python/calls/messages.h"
 #include "python/objects/pickling.h"
 
 #define PART_ALIGNMENT 64

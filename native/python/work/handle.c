@@ -96,10 +96,6 @@ static PyObject *work_tag(Work *work, PyObject *Py_UNUSED(unused)) {
     return has_received(work, "tag") ? PyLong_FromLongLong(work->op.message.envelope.tag) : NULL;
 }
 
-static PyObject *work_received_bytes(Work *work, PyObject *Py_UNUSED(unused)) {
-    return has_received(work, "size") ? PyLong_FromSize_t(work->op.message.envelope.bytes) : NULL;
-}
-
 static PyObject *work_cancel(Work *work, PyObject *Py_UNUSED(unused)) {
     if (work->op.call.kind != CR_RECV || cr_op_ended(&work->op))
         Py_RETURN_FALSE;
@@ -158,7 +154,6 @@ static PyMethodDef methods[] = {
     {"source_rank", METHOD(work_source_rank), METH_NOARGS, NULL},
     {"_then", METHOD(work_then), METH_O, NULL},
     {"tag", METHOD(work_tag), METH_NOARGS, NULL},
-    {"_received_bytes", METHOD(work_received_bytes), METH_NOARGS, NULL},
     {"cancel", METHOD(work_cancel), METH_NOARGS, NULL},
     {"get_future", METHOD(work_get_future), METH_NOARGS, NULL},
     {0},
