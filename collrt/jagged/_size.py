@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import operator
-import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
+from .._platform.locks import Lock
 from ._layout import Layout
 
 
@@ -24,7 +24,7 @@ class _Name:
 
 _name_of_lengths: weakref.WeakValueDictionary[bytes, _Name] = weakref.WeakValueDictionary()
 _name_of_layout: weakref.WeakKeyDictionary[Layout, _Name] = weakref.WeakKeyDictionary()
-_naming = threading.Lock()
+_naming = Lock()
 
 
 class RaggedSize:

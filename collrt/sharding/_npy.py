@@ -6,12 +6,9 @@ Data goes through pread and pwrite. In a memory map, a full disk or a truncated 
 from __future__ import annotations
 
 import ast
-import contextlib
 import io
 import math
 import os
-import sys
-import threading
 import tokenize
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,6 +17,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from .._ndarray.arguments import Array, Shape, as_shape
+from .._platform.locks import Lock
 from ._boxes import Box, box_shape, runs
 
 _MAGIC = b"\x93NUMPY"
@@ -30,8 +28,7 @@ _MOST_EMPTY_ITEMS = 1 << 24  # the size of the file does not bound these, yet Nu
 # For each version, the size of the field that holds the text's length, and the text's encoding.
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
 # Python 3.11 can raise SystemError if two threads parse at once, as under `simulate`.
-# From 3.14 there is no need, and there a Ctrl-C as `with` takes a lock can leave it held.
-_parsing = threading.Lock() if sys.version_info < (3, 14) else contextlib.nullcontext()
+_parsing = Lock()
 
 
 class Header(NamedTuple):
