@@ -1,4 +1,4 @@
-"""The k-means, heat and sort examples, and single NumPy calls, on sharded arrays, in one NumPy process, and on Dask arrays.
+"""Three examples and some single calls on sharded arrays, in one NumPy process, and on Dask arrays.
 
     python examples/benchmarks/array_programs.py
 
