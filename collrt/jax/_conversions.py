@@ -29,6 +29,8 @@ def to_jax(value: Sharding | ShardedArray) -> Any:
     if jax.dtypes.canonicalize_dtype(value.dtype) != value.dtype:
         raise TypeError(f"JAX would narrow {value.dtype}; use astype, or set jax_enable_x64")
     value.sharding.shard_shape(value.shape)  # raises for an uneven cut
+    if value._geometry.layout.uneven:  # as partition_by leaves it
+        value = value.redistribute(value.sharding)
     sharding, local = to_jax(sharding_of(layout_of(value.sharding, value.ndim))), value.local
     shards = [jax.device_put(local, device, may_alias=True) for device in sharding.addressable_devices]
     return jax.make_array_from_single_device_arrays(value.shape, sharding, shards, dtype=value.dtype)

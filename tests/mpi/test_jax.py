@@ -2,6 +2,9 @@
 
 import functools
 import os
+import re
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -36,9 +39,17 @@ def test_an_unedited_program_agrees_with_numpy_and_ends_quietly(run, ranks):
     assert sorted(done.stdout.splitlines()) == [f"rank {rank} of {ranks} passed" for rank in range(ranks)]
 
 
-def test_the_example_trains(run):
-    done = run(2, Path(__file__).parents[2] / "examples/train_jax.py")
-    assert "matches that of a single process" in done.stdout, done.stderr
+def test_the_example_trains_here_and_on_gloo():
+    """The example compares its loss with that of one process."""
+    script = Path(__file__).parents[2] / "examples/benchmarks/jax_training.py"
+    printed = subprocess.check_output([sys.executable, script, "--rounds", "1"], text=True)
+    assert re.search(r"collrt \d+ us, Gloo \d+ us", printed)
+
+
+def test_the_benchmark_checks_and_times_every_collective():
+    bench = [sys.executable, "-m", "collrt._cli.bench", "--suite", "jax", "--sizes", "64,64K", "-n", "2"]
+    table = subprocess.check_output(bench, text=True)
+    assert len(re.findall(r"(?m)^(psum|psum_scatter|all_gather|all_to_all|ppermute) ", table)) == 10
 
 
 @pytest.mark.parametrize(
@@ -115,6 +126,9 @@ def test_conversions_share_memory_and_refuse_what_would_change(run):
             np.testing.assert_array_equal(back.full(), whole)
         assert jax.jit(jax.numpy.sum)(array) == whole.sum()
         assert to_jax(back).addressable_data(0).unsafe_buffer_pointer() == back.local.ctypes.data
+
+        keys = ShardedArray.distribute(np.int32([5, 1, 5, 5, 5, 0, 5, 5]), Sharding(Mesh(4), [Shard(0)]))
+        assert from_jax(to_jax(keys.partition_by(keys))).full().tolist() == [0, 1, 5, 5, 5, 5, 5, 5]
 
         last = Sharding(mesh, [Shard(-1), Replicate()])
         assert to_jax(ShardedArray.distribute(whole, last)).sharding.spec == jax.P(None, "a")

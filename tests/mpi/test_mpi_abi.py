@@ -1,4 +1,4 @@
-"""The library against MPICH's headers, under programs that were built for MPICH, and with its own compilers."""
+"""The library against MPICH's headers, under programs built for MPICH, and with its own compilers."""
 
 import os
 import re
