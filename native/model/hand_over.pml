@@ -1,8 +1,9 @@
-/* Who drives a queue (engine/progress.c and cr_wait in engine/wait.c).
+/* Who drives a queue (engine/progress.c and engine/drive.c).
  *
  * The program issues calls, and either hands each over or waits for it, perhaps giving up. At any point it
  * may only watch, so the progress thread must finish what is left; in the end that thread must stop when
- * told. Only a timed sleep times out. The count of pending calls passes through a store buffer. The doorbell is taken
+ * told. It keeps off a queue that a caller has attended. Only a timed sleep times out.
+ * The count of pending calls passes through a store buffer. The doorbell is taken
  * to work as sleep.pml shows. */
 #define CALLS 3
 #define AWAKE 0
@@ -11,7 +12,7 @@
 
 byte issued, ready, ended; /* `ready` calls have had their peer's post */
 byte pending;              /* issued - ended, as far as that has left the store buffer */
-bool caller, handed_over, stop, armed;
+bool caller, attended, handed_over, stop, armed;
 byte state, asleep_on;
 byte ticket; /* the futex that has not changed since the thread read it */
 bool briefly; /* a part of `state` */
@@ -54,6 +55,7 @@ inline wait() {
     :: atomic { CAN_END && ended < awaited -> end_call() }
     :: break
     od;
+    attended = true;
     caller = false;
     atomic { others = pending - (ended < awaited) }
     if
@@ -82,6 +84,7 @@ active proctype program() {
     do
     :: issued < CALLS ->
         issued++;
+        attended = true;
         if
         :: poke(false)
         :: poke(true)
@@ -97,9 +100,11 @@ active proctype program() {
     poke(true)
 }
 
-inline visit(blocked) {
+inline visit(blocked, last_look) {
     if
-    :: pending > 0 && !caller ->
+    :: atomic { pending > 0 && !caller && attended -> deferred = true; moved = false; blocked = false }
+        if :: last_look -> attended = false :: else fi
+    :: pending > 0 && !caller && !attended ->
         atomic {
             pending = issued - ended; /* it has taken the queue's lock */
             moved = CAN_END;
@@ -115,11 +120,12 @@ inline take_ticket() {
 }
 
 active proctype progress() {
-    bool moved, blocked_before, blocked_now, timed;
+    bool moved, blocked_before, blocked_now, timed, deferred;
     do
     :: stop -> break
     :: else ->
-        visit(blocked_before);
+        deferred = false;
+        visit(blocked_before, false);
         if
         :: moved
         :: else ->
@@ -132,12 +138,15 @@ active proctype progress() {
 #ifdef MUTANT_NO_LAST_LOOK
             blocked_now = blocked_before;
 #else
-            visit(blocked_now);
+            visit(blocked_now, true);
 #endif
             if
             :: !moved && blocked_now == blocked_before && !stop ->
 #ifdef MUTANT_TICKET_AFTER_LAST_LOOK
                 take_ticket();
+#endif
+#ifndef MUTANT_LONG_SLEEP_AFTER_DEFERRING
+                timed = timed || deferred;
 #endif
                 asleep_on = ticket;
                 atomic { asleep_on == AWAKE || timed -> asleep_on = AWAKE }
