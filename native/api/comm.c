@@ -120,10 +120,13 @@ void cr_comm_retire(cr_comm *comm, bool sent_all) {
         cr_engine_retire_group(&comm->queue, sent_all ? CR_MEMBER_SENT_ALL : 0);
 }
 
+/* NULL if its region cannot stay warm. */
 static cr_kept_group *keep(cr_comm *comm) {
-    cr_kept_group *kept = comm->entry == CR_WORLD_ENTRY ? NULL
-                          : comm->kept                  ? comm->kept
-                                                        : malloc(sizeof *kept);
+    if (comm->entry == CR_WORLD_ENTRY || (comm->group.channel.self->state & CR_MEMBER_SPOILS)) {
+        free(comm->kept);
+        return NULL;
+    }
+    cr_kept_group *kept = comm->kept ? comm->kept : malloc(sizeof *kept);
     if (kept) {
         kept->entry = comm->entry;
         kept->generation = cr_directory_generation(&comm->session->directory, comm->entry);

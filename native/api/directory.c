@@ -8,8 +8,10 @@
  */
 #define WARM_MEMBERS 16
 
-/* An entry's id while no group has it. A group's own has the top bit set. */
-enum { FREE = 0, WARM = 2, EMPTYING = 3 };
+/* An entry's id while no group has it. A group's own is small, or has the top bit set. */
+#define FREE 0
+#define WARM ((uint64_t)1 << 62)
+#define EMPTYING (WARM + 1)
 
 typedef struct {
     _Atomic uint64_t id;
@@ -92,7 +94,7 @@ bool cr_directory_was_closed(const cr_directory *directory, uint64_t id) {
     int index, own_rank = directory->job->rank;
     if (id == CR_WORLD_ID)
         return has_closed(directory, CR_WORLD_ENTRY, own_rank);
-    if (!(id >> 63) || !find(directory, id, &index))
+    if (!find(directory, id, &index))
         return true;
     const entry *found = &directory->table->entries[index];
     int size = (int)found->size, member = 0;
@@ -109,7 +111,7 @@ static void reclaim(cr_directory *directory, int index) {
     entry *own = &directory->table->entries[index];
     uint64_t id = own->id, holders = own->holders;
     uint32_t count = (uint32_t)holders, gone = 0;
-    if (!(id >> 63) || holders >> 32 != (uint32_t)id || !count || count > directory->job->header->departures)
+    if (holders >> 32 != (uint32_t)id || !count || count > directory->job->header->departures)
         return;
     int size = (int)own->size;
     int32_t *ranks = read_ranks(directory, index, size);

@@ -303,7 +303,7 @@ bool cr_rendezvous(cr_session *session, cr_machine *machine, cr_error *error) {
     if (joined)
         *machine = self.table->machine;
     if (joined && (session->arena_in_shm = self.table->arena_unreachable)) {
-        cr_set_lock(session->segment, F_UNLCK, CR_GUARD_BYTE, 1); /* from here on it guards the directory */
+        cr_set_lock(session->segment, F_UNLCK, CR_GUARD_BYTE, 1);
         session->segment = atomic_exchange(&session->arena, session->segment);
     }
     release_segment(&self);

@@ -83,7 +83,7 @@ void cr_channel_leave(cr_channel *channel) {
 bool cr_channel_renew(cr_channel *channel) {
     cr_member *members = channel->header->members, *end = members + channel->size;
     for (const cr_member *each = members; each < end; each++)
-        if ((each->state & (CR_MEMBER_FAULTED | CR_MEMBER_HOLDS_MUCH)) || each->released != members->released)
+        if ((each->state & CR_MEMBER_SPOILS) || each->released != members->released)
             return false;
     for (cr_member *each = members; each < end; each++) {
         atomic_store_explicit(&each->started, 0, memory_order_relaxed);

@@ -114,6 +114,7 @@ enum {
     CR_MEMBER_CLOSED = 4,
     CR_MEMBER_FAULTED = 8,
     CR_MEMBER_HOLDS_MUCH = 16, /* it has reserved too many pages to keep them for another group */
+    CR_MEMBER_SPOILS = CR_MEMBER_FAULTED | CR_MEMBER_HOLDS_MUCH,
 };
 
 typedef struct {

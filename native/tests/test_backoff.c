@@ -70,6 +70,15 @@ static void share_the_cpu(test_rank *self) {
     for (int call = 0; call < CALLS; call++, simulated_now += CALL_TIME)
         spins_before_giving_way(engine);
     REQUIRE(yields > CALLS / 2);
+
+    /* A rank that polls gives way at once if others need its CPU, and else only after a while. */
+    yields = 0;
+    for (int poll = 0; poll < 100; poll++)
+        cr_give_way(engine);
+    REQUIRE(yields == (oversubscribed ? 100 : 0));
+    for (int poll = 0; poll < 1000; poll++)
+        cr_give_way(engine);
+    REQUIRE(yields > 0);
     simulated_now = 0;
 }
 

@@ -294,6 +294,37 @@ static void own_thread_may_send(test_rank *self) {
     free(receive);
 }
 
+/* Blocking calls take the short path where they can, and the others cannot. Order holds across both. */
+static void short_paths_keep_order(test_rank *self) {
+    enum { BURST = 5 };
+    for (int turn = 0; turn < 300; turn++) {
+        message *posted[BURST] = {0};
+        bool sends = (turn + self->rank) % 2;
+        for (int index = 0; index < BURST; index++) {
+            size_t bytes = sizes[roll(&self->dice, COUNT(sizes))], manner = roll(&self->dice, 16);
+            uint32_t flags = sends ? (manner % 4 == 3 ? CR_SYNCHRONOUS : 0) : CR_ANY_TAG | ANY_SIZE;
+            bool blocks = (sends ? manner : manner / 4) % 4 < 2;
+            posted[index] =
+                issue(self, plan(self, sends ? CR_SEND : CR_RECV, !self->rank, index, bytes, flags), blocks);
+            REQUIRE(!blocks || ends_well(posted[index]));
+        }
+        for (int index = 0; index < BURST; index++)
+            REQUIRE(complete(posted[index]).tag == index || sends);
+    }
+}
+
+/* No progress thread runs here, so the rank that waits in the barrier must answer the send itself. */
+static void a_waiter_sees_to_other_queues(test_rank *self) {
+    message *receive = self->rank ? NULL : post(self, CR_RECV, 1, 1, 8, 0);
+    message *send = self->rank ? post(self, CR_SEND, 0, 1, 8, CR_SYNCHRONOUS) : NULL;
+    meet();
+    if (send)
+        complete(send);
+    perform(self->world, (call_plan){.kind = CR_BARRIER});
+    if (receive)
+        complete(receive);
+}
+
 static size_t wait_any(cr_op **ops, size_t count) {
     cr_op *pending[4];
     size_t left = 0, index = 0;
@@ -345,6 +376,11 @@ int main(void) {
         for (int variant = 0; variant < 2; variant++)
             run_job("blocked ranks buffer", (job_setup){3, .pace = pace, .variant = variant},
                     blocked_ranks_buffer);
+        for (int variant = 0; variant < 2; variant++)
+            run_job("short paths keep order",
+                    (job_setup){2, variant ? USUAL_RING : 0, .pace = pace, .seed = ++seed},
+                    short_paths_keep_order);
+        run_job("a waiter sees to other queues", (job_setup){2, .pace = pace}, a_waiter_sees_to_other_queues);
         run_job("waiting for any", (job_setup){2, .pace = pace}, waiting_for_any);
         run_job("round trips", (job_setup){2, USUAL_RING, .pace = pace, .buffers_only = true, .seed = ++seed},
                 round_trips);

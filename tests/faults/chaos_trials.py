@@ -127,7 +127,7 @@ class MpiTrial(SeededTrial):
             for step in itertools.count():
                 count, root = int(20_000 ** together.random()), together.randrange(size)
                 every = np.stack([pattern(each, count, step) for each in range(size)])
-                got, kind = np.zeros_like(every), together.randrange(4)
+                got, kind = np.zeros_like(every), together.randrange(8)
                 if kind == 0:
                     comm.Iallreduce(every[rank], got[0]).Wait()
                     assert np.array_equal(got[0], every.sum(0, np.int32))
@@ -137,6 +137,29 @@ class MpiTrial(SeededTrial):
                 elif kind == 2:
                     comm.Sendrecv(every[rank], (rank + 1) % size, recvbuf=got[0], source=(rank - 1) % size)
                     assert np.array_equal(got[0], every[rank - 1])
+                elif kind == 3:
+                    left, right = (rank - 1) % size, (rank + 1) % size
+                    requests = [comm.Irecv(got[0], left), comm.Issend(every[rank], right)]
+                    while not MPI.Request.Testall(requests):
+                        pass
+                    assert np.array_equal(got[0], every[left])
+                elif kind == 4:
+                    ring = comm.Create_dist_graph_adjacent([(rank - 1) % size], [(rank + 1) % size])
+                    ring.Neighbor_alltoall(every[rank], got[0])
+                    ring.Free()
+                    assert np.array_equal(got[0], every[rank - 1])
+                elif kind == 5:
+                    half = comm.Split(rank % 2)
+                    half.Allreduce(every[rank], got[0])
+                    half.Free()
+                    assert np.array_equal(got[0], every[rank % 2 :: 2].sum(0, np.int32))
+                elif kind == 6:
+                    sending = comm.Isend(every[rank], (rank + 1) % size, tag=1)
+                    while not comm.Iprobe(tag=1):
+                        pass
+                    comm.Recv(got[0], tag=1)
+                    sending.Wait()
+                    assert np.array_equal(got[0], every[rank - 1])
                 else:
                     assert np.array_equal(comm.bcast(every[rank], root), every[root])
                 self.checked[rank] += 1
@@ -145,7 +168,7 @@ class MpiTrial(SeededTrial):
 
     def run(self):
         victim = self.choices.randrange(self.size)
-        with ForkedJob(self.program, self.size, join=False, env=mpi.with_library({}, True)) as job:
+        with ForkedJob(self.program, self.size, join=False, env={"MPI4PY_LIBMPI": mpi.library()}) as job:
             job.await_marks(range(self.size))
             time.sleep(self.choices.uniform(0, 0.04))
             job.signal(victim, signal.SIGKILL)

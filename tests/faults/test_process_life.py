@@ -213,13 +213,17 @@ def test_a_dropped_group_is_freed_once_its_calls_have_ended(fork_job):
         collrt.barrier()
         before = mappings()
         groups = [collrt.new_group([0, 1]) for _ in range(50)]
-        works = [collrt.all_reduce(np.full(5000, index), "sum", groups[index], True) for index in range(50)]
+        works = [collrt.all_reduce(np.full(50_000, index), "sum", groups[index], True) for index in range(50)]
         del groups
         assert [work.result()[0][-1] for work in works] == list(range(0, 100, 2))
         del works
         collrt.barrier()
         gc.collect()
         assert mappings() == before
+        small_groups = [collrt.new_group([0, 1]) for _ in range(50)]
+        del small_groups
+        gc.collect()
+        assert mappings() == before + 16  # little-used ones stay mapped for the next groups
         group = collrt.new_group([0, 1])
         if job.rank == 0:
             return collrt.barrier(group)
