@@ -199,6 +199,8 @@ bool cr_run(cr_comm *comm, cr_op *op, cr_error *error);
 bool cr_start(cr_comm *comm, cr_op *op, cr_error *error);
 /* Whether a started op has ended, after advancing it if that is cheap. */
 bool cr_test(cr_op *op);
+/* Takes a light step in each of the rank's queues, if the op is pending. */
+void cr_advance(cr_op *op);
 /* Call it after a test or a probe that found nothing, so that ranks with work get the core. Returns whether
  * another look is worth it. */
 bool cr_comm_give_way(cr_comm *comm);

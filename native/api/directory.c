@@ -11,7 +11,7 @@
 /* An entry's id while no group has it. A group's own is small, or has the top bit set. */
 #define FREE 0
 #define WARM ((uint64_t)1 << 62)
-#define EMPTYING (WARM + 1)
+#define CHANGING (WARM + 1)
 
 typedef struct {
     _Atomic uint64_t id;
@@ -63,7 +63,7 @@ static bool find(const cr_directory *directory, uint64_t id, int *index) {
 
 static void discard(cr_directory *directory, int index) {
     entry *own = &directory->table->entries[index];
-    atomic_store(&own->id, EMPTYING);
+    atomic_store(&own->id, CHANGING);
     atomic_fetch_add(&own->generation, 1);
     cr_discard(directory->job->fd, cr_directory_offset(directory, index), directory->stride);
     atomic_store(&own->id, FREE);
@@ -175,9 +175,12 @@ static CR_COLD bool take_cold(cr_directory *directory, const int *world_ranks, i
     }
     size_t bytes = (size_t)size * sizeof *world_ranks;
     uint64_t offset = cr_directory_offset(directory, *index) + cr_channel_ranks_offset(size);
-    return (cr_reserve(fd, offset, bytes) &&
-            pwrite(fd, world_ranks, bytes, (off_t)offset) == (ssize_t)bytes) ||
-           cr_fail_for_memory(error, "a group", directory->stride);
+    atomic_store(&table->entries[*index].id, CHANGING); /* a free region must be all zeros */
+    if (cr_reserve(fd, offset, bytes) && pwrite(fd, world_ranks, bytes, (off_t)offset) == (ssize_t)bytes)
+        return true;
+    cr_fail_for_memory(error, "a group", directory->stride);
+    discard(directory, *index);
+    return false;
 }
 
 static bool take_entry(cr_directory *directory, uint64_t id, const int *world_ranks, int size, int *index,
@@ -246,7 +249,7 @@ void cr_directory_release(cr_directory *directory, int index, cr_channel *channe
         return;
     }
     /* Before the members' states are cleared, for cr_directory_was_closed. */
-    atomic_store(&own->id, EMPTYING);
+    atomic_store(&own->id, CHANGING);
     if (keep_warm(directory, channel))
         atomic_store_explicit(&own->id, WARM, memory_order_release);
     else

@@ -111,6 +111,11 @@ bool cr_start(cr_comm *comm, cr_op *op, cr_error *error) {
     return true;
 }
 
+void cr_advance(cr_op *op) {
+    if (!cr_op_ended(op))
+        cr_advance_others(op->run.queue->engine);
+}
+
 bool cr_test(cr_op *op) {
     cr_poll(op, true);
     return cr_op_ended(op);

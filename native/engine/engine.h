@@ -138,6 +138,8 @@ bool cr_engine_survey(cr_engine *engine, uint64_t *moves, size_t *pending);
 void cr_fail_op(cr_op *op, cr_fault_kind kind);
 /* Advances a light op, or with `heavy` any, as far as that needs no waiting. */
 void cr_poll(cr_op *op, bool heavy);
+/* Takes a light step in each queue that has calls and no caller. Returns whether anything moved. */
+bool cr_advance_others(cr_engine *engine);
 /* For a caller whose poll found nothing. Advances the other queues, and then lets a rank with work run.
  * Returns whether it has. */
 bool cr_give_way(cr_engine *engine);

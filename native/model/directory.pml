@@ -8,7 +8,7 @@
 #define ENTRIES 4
 #define FREE 0
 #define WARM 100
-#define EMPTYING 101
+#define CHANGING 101
 
 byte id[ENTRIES], holders[ENTRIES], tag[ENTRIES];
 byte closed[ENTRIES];        /* in the region: a bit for each member */
@@ -28,7 +28,7 @@ inline find(wanted) {
 }
 
 inline discard(which) {
-    id[which] = EMPTYING;
+    id[which] = CHANGING;
     closed[which] = 0;
     id[which] = FREE
 }
@@ -74,8 +74,7 @@ active [MEMBERS] proctype member() {
             if
             :: index == ENTRIES ->
                 find(WARM);
-                if :: index == ENTRIES -> find(FREE) :: else fi;
-                assert(index < ENTRIES);
+                if :: index == ENTRIES -> find(FREE); id[index] = CHANGING :: else fi;
 #ifdef MUTANT_ID_BEFORE_HOLDERS
                 id[index] = group;
 #endif
@@ -102,7 +101,7 @@ active [MEMBERS] proctype member() {
             id[index] = WARM;
             closed[index] = 0
 #else
-            id[index] = EMPTYING;
+            id[index] = CHANGING;
             if
             :: closed[index] = 0; id[index] = WARM
             :: discard(index)

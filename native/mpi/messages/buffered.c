@@ -149,12 +149,16 @@ static bool flush_buffer(attached *buffer, const char *name, MPI_Request *handle
     }
     cr_take_lock(&lock);
     *state = (flush){buffer, copies_made, false};
+    /* In the session of the sends, whose progress then ends the wait at once. */
+    request *newest = buffer->copies ? buffer->copies->send : NULL;
+    communicator *comm = retain(newest ? newest->transfer.comm : &comm_self);
     cr_unlock(&lock);
-    request *self = new_request(&comm_self, name, 1);
+    request *self = new_request(comm, name, 1);
+    release(comm);
     if (!keep_request(self, NULL, state, forget_flush, &(int){0}))
         return false;
     self->transfer.finish = report_flush;
-    plan_condition(&self->transfer, is_flushed, state, 0);
+    plan_condition(&self->transfer, is_flushed, state, comm->local.first + comm->rank);
     if (handle)
         return start_request(self, true, handle);
     bool flushed = run(&self->transfer, true, NULL);

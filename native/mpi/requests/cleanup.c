@@ -35,34 +35,38 @@ static void sweep(request_list *list, bool all) {
         list->sweep_at = 2 * list->count + 16;
 }
 
+/* The same for all, after taking in what has arrived for them. */
+static void catch_up(request_list *list) {
+    cr_op *op = NULL;
+    for (request *self = list->first; self && !op; self = self->next)
+        op = pending_op(self);
+    if (op)
+        cr_wait_until(op, 0);
+    sweep(list, true);
+}
+
 /* A program learns from some later call that a freed receive has its data, so that must be unpacked by then.
  */
 static void finish_freed_receives(void) {
     pthread_mutex_lock(&receives.lock);
-    cr_op *op = NULL;
-    for (request *self = receives.first; self && !op; self = self->next)
-        op = pending_op(self);
-    if (op)
-        cr_wait_until(op, 0); /* takes in all that has arrived, for the others too */
-    sweep(&receives, true);
+    catch_up(&receives);
     if (!receives.count)
         after_each_call = NULL;
     pthread_mutex_unlock(&receives.lock);
 }
 
-static void sweep_sends(bool all) {
+void sweep_detached(void) {
+    if (!atomic_load_explicit(&sends.count, memory_order_relaxed))
+        return;
     pthread_mutex_lock(&sends.lock);
-    sweep(&sends, all);
+    sweep(&sends, false);
     pthread_mutex_unlock(&sends.lock);
 }
 
-void sweep_detached(void) {
-    if (atomic_load_explicit(&sends.count, memory_order_relaxed))
-        sweep_sends(false);
-}
-
 void sweep_all_detached(void) {
-    sweep_sends(true);
+    pthread_mutex_lock(&sends.lock);
+    catch_up(&sends);
+    pthread_mutex_unlock(&sends.lock);
 }
 
 static bool is_receive(const request *self) {

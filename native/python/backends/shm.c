@@ -270,8 +270,8 @@ static PyObject *abort_method(EngineGroup *self, PyObject *name) {
 }
 
 static PyObject *fault_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
-    static const char *const kinds[] = {"none",   "call",    "piece",    "died",        "left",
-                                        "closed", "timeout", "deadlock", "interrupted", "memory"};
+    static const char *const kinds[] = {"none",    "call",     "piece",       "died",   "left",    "closed",
+                                        "timeout", "deadlock", "interrupted", "memory", "overflow"};
     const cr_fault *fault = &self->comm.group.fault;
     return Py_BuildValue("si", kinds[fault->kind], fault->peer);
 }

@@ -17,11 +17,18 @@ static bool share_a_wait(Work *const *works, size_t count) {
     return true;
 }
 
-static PyObject *first_ended(Work *const *works, size_t count) {
+/* The one that was issued first, so that a program which replaces each that it gets starves none. */
+static Work *oldest(Work *const *works, size_t count, bool ended) {
+    Work *found = NULL;
     for (size_t index = 0; index < count; index++)
-        if (cr_op_ended(&works[index]->op))
-            return Py_NewRef(works[index]);
-    return NULL;
+        if (cr_op_ended(&works[index]->op) == ended && (!found || works[index]->serial < found->serial))
+            found = works[index];
+    return found;
+}
+
+static void advance_lightly(Work *work) {
+    if (job_is_open(((EngineGroup *)work->group->data_path)->job))
+        cr_advance(&work->op);
 }
 
 static bool wait_through_watchers(PyObject *tuple, uint64_t deadline) {
@@ -45,13 +52,14 @@ static PyObject *wait_for_one(PyObject *tuple, uint64_t deadline) {
             return NULL;
         }
     }
-    PyObject *ended = first_ended(works, count);
-    if (ended)
-        return ended;
-    if (!(share_a_wait(works, count) ? tracker_wait_any(works, count, deadline)
-                                     : wait_through_watchers(tuple, deadline)))
+    Work *pending = oldest(works, count, false);
+    if (pending && !pending->parked && !pending->task && pending->group->backend == &shm_backend)
+        advance_lightly(pending); /* its message may have been waiting all along */
+    if (!oldest(works, count, true) && !(share_a_wait(works, count) ? tracker_wait_any(works, count, deadline)
+                                                                    : wait_through_watchers(tuple, deadline)))
         return NULL;
-    return (ended = first_ended(works, count)) ? ended : Py_NewRef(Py_None);
+    Work *ended = oldest(works, count, true);
+    return Py_NewRef(ended ? (PyObject *)ended : Py_None);
 }
 
 static CALL(wait_any) {
