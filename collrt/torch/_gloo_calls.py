@@ -106,7 +106,7 @@ class GlooCalls(Calls):
         tensors, opts = listed(tensors), read_options(BroadcastOptions, opts, more, named)
         if len(tensors) < 2:
             return super().broadcast(tensors, opts)
-        chosen = tensors[opts.rootTensor]
+        chosen: Tensor = tensors[opts.rootTensor]
         arguments = (_byte_target(chosen), self._world_rank(opts.rootRank))
 
         def steps() -> Tensor:
