@@ -1,6 +1,7 @@
 """A call reads its input after the pending calls that write to it, and tells different calls apart."""
 
 import functools
+import threading
 import time
 import types
 
@@ -10,6 +11,7 @@ import pytest
 import collrt
 from collrt import functional as F
 from collrt import jagged
+from collrt._api.operation import start
 
 READERS = [
     lambda x: F.all_reduce(x, "max"),
@@ -137,3 +139,15 @@ def test_calls_that_expect_a_result_are_pointed_to_functional():
     ]:
         with pytest.raises((TypeError, ValueError), match=r"collrt\.functional"):
             call(argument)
+
+
+@pytest.mark.collrt(1)
+def test_a_call_that_waited_behind_an_operation_may_end_at_once():
+    release, group = threading.Event(), collrt.init()
+    start(collrt._native.Operation("held", 0, ()), group, lambda: [release.wait()])
+    work = collrt.all_reduce(np.ones(1), async_op=True)
+    future = work.get_future()
+    release.set()
+    assert work.wait() and future.result()[0] == 1
+    collrt.wait_all()
+    assert collrt.outstanding() == 0

@@ -140,6 +140,16 @@ static bool start_thread(Work *work) {
     return thread;
 }
 
+/* The engine takes an op that nobody watches yet, and the tracker has watched this one since it was parked.
+ */
+static bool submit_parked(Work *work) {
+    int watched = atomic_exchange(&work->op.run.state, 0);
+    bool submitted = work_submit(work, true);
+    if ((atomic_fetch_or(&work->op.run.state, watched) & CR_OP_ENDED) && (watched & CR_OP_NOTIFY))
+        work->op.on_end(&work->op);
+    return submitted;
+}
+
 /* Issues the calls that have queued up, as far as the next operation. That goes to `next` unless it is
  * NULL, and else gets a thread. */
 static void release(Group *group, Work **next) {
@@ -153,7 +163,7 @@ static void release(Group *group, Work **next) {
             announce_change();
             return;
         }
-        if (!(work->task ? start_thread(work) : work_submit(work, true))) {
+        if (!(work->task ? start_thread(work) : submit_parked(work))) {
             abort_group(group, work->op.call, PyErr_Occurred());
             fail_parked(work);
         } else if (work->task) {
