@@ -1,14 +1,13 @@
 """What a back end supplies: a `Backend` for the rank, and a `Communicator` for each of its groups.
 
 A back end checks no argument and has no handles of its own. The extension plans each call and gives it to
-the communicator's `data_path`; native/python/backends/backend.h is that half of the interface.
+the communicator's `data_path`; native/python/backends/interface.h is that half of the interface.
 """
 
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable
 
 from .. import _native
 from .._diagnostics.errors import CollectiveError
@@ -16,30 +15,10 @@ from .._diagnostics.errors import CollectiveError
 Explanation = tuple[type[CollectiveError], str]
 
 
-class DataPath(Protocol):
-    """Moves the data of a group's calls, for a back end that is written in Python."""
-
-    def submit(self, work: _native.Work, is_async: bool, /) -> None:
-        """Start the call, or raise if the group can take none. It has the collectives that
-        `_native.read_plan` and `advance_plan` give, and `end_plan` ends it."""
-
-    def wait(self, works: Sequence[_native.Work], seconds: float, /) -> None:
-        """Return once one of the group's calls has ended or the time has passed."""
-
-    def cancel(self, work: _native.Work, /) -> object:
-        """End a receive that has matched nothing, after `_native.cancel_message`."""
-
-    def hand_over(self, work: _native.Work, /) -> None:
-        """See the call to its end, although nobody waits for it."""
-
-    def abort(self, call: str, /) -> None:
-        """As `Communicator.abort`."""
-
-
 class Communicator(abc.ABC):
     """One member's connection to a group."""
 
-    data_path: _native.EngineGroup | DataPath | None = None  # None for the fake one
+    data_path: _native.EngineGroup | None = None  # None for the fake one
     has_peers = True
     closes_anywhere = False  # `close` is safe wherever the garbage collector may run
     explanation: Explanation | None = None  # set once the group's fault has been reported

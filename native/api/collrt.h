@@ -61,6 +61,7 @@ typedef struct {
         *launcher;    /* "collrt-launch", "torchrun", "mpiexec" or "srun", or NULL; only read while joining */
     bool spans_hosts; /* the launcher put the ranks on several hosts, so cr_join refuses it */
     bool is_thread;   /* the job's other ranks are threads of this process */
+    bool is_relayed;  /* with `is_thread`: they never join, since a relay acts for them; see api/relay.h */
 } cr_placement;
 
 /* Reads the launcher's environment variables. Without a launcher, the process is rank 0 of 1. */
@@ -148,9 +149,6 @@ static inline bool cr_comm_broken(const cr_comm *comm) {
 bool cr_comm_error(cr_comm *comm, cr_error *error);
 /* The same for a communicator of this session that may have been closed since it broke. */
 bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error);
-
-/* Words a CR_FAULT_CALL or CR_FAULT_PIECE that another transport has found, given the calls' descriptions. */
-void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error);
 
 /* Shrinking: all live members of a communicator, which may be broken, agree on who has survived. */
 typedef struct {

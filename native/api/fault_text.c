@@ -57,7 +57,7 @@ static void describe_piece(char text[CR_SIZE_TEXT_BYTES], cr_piece piece, bool i
         cr_describe_size(piece.bytes, (uint32_t)(piece.form >> 32), text);
 }
 
-void cr_explain_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error) {
+static void word_mismatch(const cr_fault *fault, const char *call, const char *peer_call, cr_error *error) {
     cr_text text = CR_TEXT_IN(error->text);
     error->kind = CR_ERROR_MISMATCH;
     cr_append(&text, "ranks disagree");
@@ -88,7 +88,7 @@ static void explain_mismatch(cr_fault fault, const int *labels, cr_error *error)
     fault.number -= fault.number ? fault.call.inner_steps : 0;
     fault.rank = label_of(labels, fault.rank);
     fault.peer = label_of(labels, fault.peer);
-    cr_explain_mismatch(&fault, calls[0], calls[1], error);
+    word_mismatch(&fault, calls[0], calls[1], error);
 }
 
 /* A time-out's message lists the members by what they are doing. */
@@ -177,8 +177,9 @@ static void explain_stall(cr_text *text, const cr_fault *fault, const cr_fault_c
     append_subject(text, fault, labels);
     if (fault->kind == CR_FAULT_DEADLOCK)
         cr_append(text, " on rank %d waits for ", label_of(labels, fault->rank));
-    else if (fault->rank == context->rank)
-        cr_append(text, " timed out after %g s waiting for ", (double)context->timeout / 1e9);
+    else if (fault->rank == context->rank || fault->timeout)
+        cr_append(text, " timed out after %g s waiting for ",
+                  (double)(fault->timeout ? fault->timeout : context->timeout) / 1e9);
     else
         cr_append(text, " timed out on rank %d waiting for ", label_of(labels, fault->rank));
 
@@ -194,6 +195,8 @@ static void explain_stall(cr_text *text, const cr_fault *fault, const cr_fault_c
         cr_append_ranks(text, found->list, absent);
     else
         cr_append(text, fault->peer >= 0 ? "rank %d" : "any rank", label_of(labels, fault->peer));
+    if (fault->between_hosts)
+        cr_append(text, " on another host, or the link is down");
     if (!found)
         return;
     found->context = context;
@@ -209,7 +212,8 @@ static void explain_departure(cr_text *text, const cr_fault *fault, const cr_fau
     if (context->returncode)
         cr_append_exit(text, *context->returncode);
     else
-        cr_append(text, fault->kind == CR_FAULT_DIED   ? "died"
+        cr_append(text, fault->kind == CR_FAULT_DIED
+                            ? context->spans_hosts ? "died or cannot be reached" : "died"
                         : fault->kind == CR_FAULT_LEFT ? "has left the job"
                                                        : "has closed the group or is exiting");
 }
@@ -279,8 +283,10 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
                                 .group_id = group->channel.id,
                                 .timeout = group->timeout,
                                 .labels = session->labels,
+                                .spans_hosts = session->placement.is_relayed,
                                 .arena_in_shm = session->arena_in_shm};
-    if (comm->session && session->connected) {
+    bool open = comm->session && session->connected;
+    if (open && !context.spans_hosts) { /* a relay has no record of what the others are doing */
         context.size = group->channel.size;
         context.world_ranks = group->channel.world_ranks;
         context.members = group->channel.header->members;
@@ -295,7 +301,7 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
     if (fault->kind == CR_FAULT_DEADLOCK && context.members)
         explain_cycle(fault, &session->engine.job, error);
     bool stalled = error->kind == CR_ERROR_TIMEOUT || fault->kind == CR_FAULT_OVERFLOW;
-    if (stalled && context.members && !fault->number) {
+    if (stalled && open && !fault->number) {
         size_t used = strlen(error->text);
         cr_describe_unexpected((cr_queue *)&comm->queue, context.labels, error->text + used,
                                sizeof error->text - used);

@@ -15,7 +15,7 @@ typedef struct {
     const cr_rank_record *records; /* by world rank */
     const int *labels;             /* see cr_label_ranks; may be NULL */
     const int *returncode;         /* of the lost rank, or NULL */
-    bool arena_in_shm;
+    bool arena_in_shm, spans_hosts;
 } cr_fault_context;
 
 void cr_explain_fault(const cr_fault *fault, const cr_fault_context *context, cr_error *error);

@@ -97,12 +97,12 @@ static bool claim_rank(cr_session *session, bool inherited, cr_error *error) {
 
 static bool open_arena(cr_session *session, cr_machine *machine, cr_error *error) {
     const cr_placement *placement = &session->placement;
-    if (placement->size > 1) {
+    if (placement->size > 1 && !placement->is_relayed) {
         if (placement->rank == 0 && !placement->board[0]) /* a launcher does that itself */
             cr_segment_sweep();
         return cr_rendezvous(session, machine, error);
     }
-    if ((session->arena = cr_create_file(CR_ARENA_LABEL)) < 0)
+    if ((session->arena = cr_create_file(placement->is_relayed ? "collrt-relay" : CR_ARENA_LABEL)) < 0)
         return cr_fail(error, CR_ERROR_SYSTEM, "cannot create the job's shared memory: %m");
     cr_set_lock(session->arena, F_WRLCK, (size_t)cr_rank_byte(0), 1);
     return true;

@@ -219,6 +219,11 @@ bool cr_endpoint_add(cr_endpoint *endpoint, cr_op *op) {
     cr_peer *peer = &endpoint->peers[op->call.root];
     transfer->data = op->send->data;
     transfer->bytes = op->send->bytes;
+    if (op->message.flags & CR_RELAYED) {
+        transfer->id = op->message.number;
+        cr_transfer_enter(endpoint, peer, transfer, CR_REQUESTED);
+        return true;
+    }
     if (!cr_prepare_send(endpoint, peer, op))
         return false;
     cr_transfer_enter(endpoint, peer, transfer, CR_QUEUED);
@@ -401,13 +406,14 @@ static bool every_sender_lost(const cr_channel *channel, bool self_may_send, cr_
 
 bool cr_message_partner_lost(const cr_op *op, cr_fault *fault) {
     const cr_channel *channel = &op->group->channel;
-    if (cr_channel_untroubled(channel))
+    if (cr_channel_untroubled(channel) || (op->message.flags & CR_ALL_SENT))
         return false;
     *fault = cr_fault_in(op, CR_FAULT_NONE);
     int member = cr_message_matched(op) ? op->message.envelope.member : op->root;
     if (member == CR_ANY_RANK)
         return every_sender_lost(channel, op->message.flags & CR_SELF_MAY_SEND, fault);
-    return cr_channel_member_lost(channel, member, op->call.kind == CR_RECV ? CR_MEMBER_SENT_ALL : 0, fault);
+    bool needs_a_send = op->call.kind == CR_RECV && !(op->message.flags & CR_PIECE);
+    return cr_channel_member_lost(channel, member, needs_a_send ? CR_MEMBER_SENT_ALL : 0, fault);
 }
 
 bool cr_message_behind_bound(const cr_endpoint *endpoint, const cr_op *op) {

@@ -7,6 +7,7 @@
 #define CR_MESSAGE_CHANNEL 0              /* the channel id of the endpoint's events */
 #define CR_ANY_PACKET ((uint64_t)1 << 63) /* the event that every new packet is as well */
 #define CR_ACCESS_LOCAL 1u /* beside CR_FLAG_HEAP and CR_FLAG_CMA: a rank's message to itself */
+#define CR_ACCESS_RELAY 2u /* a message from another host; see api/relay.h */
 
 #define CR_RECEIPT                                                                                           \
     ((uint64_t)1 << 63) /* in the id of an eager synchronous message, with its count in the pair */

@@ -20,7 +20,7 @@ uint32_t cr_send_access(const cr_endpoint *endpoint, const cr_peer *peer, const 
 
 void cr_begin_rendezvous(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer) {
     cr_phase phase = !transfer->capacity ? CR_OWES_FIN : transfer->access ? CR_PULLING : CR_OWES_CTS;
-    cr_transfer_enter(endpoint, peer, transfer, phase);
+    cr_transfer_enter(endpoint, peer, transfer, transfer->access == CR_ACCESS_RELAY ? CR_ARRIVING : phase);
 }
 
 /* For the second half of the next stretch. A sender that is busy elsewhere is not waited for. */

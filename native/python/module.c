@@ -3,6 +3,7 @@
 #include "python/arrays/pointer.h"
 #include "python/arrays/results.h"
 #include "python/backends/backend.h"
+#include "python/backends/relay.h"
 #include "python/calls/probe.h"
 #include "python/work/operation.h"
 #include "python/work/pending_array.h"
@@ -64,8 +65,19 @@ static PyMethodDef functions[] = {
 };
 
 static PyTypeObject *const types[] = {
-    &CallTrackerType,  &EngineGroupType, &GroupType,   &JobType,  &MoveType, &OperationType,
-    &PendingArrayType, &PickleSinkType,  &PointerType, &WorkType, NULL,
+    &CallTrackerType,
+    &EngineGroupType,
+    &GroupType,
+    &JobType,
+    &MoveType,
+    &OperationType,
+    &PendingArrayType,
+    &PickleSinkType,
+    &PointerType,
+    &RelayType,
+    &SpanningGroupType,
+    &WorkType,
+    NULL,
 };
 
 static PyMethodDef *const function_tables[] = {

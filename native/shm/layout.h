@@ -66,6 +66,9 @@ typedef struct {
     uint64_t number;    /* of the collective in its group; 0 for a message */
     cr_call call, peer_call;
     cr_piece sent, expected;
+    /* Only in a group that spans hosts: the time-out that ran out, and whether it was on the link. */
+    uint64_t timeout;
+    bool between_hosts;
 } cr_fault;
 
 typedef enum { CR_RANK_PRESENT, CR_RANK_LEFT, CR_RANK_DIED } cr_rank_state;

@@ -7,25 +7,23 @@ from typing import Any
 
 from ... import _native
 from ..._diagnostics.activity import WORLD_ID
-from ..._diagnostics.errors import CollectiveError, CollectiveTimeoutError
+from ..._diagnostics.errors import CollectiveError
 from ..._platform.environment import Placement
 from ..interface import Backend, Communicator
 from ..shm.backend import ShmBackend
 from ..tracking import CallTracker
-from .channel import Channel
 from .communicator import HostsCommunicator
-from .endpoint import Endpoint
-from .hierarchy import Hierarchy, LocalGroup
+from .hierarchy import StepGroup
 from .link import Bytes, Carrier, Done, Link
-from .packets import Packet
+from .relay import Relay
 
-_SPANNING_WORLD_ID = WORLD_ID + 1  # the engine's own world is the ranks of this host
+_LOCAL_WORLD_ID = 1 << 63  # of the world's members on this host; WORLD_ID itself carries the large messages
 
 
 class SharedMemoryCarrier:
     """Carries the large messages between ranks of one host in a group that spans hosts."""
 
-    def __init__(self, group: LocalGroup) -> None:
+    def __init__(self, group: StepGroup) -> None:
         self._group = group
 
     def send(self, peer: int, block: Bytes, done: Done) -> None:
@@ -50,58 +48,33 @@ class HostsBackend(Backend):
         self.rank, self.size, self._host_of = rank, len(host_of), host_of
         neighbours = tuple(other for other, host in enumerate(host_of) if host == host_of[rank])
         self._shm = ShmBackend(placement, timeout, neighbours)
-        self._steps = CallTracker()  # of the calls within the host, which are not the program's
-        self._channels: dict[int, Channel] = {}
-        self._stalled = False
+        self._steps = CallTracker()
         try:
-            self._host = LocalGroup(self._shm, self._steps, neighbours, WORLD_ID, math.inf)
+            carrier: Carrier = SharedMemoryCarrier(self._open_local(neighbours, WORLD_ID, math.inf))
+            self._relay = Relay(link, rank, self.size, dict.fromkeys(neighbours, carrier))
         except BaseException:
             self._shm.close(failing=True)
             raise
-        shortcuts: dict[int, Carrier] = dict.fromkeys(neighbours, SharedMemoryCarrier(self._host))
-        self._endpoint = Endpoint(link, rank, self.size, shortcuts)
-        self._endpoint.deliver = self._deliver
-        link.listen(self._endpoint)
+
+    def _open_local(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> StepGroup:
+        return StepGroup(
+            ranks, self.rank, self._steps, self._shm.open_group(ranks, group_id, timeout).data_path
+        )
 
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> Communicator:
         here = tuple(rank for rank in ranks if self.shares_host_with(rank))
-        group_id = _SPANNING_WORLD_ID if group_id == WORLD_ID else group_id
         if here == ranks:
             return self._shm.open_group(ranks, group_id, timeout)
-        local = LocalGroup(self._shm, self._steps, here, group_id, timeout)
-        with self._endpoint.changed:
-            channel = self._channel(group_id)
-        return HostsCommunicator(Hierarchy(ranks, self._host_of, local, channel), timeout, self._release)
+        local = self._open_local(here, _LOCAL_WORLD_ID if group_id == WORLD_ID else group_id, timeout)
+        communicator = HostsCommunicator(self._relay.core, ranks, group_id, timeout, local.path)
+        communicator.start(self._relay, ranks, self._host_of, local)
+        communicator.set_timeout(timeout)
+        return communicator
 
     def shares_host_with(self, rank: int) -> bool:
         return self._host_of[rank] == self._host_of[self.rank]
 
-    def _channel(self, group_id: int) -> Channel:
-        if group_id not in self._channels:
-            self._channels[group_id] = Channel(self._endpoint, group_id)
-        return self._channels[group_id]
-
-    def _deliver(self, peer: int, packet: Packet) -> None:
-        channel = self._channel(packet.group)
-        channel.deliver(peer, packet)
-        self._forget_if_unused(channel)
-
-    def _forget_if_unused(self, channel: Channel) -> None:
-        if channel.released and len(channel.closed_after) == len(channel.members):
-            self._channels.pop(channel.group, None)
-
-    def _release(self, hierarchy: Hierarchy) -> None:
-        channel = hierarchy.channel
-        with self._endpoint.changed:
-            self._stalled |= channel.fault is not None and channel.fault.error is CollectiveTimeoutError
-            channel.released = True
-            self._forget_if_unused(channel)
-        hierarchy.local.communicator.close()
-        for step in self._steps.unfinished():
-            if step._group is hierarchy.local:
-                step.exception()  # a failure is kept until it is seen, and the group has reported it
-
     def close(self, failing: bool) -> None:
-        self._endpoint.close(failing, self._stalled)
+        self._relay.close(failing)
         self._shm.close(failing)
         self._steps.close()

@@ -16,6 +16,7 @@ import torch
 from torch.distributed import PrefixStore, ProcessGroupGloo  # type: ignore[attr-defined]
 
 from ..._diagnostics.errors import CollectiveError
+from ..._platform.locks import Lock
 from .link import MAX_PACKET_BYTES, Bytes, Done, Listener
 
 _PACKETS, _BLOCKS, _NEVER_SENT = range(3)
@@ -43,7 +44,7 @@ class GlooLink:
         self._peers = [peer for peer in range(size) if peer != rank]
         self._started: dict[int, queue.SimpleQueue[tuple[Any, Done] | None]] = {}
         self._threads: list[threading.Thread] = []
-        self._lock = threading.Lock()
+        self._lock = Lock()
         limit = datetime.timedelta(seconds=min(timeout, _FOR_EVER.total_seconds()))
         try:
             with _threads_that_do_not_preempt():

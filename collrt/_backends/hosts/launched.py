@@ -1,4 +1,4 @@
-"""Joining a job that its launcher has placement over several machines."""
+"""Joining a job that its launcher has placed over several machines."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _require(module: str, extra: str, launcher: str) -> None:
         importlib.import_module(module)
     except (ImportError, RuntimeError) as error:  # mpi4py raises the latter if it finds no MPI library
         raise ImportError(
-            f"{launcher} has placement this job over several hosts, and between hosts collrt needs {module}: "
+            f"{launcher} has placed this job over several hosts, and between hosts collrt needs {module}: "
             f"pip install 'collrt[{extra}]' on every host. Importing it failed: {error}"
         ) from None
 

@@ -12,7 +12,7 @@ Bytes = npt.NDArray[np.uint8]
 Done = Callable[[bool], None]  # called on a thread of the link's, with whether the bytes got through
 
 MAX_PACKET_BYTES = 68 << 10
-MAX_BLOCK_BYTES = 16 << 20
+INLINE_BYTES = 64 << 10  # data up to this size travels in its packet
 
 
 class Listener(Protocol):

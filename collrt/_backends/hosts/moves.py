@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from ... import _native
 from .hierarchy import Hierarchy
-from .packets import INLINE_BYTES
+from .link import INLINE_BYTES
 from .plan import Plan, Span
 from .streams import Joined, cut, cut_evenly, total_size
 
@@ -66,16 +64,11 @@ def exchange_pieces(
 ) -> None:
     """No piece has two receivers, so each goes straight to its own, which checks its size and form."""
     sent, expected = [send[m] for m in hierarchy.neighbours], [recv[m] for m in hierarchy.neighbours]
-    announced = np.empty((len(sent), 2), np.uint64)
-    hierarchy.within_host(
-        _native.all_to_all_single, announced, np.array([(data.size, form) for data, form in sent], np.uint64)
-    )
-    for span, peer, (nbytes, form) in zip(expected, hierarchy.local.ranks, announced.tolist(), strict=True):
-        hierarchy.check_piece(span, peer, nbytes, form)
-
+    hierarchy.check_neighbours(sent, expected)
     near = set(hierarchy.neighbours)
     sends = {hierarchy.ranks[m]: send[m] for m in targets if m not in near}
     receives = {hierarchy.ranks[m]: recv[m] for m in sources if m not in near}
-    transfers = hierarchy.start(sends, receives)
+    works = hierarchy.start_checked(sends, receives)
     hierarchy.within_host(_native.all_to_all, [data for data, _ in expected], [data for data, _ in sent])
-    hierarchy.finish(transfers)
+    for work in works:
+        work.wait()

@@ -13,6 +13,7 @@ from mpi4py.run import set_abort_status
 
 from ... import _native
 from ..._diagnostics.errors import CollectiveTimeoutError
+from ..._platform import locks
 from .link import MAX_PACKET_BYTES, Bytes, Done, Listener
 
 _PACKETS, _BLOCKS = range(2)
@@ -42,7 +43,8 @@ class MpiLink:
             raise RuntimeError("a job that spans hosts needs MPI_THREAD_MULTIPLE, which is mpi4py's default")
         self._timeout = timeout
         self._started: list[tuple[MPI.Request, Done]] = []
-        self._lock, self._wake = threading.Lock(), threading.Event()
+        self._lock, self._wake = locks.Lock(), threading.Event()
+        self._wake._cond = locks.Condition()  # type: ignore[attr-defined]
         self._thread: threading.Thread | None = None
         self._closed = False
         self._packet: MPI.Request | None = None  # the one that is coming in

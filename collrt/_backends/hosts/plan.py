@@ -14,7 +14,7 @@ class Plan:
     def __init__(self, work: _native.Work) -> None:
         self.work = work
         fields = _native.read_plan(work)
-        self.kind, self.reduction, self.root, self.tag, self.signature, self.text = fields[:6]
+        self.kind, self.reduction, self.root, _, _, self.text = fields[:6]
         self.width, self.send, self.recv, self.types = fields[6:]
 
     def stream(self, spans: list[Span], member: int = 0) -> list[Bytes]:

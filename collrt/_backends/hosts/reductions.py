@@ -14,9 +14,8 @@ import numpy as np
 from ... import _native
 from .arithmetic import Arithmetic
 from .hierarchy import NOTHING, Hierarchy
-from .link import Bytes
+from .link import INLINE_BYTES, Bytes
 from .moves import exchange_pieces
-from .packets import INLINE_BYTES
 from .plan import Plan
 from .streams import Joined, cut, cut_evenly, total_size
 
@@ -74,7 +73,7 @@ def _all_reduce_tile(hierarchy: Hierarchy, math: Arithmetic, tile: Bytes, agreed
 
 def all_reduce(hierarchy: Hierarchy, plan: Plan) -> None:
     arrays = plan.stream(plan.send)
-    # A small call's data does the agreeing, since every packet bears the call's signature.
+    # A small call's data does the agreeing, since its header bears the call's signature.
     agreed = not 0 < total_size(arrays) <= INLINE_BYTES
     if agreed:
         hierarchy.agree()

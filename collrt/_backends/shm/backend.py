@@ -17,8 +17,7 @@ class ShmBackend(Backend):
         """`world_ranks` are those of this host's ranks, in a job that has others too."""
         if placement.size > _system.MAX_RANKS:
             raise ValueError(f"a host can hold {_system.MAX_RANKS} ranks of a job, not {placement.size}")
-        self.world_ranks = world_ranks or range(placement.size)
-        self.rank, self.size = self.world_ranks[placement.rank], placement.size
+        self.rank, self.size = world_ranks[placement.rank] if world_ranks else placement.rank, placement.size
         self._local_rank_of = {rank: local for local, rank in enumerate(world_ranks)}
         where = placement.rank, placement.size, placement.board or "", placement.launcher, placement.is_thread
         self.job = _native.Job(os.fsencode(placement.job), *where, timeout, tuple(world_ranks))
@@ -27,7 +26,7 @@ class ShmBackend(Backend):
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ShmCommunicator:
         if self._local_rank_of:
             ranks = tuple(self._local_rank_of[rank] for rank in ranks)
-        return ShmCommunicator(_native.EngineGroup(self.job, ranks, group_id, timeout), self.world_ranks)
+        return ShmCommunicator(_native.EngineGroup(self.job, ranks, group_id, timeout))
 
     def close(self, failing: bool) -> None:
         stacks.stop_answering(self)

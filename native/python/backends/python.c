@@ -1,5 +1,6 @@
-/* The bridge to a back end that is written in Python, such as collrt/_backends/hosts: its calls become
- * methods of the data path, and the functions here let those read, stage and end a plan. */
+/* The back end of a group that spans hosts. Its messages go to the relay's session, as if on shared memory.
+ * Its collectives go to methods of collrt/_backends/hosts, which read, stage and end a plan with the
+ * functions here. */
 #include "python/backends/backend.h"
 
 #include <math.h>
@@ -7,7 +8,7 @@
 #include <unistd.h>
 
 #include "kernels/float_mode.h"
-#include "python/arrays/results.h"
+#include "python/backends/relay.h"
 #include "python/calls/user_reduction.h"
 
 #define EXIT_SECONDS 5
@@ -18,56 +19,103 @@ static bool succeeded(PyObject *result) {
     return result;
 }
 
-static bool check(Group *Py_UNUSED(group)) {
-    return true; /* `submit` does, under its own lock */
+static SpanningGroup *spanning_of(const Group *group) {
+    return (SpanningGroup *)group->data_path;
+}
+
+/* A fault is left to `submit`. */
+static bool check(Group *group) {
+    const EngineGroup *self = &spanning_of(group)->group;
+    return (!self->closed && job_is_open(self->job)) || shm_backend.check(group);
+}
+
+static void abort_group(Group *group, const cr_call *call) {
+    SpanningGroup *self = spanning_of(group);
+    if (spanning_is_live(self))
+        cr_spanning_abort(self->spanning, call);
+    spanning_flush(self);
+}
+
+/* Only the program's own group has the data path as its communicator. The other is for a collective's pieces,
+ * which are waited for at once. */
+static bool submit_message(Work *work, bool async) {
+    Group *group = work->group;
+    SpanningGroup *self = spanning_of(group);
+    bool is_piece = group->communicator != group->data_path;
+    if (!spanning_flush(self) || !shm_backend.check(group))
+        return false;
+    cr_spanning_prepare(self->spanning, &work->op, is_piece);
+    if (!shm_backend.submit(work, async && !is_piece))
+        return false;
+    cr_spanning_submitted(self->spanning, &work->op);
+    if (spanning_flush(self))
+        return true;
+    if (work->op.message.flags & CR_PROBE)
+        cr_cancel(&work->op);
+    else if (!cr_op_ended(&work->op)) /* the caller gets its array back */
+        abort_group(group, &work->op.call);
+    return false;
 }
 
 static bool submit(Work *work, bool async) {
-    return succeeded(
-        PyObject_CallMethod(work->group->data_path, "submit", "OO", work, async ? Py_True : Py_False));
+    return work_is_message(work) ? submit_message(work, async)
+                                 : succeeded(PyObject_CallMethod(work->group->data_path, "submit", "OO", work,
+                                                                 async ? Py_True : Py_False));
+}
+
+/* For a function of shm_backend, which may have broken the group. */
+static bool then_flush(const Work *work, bool undisturbed) {
+    return spanning_flush(spanning_of(work->group)) && undisturbed;
 }
 
 static bool wait_for_any(Work *const *works, size_t count, uint64_t deadline) {
+    Group *group = works[0]->group;
+    size_t messages = 0;
+    for (size_t index = 0; index < count; index++)
+        messages += work_is_message(works[index]);
+    if (messages == count)
+        return then_flush(*works, count == 1 ? shm_backend.wait(*works, deadline)
+                                             : shm_backend.wait_any(works, count, deadline));
+    if (cr_session_forked(spanning_of(group)->group.job->session))
+        return shm_backend.check(group);
     double seconds = deadline == CR_NEVER ? INFINITY : ((double)deadline - (double)cr_now()) / 1e9;
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
     for (size_t index = 0; tuple && index < count; index++)
         PyTuple_SET_ITEM(tuple, index, Py_NewRef(works[index]));
-    return succeeded(PyObject_CallMethod(works[0]->group->data_path, "wait", "Nd", tuple, seconds));
+    return succeeded(messages
+                         ? PyObject_CallMethod((PyObject *)group->tracker, "await_any", "Nd", tuple, seconds)
+                         : PyObject_CallMethod(group->data_path, "wait", "Nd", tuple, seconds));
 }
 
 static bool wait_for(Work *work, uint64_t deadline) {
     return wait_for_any(&work, 1, deadline);
 }
 
-static bool cancel(Work *work) {
-    return succeeded(PyObject_CallMethod(work->group->data_path, "cancel", "O", work));
-}
-
 static bool poll_once(Work *work) {
-    return wait_for(work, 0);
+    return work_is_message(work) ? then_flush(work, shm_backend.poll(work)) : wait_for(work, 0);
 }
 
-static bool hand_over(Work *work, bool Py_UNUSED(urgent)) {
-    return succeeded(PyObject_CallMethod(work->group->data_path, "hand_over", "O", work));
+static bool hand_over(Work *work, bool urgent) {
+    return !work_is_message(work) || shm_backend.hand_over(work, urgent);
 }
 
-static void abort_group(Group *group, const cr_call *call) {
-    char text[CR_DESCRIPTION_BYTES];
-    cr_describe(call, text);
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    succeeded(PyObject_CallMethod(group->data_path, "abort", "N", PyUnicode_FromFormat("%s", text)));
-    PyErr_Restore(type, error, traceback);
+static bool cancel(Work *work) {
+    return shm_backend.cancel(work);
 }
 
-const backend python_backend = {check,
-                                submit,
-                                wait_for,
-                                poll_once,
-                                hand_over,
+static bool probe_now(Work *work) {
+    return then_flush(work, shm_backend.check(work->group) && shm_backend.probe_now(work));
+}
+
+const backend python_backend = {.check = check,
+                                .submit = submit,
+                                .wait = wait_for,
+                                .poll = poll_once,
+                                .hand_over = hand_over,
                                 .abort = abort_group,
                                 .cancel = cancel,
-                                .wait_any = wait_for_any};
+                                .wait_any = wait_for_any,
+                                .probe_now = probe_now};
 
 static Work *as_plan(PyObject *argument) {
     Work *work = Py_IS_TYPE(argument, &WorkType) ? (Work *)argument : NULL;
@@ -165,70 +213,6 @@ static PyObject *end_plan(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *read_message(PyObject *Py_UNUSED(module), PyObject *argument) {
-    Work *work = as_plan(argument);
-    uint32_t flags = work ? work->op.message.flags : 0;
-    return work ? Py_BuildValue("NNN", PyBool_FromLong(flags & CR_ANY_TAG), PyBool_FromLong(flags & CR_PROBE),
-                                PyBool_FromLong(flags & CR_SIDE_MESSAGE))
-                : NULL;
-}
-
-/* Gives a receive its envelope. Returns where the bytes go, or None if the message does not fit. */
-static PyObject *match_message(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *argument;
-    int member;
-    long long tag;
-    unsigned long long bytes, form;
-    Work *work =
-        PyArg_ParseTuple(args, "OiLKK", &argument, &member, &tag, &bytes, &form) ? as_plan(argument) : NULL;
-    if (!work)
-        return NULL;
-    cr_message *message = &work->op.message;
-    message->envelope =
-        (cr_envelope){.member = member, .tag = tag, .bytes = bytes, .dtype = (uint32_t)(form >> 32)};
-    if (message->flags & CR_PROBE)
-        return bytes_of(work, NULL, 0);
-    if (!cr_message_fits(&work->op, message->envelope))
-        Py_RETURN_NONE;
-    if (bytes > work->op.recv->bytes && !(message->allocated = block_allocate(bytes)))
-        return raise_lacking(bytes);
-    cr_trim_stage(&work->op);
-    return bytes_of(work, message->allocated ? message->allocated : work->op.recv->data, bytes);
-}
-
-static PyObject *cancel_message(PyObject *Py_UNUSED(module), PyObject *argument) {
-    Work *work = as_plan(argument);
-    if (work)
-        work->op.message.cancelled = true;
-    return work ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyObject *describe_size(PyObject *Py_UNUSED(module), PyObject *args) {
-    unsigned long long bytes, form;
-    char text[CR_SIZE_TEXT_BYTES];
-    if (!PyArg_ParseTuple(args, "KK", &bytes, &form))
-        return NULL;
-    cr_describe_size(bytes, (uint32_t)(form >> 32), text);
-    return decode_text(text);
-}
-
-static PyObject *describe_mismatch(PyObject *Py_UNUSED(module), PyObject *args) {
-    int calls_differ;
-    const char *call, *peer_call;
-    unsigned long long number, own[2], other[2];
-    cr_fault fault;
-    cr_error error;
-    if (!PyArg_ParseTuple(args, "pK(isKK)(isKK)", &calls_differ, &number, &fault.rank, &call, &own[0],
-                          &own[1], &fault.peer, &peer_call, &other[0], &other[1]))
-        return NULL;
-    fault.kind = calls_differ ? CR_FAULT_CALL : CR_FAULT_PIECE;
-    fault.number = number;
-    fault.expected = (cr_piece){own[0], own[1]};
-    fault.sent = (cr_piece){other[0], other[1]};
-    cr_explain_mismatch(&fault, call, peer_call, &error);
-    return decode_text(error.text);
-}
-
 static cr_reduce_fn *fold_named(const Group *group, const element *type, const char *reduction) {
     for (int index = 0; type && type->type >= 0 && index < CR_REDUCTION_COUNT; index++)
         if (!strcmp(cr_reduction_names[index], reduction))
@@ -287,16 +271,11 @@ static PyObject *limit_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 }
 
 PyMethodDef plan_functions[] = {
-    {"read_message", read_message, METH_O, NULL},
-    {"match_message", match_message, METH_VARARGS, NULL},
-    {"cancel_message", cancel_message, METH_O, NULL},
-    {"describe_size", describe_size, METH_VARARGS, NULL},
     {"advance_plan", advance_plan, METH_O, NULL},
     {"end_plan", end_plan, METH_VARARGS, NULL},
     {"limit_exit", limit_exit, METH_NOARGS, NULL},
     {"read_plan", read_plan, METH_O, NULL},
     {"stage_plan", stage_plan, METH_VARARGS, NULL},
-    {"describe_mismatch", describe_mismatch, METH_VARARGS, NULL},
     {"fold", fold_arrays, METH_VARARGS, NULL},
     {0},
 };

@@ -269,13 +269,6 @@ static PyObject *abort_method(EngineGroup *self, PyObject *name) {
     Py_RETURN_NONE;
 }
 
-static PyObject *fault_method(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
-    static const char *const kinds[] = {"none",    "call",     "piece",       "died",   "left",    "closed",
-                                        "timeout", "deadlock", "interrupted", "memory", "overflow"};
-    const cr_fault *fault = &self->comm.group.fault;
-    return Py_BuildValue("si", kinds[fault->kind], fault->peer);
-}
-
 /* After a death it may wait a moment for the exit status, and then reads none of the group's memory. */
 static PyObject *explain(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     cr_error error;
@@ -290,28 +283,12 @@ static PyObject *explain(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     return error_as_tuple(&error);
 }
 
-/* How many collectives each member has started; empty once the group is closed. */
-static PyObject *started(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
-    PyObject *counts = PyList_New(is_live(self) ? self->comm.group.channel.size : 0);
-    for (Py_ssize_t member = 0; counts && member < PyList_GET_SIZE(counts); member++) {
-        PyObject *count = PyLong_FromUnsignedLongLong(
-            atomic_load(&self->comm.group.channel.header->members[member].started));
-        if (count)
-            PyList_SET_ITEM(counts, member, count);
-        else
-            Py_CLEAR(counts);
-    }
-    return counts;
-}
-
 static PyMethodDef methods[] = {
     {"set_timeout", METHOD(set_timeout), METH_O, NULL},
     {"retire", METHOD(retire), METH_O, NULL},
     {"close", METHOD(close_method), METH_NOARGS, NULL},
     {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
     {"abort", METHOD(abort_method), METH_O, NULL},
-    {"fault", METHOD(fault_method), METH_NOARGS, NULL},
-    {"started", METHOD(started), METH_NOARGS, NULL},
     {"explain", METHOD(explain), METH_NOARGS, NULL},
     {"shrink", METHOD(engine_group_shrink), METH_NOARGS, NULL},
     {0},

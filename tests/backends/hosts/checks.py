@@ -76,7 +76,7 @@ def a_mismatch_between_hosts_leaves_the_arrays_alone(host_of):
 
 def a_late_rank_finds_a_mismatch_in_its_handle(host_of):
     rank, group = collrt.get_rank(), collrt.new_group(range(len(host_of)))
-    while host_of[rank] != host_of[0] and not group._communicator._channel.broken:
+    while host_of[rank] != host_of[0] and group._communicator.is_sound():
         time.sleep(0.001)
     work = collrt.all_reduce(np.zeros(1 + (rank == 0)), "sum", group, True)
     with raises(collrt.MismatchError, "call 1"):
@@ -136,7 +136,9 @@ def a_send_that_is_given_up_spoils_no_other_group(host_of):
     work = collrt.irecv(array, 0, group) if rank == last else None
     collrt.barrier()
     if rank == 0:
-        with group._communicator._changed:  # so the receiver's acceptance is heard only after all this
+        with (
+            group._world.backend._relay._changed
+        ):  # so the receiver's acceptance is heard only after all this
             work = collrt.isend(array, last, group)
             group._interrupt()
             assert work.exception()
@@ -157,6 +159,11 @@ def handles_have_the_public_names_of_one_host(host_of):
     for made, kind in [(work, collrt.Work), (collrt.init(), collrt.ProcessGroup)]:
         assert {name for name in dir(made) if not name.startswith("_")} <= set(dir(kind))
     work.wait()
+
+
+def shrink_is_refused(host_of):
+    with raises(NotImplementedError, "one host"):
+        collrt.shrink()
 
 
 def a_callback_may_make_calls(host_of):
@@ -198,6 +205,7 @@ ALL = [
     a_rank_that_has_closed_the_group_is_missed,
     a_send_that_is_given_up_spoils_no_other_group,
     handles_have_the_public_names_of_one_host,
+    shrink_is_refused,
     a_callback_may_make_calls,
     the_layers_above_work,
 ]

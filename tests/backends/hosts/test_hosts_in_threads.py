@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from backends.hosts import checks
 from conformance.run import run_checks
@@ -13,7 +14,7 @@ from conformance.run import run_checks
 import collrt
 from collrt._api import init
 from collrt._api.group import World
-from collrt._backends.hosts import discovery, endpoint, reductions
+from collrt._backends.hosts import discovery, reductions, relay
 from collrt._backends.hosts.backend import HostsBackend
 from collrt._platform.environment import Placement, fresh_job_name
 
@@ -76,7 +77,7 @@ def small_limits(monkeypatch):
     """Small arrays then take many tiles and blocks."""
     monkeypatch.setenv("COLLRT_RING_BYTES", "32768")
     monkeypatch.setattr(reductions, "_TILE_BYTES_PER_HOST", 48 << 10)
-    monkeypatch.setattr(endpoint, "MAX_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(relay, "MAX_BLOCK_BYTES", 50_000)
 
 
 @pytest.mark.parametrize("check", checks.ALL)
@@ -127,7 +128,67 @@ def test_senders_without_credit_wait_or_get_an_error(monkeypatch):
             collrt.recv_object(1, tag=2)
         assert not sender or 10 < sent <= 50
 
-    monkeypatch.setattr(endpoint, "UNEXPECTED_BYTES", 100_000)
+    monkeypatch.setattr(relay, "UNEXPECTED_BYTES", 100_000)
+    on_hosts([0, 1], program)
+
+
+def test_a_closed_group_gives_back_the_credit_of_its_unread_messages(monkeypatch):
+    def program():
+        for round_number in range(40):
+            group = collrt.new_group([0, 1], timeout=5)
+            if group.rank:
+                for _ in range(3):
+                    collrt.send(np.zeros(1000), 0, group)  # would wait for ever without credit
+            collrt.barrier(group if round_number % 2 else None)
+            group.close()
+            collrt.barrier()
+
+    monkeypatch.setattr(relay, "UNEXPECTED_BYTES", 100_000)
+    on_hosts([0, 1], program)
+
+
+def test_a_lost_connection_fails_messages_and_collectives(monkeypatch):
+    def program():
+        groups = [collrt.new_group([0, 1, 2]) for _ in range(2)]
+        collrt.barrier()
+        if collrt.get_rank() == 0:
+            works = [collrt.irecv(np.empty(1), 2, groups[0]), collrt.barrier(groups[1], async_op=True)]
+            collrt.init()._world.backend._relay.connection_lost(2)
+            for work in works:
+                with pytest.raises(
+                    collrt.PeerLostError, match="needs rank 2, which died or cannot be reached"
+                ):
+                    work.wait()
+            return collrt.send_object("done", 1)
+        if collrt.get_rank() == 1:
+            collrt.recv_object(0)
+            collrt.send_object("done", 2)
+        else:
+            collrt.recv_object(1)
+
+    monkeypatch.setattr(relay, "_PATIENCE", 0.1)
+    on_hosts([0, 1, 2], program)
+
+
+@pytest.mark.parametrize("reaches_the_link", [False, True])
+def test_an_interrupt_beside_the_link_neither_loses_nor_repeats_a_message(reaches_the_link):
+    def program():
+        if collrt.get_rank():
+            assert [collrt.recv_object(0) for _ in range(2)] == ["first", "second"]
+            return
+        link = collrt.init()._world.backend._relay._link
+
+        def interrupted(*arguments):
+            del link.send_packet
+            if reaches_the_link:
+                link.send_packet(*arguments)
+            raise KeyboardInterrupt
+
+        link.send_packet = interrupted
+        with pytest.raises(KeyboardInterrupt):
+            collrt.send_object("first", 1)
+        collrt.send_object("second", 1)
+
     on_hosts([0, 1], program)
 
 
