@@ -146,7 +146,7 @@ static inline bool cr_comm_broken(const cr_comm *comm) {
 
 /* Why the communicator is broken; returns false. It also tells the launcher which rank is to blame, and may
  * wait a moment for that rank's exit status. */
-bool cr_comm_error(cr_comm *comm, cr_error *error);
+CR_COLD bool cr_comm_error(cr_comm *comm, cr_error *error);
 /* The same for a communicator of this session that may have been closed since it broke. */
 bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error);
 

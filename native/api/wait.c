@@ -43,7 +43,7 @@ static CR_COLD bool wait_long(cr_op *const *ops, size_t count, uint64_t deadline
     return over;
 }
 
-bool cr_wait(cr_op *const *ops, size_t count, uint64_t deadline, const cr_wait_hooks *hooks) {
+CR_NOINLINE bool cr_wait(cr_op *const *ops, size_t count, uint64_t deadline, const cr_wait_hooks *hooks) {
     cr_backoff backoff = {0};
     return cr_drive(ops, count, &backoff, deadline) == CR_WAIT_OVER ||
            wait_long(ops, count, deadline, hooks, backoff);

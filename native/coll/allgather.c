@@ -51,7 +51,7 @@ static void swap(cr_op *op) {
     cr_channel_swap_all(&op->group->channel);
 }
 
-cr_step cr_allgather(cr_op *op) {
+CR_HOT_SHARED cr_step cr_allgather(cr_op *op) {
     const cr_group *group = op->group;
     cr_route route = {
         .chunk_bytes = uses_pairs(op) ? group->tuning.pair_bytes : group->tuning.post_bytes,

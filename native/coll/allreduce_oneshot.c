@@ -5,7 +5,7 @@
 
 enum { POST, AWAIT };
 
-CR_HOT cr_step cr_allreduce_oneshot(cr_op *op) {
+CR_HOT_SHARED cr_step cr_allreduce_oneshot(cr_op *op) {
     cr_group *group = op->group;
     cr_channel *channel = &group->channel;
     cr_range all = {0, op->run.longest};

@@ -55,7 +55,7 @@ static cr_range in_chunk(const cr_op *op, size_t where, size_t bytes) {
 }
 
 /* Copies this round's chunk of the stream to `room`, unless that is NULL. Returns the stream's length. */
-static size_t write_stream(const cr_op *op, char *room) {
+static CR_NOINLINE size_t write_stream(const cr_op *op, char *room) {
     const cr_channel *channel = &op->group->channel;
     size_t end = table_bytes(op);
     for (int index = 0; index < channel->size - 1; index++) {
@@ -161,7 +161,7 @@ static const entry *entry_from(const cr_channel *channel, int peer) {
     return (const entry *)cr_channel_payload(channel, peer) + cr_own_turn(channel, peer);
 }
 
-static void take_streamed(cr_op *op, int peer) {
+static CR_NOINLINE void take_streamed(cr_op *op, int peer) {
     cr_group *group = op->group;
     if (!op->run.at.chunk)
         group->offsets[peer] = entry_from(&group->channel, peer)->where;
@@ -173,7 +173,7 @@ static void take_streamed(cr_op *op, int peer) {
 }
 
 /* The receiver of the bad pair reports it. Every other member waits for that report. */
-static cr_step find_bad_pair(cr_op *op) {
+static CR_COLD cr_step find_bad_pair(cr_op *op) {
     const cr_channel *channel = &op->group->channel;
     for (int index = 0; index < channel->size - 1; index++) {
         int peer = cr_nth_peer(channel, index);
@@ -223,7 +223,7 @@ static void swap(cr_op *op) {
     }
 }
 
-cr_step cr_alltoall(cr_op *op) {
+CR_HOT_SHARED cr_step cr_alltoall(cr_op *op) {
     int rank = op->group->channel.rank;
     cr_route route = {
         .chunk_bytes = op->group->tuning.pair_bytes,

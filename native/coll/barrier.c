@@ -3,7 +3,7 @@
 
 enum { POST, AWAIT };
 
-cr_step cr_barrier(cr_op *op) {
+CR_HOT_SHARED cr_step cr_barrier(cr_op *op) {
     cr_channel *channel = &op->group->channel;
     if (op->run.at.phase == POST) {
         if (!cr_channel_claim(channel, 0))

@@ -28,7 +28,7 @@ static const cr_span *stream_from(const cr_op *op, int peer) {
     return peer == op->root ? op->recv : NULL;
 }
 
-cr_step cr_broadcast(cr_op *op) {
+CR_HOT_SHARED cr_step cr_broadcast(cr_op *op) {
     cr_route route = {
         .chunk_bytes = op->group->tuning.post_bytes,
         .post = post,

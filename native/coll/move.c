@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-bool cr_move_pull(cr_op *op, int peer, uint32_t kind, const cr_span *stream, const char *addresses) {
+CR_NOINLINE bool cr_move_pull(cr_op *op, int peer, uint32_t kind, const cr_span *stream,
+                              const char *addresses) {
     const cr_channel *channel = &op->group->channel;
     cr_cursor *at = &op->run.at;
     cr_range range = cr_range_within(cr_stream_bytes(op, stream), at->pulled, op->group->tuning.step_bytes);
@@ -20,7 +21,7 @@ bool cr_move_pull(cr_op *op, int peer, uint32_t kind, const cr_span *stream, con
     return true;
 }
 
-bool cr_move_post_addresses(cr_op *op, uint32_t kind) {
+CR_NOINLINE bool cr_move_post_addresses(cr_op *op, uint32_t kind) {
     char *room = cr_channel_claim(&op->group->channel, (size_t)op->width * sizeof(uint64_t));
     if (!room)
         return false;
@@ -30,7 +31,7 @@ bool cr_move_post_addresses(cr_op *op, uint32_t kind) {
     return true;
 }
 
-cr_step cr_move_close(cr_op *op) {
+CR_NOINLINE cr_step cr_move_close(cr_op *op) {
     cr_cursor *at = &op->run.at;
     if (at->phase == CR_MOVE_CLOSE) {
         if (!cr_channel_claim(&op->group->channel, 0))

@@ -20,7 +20,7 @@ static void reduce_and_refill(cr_op *op, const cr_span *own, cr_range range) {
     }
 }
 
-cr_step cr_reduce_scatter(cr_op *op) {
+CR_HOT_SHARED cr_step cr_reduce_scatter(cr_op *op) {
     cr_group *group = op->group;
     cr_channel *channel = &group->channel;
     cr_cursor *at = &op->run.at;

@@ -1,6 +1,6 @@
 #include "coll/round.h"
 
-static cr_step mismatch(cr_op *op, int member, const cr_slot *slot) {
+static CR_COLD cr_step mismatch(cr_op *op, int member, const cr_slot *slot) {
     const cr_channel *channel = &op->group->channel;
     cr_fault fault = cr_fault_in(op, CR_FAULT_CALL);
     fault.peer = channel->world_ranks[member];
@@ -58,15 +58,17 @@ cr_step cr_restart(cr_op *op, cr_algorithm *algorithm) {
     return CR_ADVANCED;
 }
 
-bool cr_doomed(cr_op *op) {
+static CR_COLD bool break_if_doomed(cr_op *op) {
     const cr_channel *channel = &op->group->channel;
-    if (cr_channel_untroubled(channel))
-        return false;
     cr_fault fault = cr_fault_in(op, CR_FAULT_NONE);
     if (!cr_channel_call_doomed(channel, op->run.number, &fault))
         return false;
     cr_group_break(op->group, &fault);
     return true;
+}
+
+bool cr_doomed(cr_op *op) {
+    return !cr_channel_untroubled(&op->group->channel) && break_if_doomed(op);
 }
 
 cr_step cr_confirm(cr_op *op) {

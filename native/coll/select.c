@@ -12,12 +12,10 @@ static size_t longest_stream(const cr_op *op, cr_span *streams, int count) {
 }
 
 /* A chain over the topology, if the call is large enough and a stage can go on from another's result. */
-static cr_algorithm *select_chain(const cr_op *op) {
+static CR_NOINLINE cr_algorithm *select_chain(const cr_op *op) {
     const cr_group *group = op->group;
     size_t total = op->run.longest;
     const cr_span *own = op->send;
-    if (group->domains.count == 1 && group->sockets.count == 1)
-        return NULL;
     if (op->call.kind == CR_REDUCE_SCATTER) {
         for (int member = 0; member < group->channel.size; member++)
             if (op->width > 1 || op->send[member].bytes != op->run.longest)
@@ -53,7 +51,8 @@ static cr_algorithm *select_reduction(cr_op *op, int streams) {
     const cr_tuning *tuning = &op->group->tuning;
     size_t width = (size_t)op->width, spans = width * (size_t)streams;
     op->run.longest = longest_stream(op, op->send, streams);
-    cr_algorithm *chain = select_chain(op);
+    cr_algorithm *chain =
+        op->group->domains.count > 1 || op->group->sockets.count > 1 ? select_chain(op) : NULL;
     if (chain)
         return chain;
     /* Peers write into the output too, except in a reduce_scatter. */

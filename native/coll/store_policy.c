@@ -5,8 +5,8 @@
 #define TIME_EVERY 8
 #define TRY_OTHER_EVERY 128
 
-void cr_ring_copy_large(cr_store_policy *store_policy, const cr_kernels *kernels, char *ring,
-                        const char *source, size_t bytes) {
+CR_NOINLINE void cr_ring_copy_large(cr_store_policy *store_policy, const cr_kernels *kernels, char *ring,
+                                    const char *source, size_t bytes) {
     unsigned turn = store_policy->copies++;
     bool timed = turn % TIME_EVERY == 0,
          streaming = store_policy->streaming != (turn % TRY_OTHER_EVERY == TIME_EVERY);

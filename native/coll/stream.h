@@ -122,8 +122,10 @@ static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_ra
 
 /* Empties a pair's buffer into the range `got` of `to`, and refills it with the range `next` of `from`. That
  * range also goes to `twin`, unless it is NULL. */
-static inline void cr_stream_relay(const cr_op *op, char *buffer, const cr_span *to, cr_range got,
-                                   const cr_span *from, cr_range next, const cr_span *twin) {
+static CR_NOINLINE __attribute__((unused)) void cr_stream_relay(const cr_op *op, char *buffer,
+                                                                const cr_span *to, cr_range got,
+                                                                const cr_span *from, cr_range next,
+                                                                const cr_span *twin) {
     const cr_kernels *kernels = op->group->kernels;
     size_t both = op->width == 1 && !from->strided ? cr_min(got.bytes, next.bytes) : 0;
     if (both)

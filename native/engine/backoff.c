@@ -43,7 +43,7 @@ static void yield_and_judge(const cr_engine *engine, cr_cpu_record *cpu, uint64_
     atomic_store_explicit(&cpu->yield_again_at, now + pause, memory_order_relaxed);
 }
 
-bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
+CR_NOINLINE bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
     bool oversubscribed = cr_oversubscribed(&engine->machine);
     if (!oversubscribed && backoff->spins < SPINS) {
         backoff->spins++;
@@ -85,8 +85,8 @@ bool cr_spin_briefly(cr_backoff *backoff) {
     return now - backoff->since < OVERSUBSCRIBED_SPIN_TIME;
 }
 
-static CR_NOINLINE bool linger_on_shared_cpu(cr_engine *engine, cr_backoff *backoff,
-                                             const cr_channel *round) {
+static CR_HOT_SHARED bool linger_on_shared_cpu(cr_engine *engine, cr_backoff *backoff,
+                                               const cr_channel *round) {
     if (!engine->linger_time || (backoff->since && cr_now() - backoff->since >= engine->linger_time))
         return false;
     return cr_advance_others(engine) || (cr_last_on_its_cpu(engine, round) && cr_spin_briefly(backoff)) ||

@@ -179,7 +179,8 @@ static void leave_queue(const waiter *self, cr_queue *queue, bool over) {
         cr_progress_poke(queue->engine, false);
 }
 
-CR_HOT cr_wait_result cr_drive(cr_op *const *ops, size_t count, cr_backoff *backoff, uint64_t deadline) {
+CR_HOT_SHARED cr_wait_result cr_drive(cr_op *const *ops, size_t count, cr_backoff *backoff,
+                                      uint64_t deadline) {
     cr_queue *few[FEW_QUEUES];
     waiter self = {ops, count, few, 1, NULL, backoff, deadline};
     if (any_ended(&self))

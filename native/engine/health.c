@@ -42,7 +42,7 @@ static bool unblock_senders(cr_queue *messages) {
     return cr_messages_collect(messages) || moved;
 }
 
-void cr_relieve_rings(cr_engine *engine) {
+CR_NOINLINE void cr_relieve_rings(cr_engine *engine) {
     cr_queue *queue = &engine->messages;
     if (!atomic_load_explicit(&queue->pending, memory_order_relaxed) &&
         !cr_endpoint_blocks_a_sender(&engine->endpoint))

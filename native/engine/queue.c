@@ -32,7 +32,7 @@ void cr_queue_append(cr_queue *queue, cr_op *op) {
     count_pending(queue, 1);
 }
 
-void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
+CR_NOINLINE void cr_queue_end(cr_queue *queue, cr_op *op, bool failed) {
     cr_engine *engine = queue->engine;
     *(op->run.previous ? &op->run.previous->run.next : &queue->first) = op->run.next;
     *(op->run.next ? &op->run.next->run.previous : &queue->last) = op->run.previous;
@@ -79,7 +79,7 @@ static CR_COLD bool reserve_slots(cr_op *op) {
     return op->group->channel.has_slots;
 }
 
-static cr_step start_next_step(cr_op *op) {
+static CR_NOINLINE cr_step start_next_step(cr_op *op) {
     cr_step step = op->next_step(op);
     if (step == CR_FAILED) {
         break_for_memory(op, op->run.lacking);
@@ -151,7 +151,7 @@ static bool advance_collectives(cr_queue *queue) {
     return step != CR_BLOCKED;
 }
 
-bool cr_queue_advance(cr_queue *queue) {
+CR_HOT_SHARED bool cr_queue_advance(cr_queue *queue) {
     return queue->group ? queue->first && advance_collectives(queue) : cr_messages_advance(queue);
 }
 
@@ -216,7 +216,7 @@ static bool is_heavy(const cr_queue *queue, const cr_op *op) {
                         : queue->engine->heavy_messages || op->message.transfer.capacity > CR_LIGHT_BYTES;
 }
 
-void cr_poll(cr_op *op, bool heavy) {
+CR_NOINLINE void cr_poll(cr_op *op, bool heavy) {
     cr_queue *queue = op->run.queue;
     if (cr_op_ended(op) || !cr_try_lock(&queue->lock))
         return;

@@ -37,9 +37,6 @@ static inline cr_queue *cr_next_queue(const cr_queue *queue) {
 cr_queue *cr_pass_queue(cr_queue *queue);
 /* Takes the lock of a group's queue, and lists it. */
 void cr_queue_lock_listed(cr_queue *queue);
-/* Takes a light step in each queue that has calls and no caller. Returns whether anything moved. Needs no
- * lock. */
-bool cr_advance_others(cr_engine *engine);
 
 /* Needs no lock, and may be out of date. */
 static inline bool cr_queue_neglected(const cr_queue *queue) {

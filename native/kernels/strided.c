@@ -209,11 +209,12 @@ static void transfer(char *packed, const cr_strided *array, size_t first, size_t
     }
 }
 
-void cr_pack(char *packed, const cr_strided *array, size_t first, size_t count) {
+__attribute__((noinline)) void cr_pack(char *packed, const cr_strided *array, size_t first, size_t count) {
     transfer(packed, array, first, count, 0, array->item_bytes, true);
 }
 
-void cr_unpack(const cr_strided *array, const char *packed, size_t first, size_t count) {
+__attribute__((noinline)) void cr_unpack(const cr_strided *array, const char *packed, size_t first,
+                                         size_t count) {
     const char *mask = array->field_mask;
     if (!mask) {
         transfer((char *)packed, array, first, count, 0, array->item_bytes, false);

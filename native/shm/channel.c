@@ -131,12 +131,12 @@ static bool grow(cr_channel *channel, size_t *reserved, const char *first, const
     return true;
 }
 
-bool cr_channel_grow_pair(cr_channel *channel, int peer, size_t bytes) {
+CR_COLD bool cr_channel_grow_pair(cr_channel *channel, int peer, size_t bytes) {
     return grow(channel, &channel->peers[peer].pair_reserved, cr_channel_outbox(channel, peer),
                 cr_channel_inbox(channel, peer), bytes, channel->pair_bytes);
 }
 
-bool cr_channel_grow_pairs(cr_channel *channel, size_t bytes) {
+CR_COLD bool cr_channel_grow_pairs(cr_channel *channel, size_t bytes) {
     size_t least = SIZE_MAX;
     for (int peer = 0; peer < channel->size; peer++) {
         if (peer == channel->rank)
@@ -179,7 +179,7 @@ static uint64_t released_by_summaries(cr_channel *channel) {
     return released;
 }
 
-char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes) {
+CR_NOINLINE char *cr_channel_claim_slowly(cr_channel *channel, size_t bytes) {
     cr_ring *ring = &channel->ring;
     if (bytes > CR_INLINE_BYTES &&
         !grow(channel, &channel->ring_reserved, ring->area, NULL, ring->head + bytes, channel->ring_bytes))

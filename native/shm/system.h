@@ -15,6 +15,8 @@
 /* After a context switch most branches and returns are mispredicted, so the path of a small call is made
  * straight: a hot function takes in all that it calls, but for the cold ones. */
 #define CR_HOT __attribute__((hot, flatten))
+/* The same for one that several hot functions call, which would else each take in a copy. */
+#define CR_HOT_SHARED __attribute__((hot, flatten, noinline))
 #define CR_COLD __attribute__((cold, noinline))
 #define CR_NOINLINE __attribute__((noinline)) /* a common path of other calls */
 

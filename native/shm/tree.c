@@ -22,7 +22,7 @@ static bool arrives_last(cr_tree_node *node, int count) {
     return true;
 }
 
-cr_summary *cr_tree_arrive(const cr_tree *tree, uint64_t round, const cr_slot *slots) {
+CR_NOINLINE cr_summary *cr_tree_arrive(const cr_tree *tree, uint64_t round, const cr_slot *slots) {
     cr_tree_node *root =
         (cr_tree_node *)(tree->summaries + CR_SLOTS) + round % CR_SLOTS * (1 + (size_t)tree->leaves);
     cr_tree_node *leaves = root + 1;

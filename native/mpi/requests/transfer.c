@@ -71,7 +71,7 @@ static CR_COLD bool give_up(transfer *self, const cr_error *error) {
     return fail_from_core(error);
 }
 
-static bool conclude_receive(transfer *self, MPI_Status *status) {
+static CR_NOINLINE bool conclude_receive(transfer *self, MPI_Status *status) {
     cr_envelope arrived = self->op.message.envelope;
     size_t sent = arrived.bytes, room = self->op.recv->bytes;
     arrived.bytes = cr_min(sent, room);
@@ -144,7 +144,7 @@ static CR_NOINLINE bool run_with_parts(transfer *self, MPI_Status *status) {
     return conclude(self, status);
 }
 
-CR_HOT bool run(transfer *self, bool planned, MPI_Status *status) {
+CR_HOT_SHARED bool run(transfer *self, bool planned, MPI_Status *status) {
     cr_error error;
     if (!planned)
         return discard(self);
