@@ -26,6 +26,14 @@ static cr_job *job_at(const cr_census *census, int index) {
     return &census->sessions[index].session->engine.job;
 }
 
+static bool others_have_sent_all(const cr_channel *channel) {
+    for (int member = 0; member < channel->size; member++)
+        if (member != channel->rank &&
+            !cr_channel_member_lost(channel, member, CR_MEMBER_SENT_ALL, &(cr_fault){0}))
+            return false;
+    return true;
+}
+
 /* Returns false if the op will end without another rank's help. */
 static bool find_awaited(own_wait *wait) {
     cr_op *op = wait->op;
@@ -40,6 +48,8 @@ static bool find_awaited(own_wait *wait) {
         (queue->group || (endpoint->inbox_writer == CR_ANY_RANK && !cr_message_behind_bound(endpoint, op)));
     if (stuck)
         wait->awaited = wait->peer = queue->group ? cr_channel_straggler(channel) : cr_message_partner(op);
+    if (stuck && !queue->group && wait->peer == CR_ANY_RANK && others_have_sent_all(channel))
+        wait->awaited = channel->job->rank;
     for (int member = 0; stuck && queue->group && member < channel->size; member++)
         if (channel->world_ranks[member] == wait->peer &&
             atomic_load(&channel->header->members[member].started) >= op->run.number)
@@ -60,13 +70,13 @@ static int same_process(const cr_job *from, int rank, const cr_job *to, int gues
     return CR_AWAITS_OUTSIDER;
 }
 
-/* Whether `job` has every live rank of the busy sessions. Without a job, whether they have no other. */
+/* Whether `job` has every live rank of the busy sessions. */
 static bool covers_busy_sessions(const cr_census *census, const cr_job *job) {
     for (int index = 0; index < census->session_count; index++) {
         const cr_job *busy = job_at(census, index);
         for (int rank = 0, found = 0; census->sessions[index].busy && rank < busy->size; rank++)
             if (rank != busy->rank && !cr_job_departure(busy, rank) &&
-                (!job || (found = same_process(busy, rank, job, found + 1)) < 0))
+                (found = same_process(busy, rank, job, found + 1)) < 0)
                 return false;
     }
     return true;
@@ -82,7 +92,7 @@ static void publish(const cr_census *census, const own_wait *wait, cr_wait_recor
     for (int index = 0; index < census->session_count; index++) {
         const cr_job *job = job_at(census, index);
         record.peer = wait->peer < 0 ? CR_AWAITS_ANY : same_process(home, wait->peer, job, wait->peer);
-        record.awaited = wait->awaited >= 0                  ? record.peer
+        record.awaited = wait->awaited >= 0 ? same_process(home, wait->awaited, job, wait->awaited)
                          : covers_busy_sessions(census, job) ? CR_AWAITS_ANY
                                                              : CR_AWAITS_OUTSIDER;
         cr_wait_record_publish(job, &record);
@@ -158,13 +168,14 @@ static bool any_thread_can_call(const cr_census *census) {
     return false;
 }
 
-static const char *find_doubt(const cr_watch *watch, const cr_census *census, const char *assessed) {
+static const char *find_doubt(const cr_watch *watch, const cr_census *census, const char *assessed,
+                              bool needs_itself) {
     if (assessed && strcmp(assessed, CR_ANOTHER_THREAD))
         return assessed;
     cr_threads threads = assessed || !watch->assess || any_thread_can_call(census) ? cr_other_threads(census)
                                                                                    : CR_THREADS_NONE;
-    /* With no peer left, only a thread could end an MPI call, since a signal handler may make none. */
-    bool alone = !watch->assess && threads == CR_THREADS_NONE && covers_busy_sessions(census, NULL);
+    /* Only a thread could end an MPI call that needs no other rank, since a signal handler may make none. */
+    bool alone = !watch->assess && threads == CR_THREADS_NONE && needs_itself;
     const char *doubt = alone ? NULL : cr_doubt_from_outside();
     return doubt ? doubt : threads == CR_THREADS_MAY_ACT ? CR_ANOTHER_THREAD : NULL;
 }
@@ -173,7 +184,8 @@ static void look(cr_watch *watch, cr_census *census, own_wait *wait, const char 
                  cr_wait_record *record, uint64_t now) {
     /* The threads come first: whatever one did before it parked then shows in the survey. */
     bool due = watch->quiet_since && now - watch->quiet_since >= STUCK_AFTER && speaks(census, wait->timeout);
-    const char *doubt = due ? find_doubt(watch, census, assessed) : NULL;
+    due = due && (!wait->op || find_awaited(wait));
+    const char *doubt = due ? find_doubt(watch, census, assessed, wait->awaited == record->home_rank) : NULL;
     uint64_t moves;
     size_t pending;
     if (!survey(census, &moves, &pending) || moves != watch->moves || !watch->quiet_since) {
@@ -237,6 +249,8 @@ void cr_watch_step(cr_watch *watch, cr_op *op) {
                      .op = op,
                      .call = &op->call,
                      .timeout = op->group->timeout};
+    /* Of endless waits, that of a rank which is only closing, as in MPI_Finalize, is the last to fail. */
+    wait.timeout -= wait.timeout == CR_NEVER && !CR_CONTAINER(op->group, cr_comm, group)->retired;
     if (step(watch, &wait))
         cr_fail_op(op, CR_FAULT_DEADLOCK);
 }

@@ -85,16 +85,20 @@ static void *run(void *unused) {
 
 int main(int count, char **arguments) {
     int level;
-    pthread_t thread;
+    pthread_t thread = pthread_self();
     kind = arguments[1];
     semaphore = mmap(NULL, sizeof *semaphore, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     sem_init(semaphore, !is("parked") && !is("alarm") && !is("alone"), 0);
     MPI_Init_thread(&count, &arguments, MULTIPLE, &level);
     MPI_Comm_set_errhandler(WORLD, ERRORS_RETURN);
     MPI_Comm_rank(WORLD, &rank);
-    int from_anyone = is("sending_to_itself") || is("ending_without_a_send") || is("alone");
+    int from_anyone =
+        is("sending_to_itself") || is("ending_without_a_send") || is("alone") || is("alone_with_a_timer");
+    if (is("alone_with_a_timer"))
+        alarm(100);
     if (rank == 0) {
-        pthread_create(&thread, NULL, run, NULL);
+        if (!is("alone_with_a_timer"))
+            pthread_create(&thread, NULL, run, NULL);
         receive(from_anyone ? ANY_SOURCE : 1, 0);
         pthread_join(thread, NULL);
     } else if (!from_anyone) {

@@ -13,7 +13,7 @@ import collrt
 from collrt._cli.launch import mpi
 
 MPI_PRELUDE = "from mpi4py import MPI; comm = MPI.COMM_WORLD\n"
-STUCK = ["parked", "receiving", "alone", "ending_without_a_send"]
+STUCK = ["parked", "receiving", "alone", "alone_with_a_timer", "ending_without_a_send"]
 ABLE = [
     *("sleeping", "computing", "reading", "awaiting_a_child", "timed_wait"),
     *("shared_semaphore", "alarm", "sending_to_itself"),
