@@ -42,6 +42,11 @@ if(COLLRT_LTO AND NOT COLLRT_TESTS)
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS kernels/*.c shm/*.c coll/*.c p2p/*.c engine/*.c api/*.c)
+# The kernels are called through tables, so each library's link would only compile them again.
+if(CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  set_source_files_properties(kernels/avx2.c kernels/avx512.c kernels/neon.c kernels/portable.c
+                              PROPERTIES COMPILE_OPTIONS -fno-lto)
+endif()
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(mpi)

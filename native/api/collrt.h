@@ -1,4 +1,5 @@
-/* The C interface of collrt. The Python and MPI bindings include this header and no other of the core.
+/* The C interface of collrt. The bindings see the core through it alone, but for launcher.h and relay.h
+ * beside it and the kernels. An op is theirs to fill in; engines, queues and shared memory are hidden.
  *
  * A binding finds its placement, joins (a session), opens communicators, and runs operations on them:
  *
@@ -9,17 +10,18 @@
  *     cr_run(&world, &op, &error);
  *     cr_comm_close(&world); cr_leave(session);
  *
- * A function that takes a `cr_error` fills it in when it returns false or NULL. Only cr_watch_step prints.
- * All functions are thread-safe, but a session or communicator must not be closed while a thread is using it.
- * Times are nanoseconds, and deadlines are on the clock of cr_now(); CR_NEVER is no limit. */
+ * A function that takes a `cr_error` fills it in when it returns false or NULL. Only the deadlock search
+ * prints. All functions are thread-safe, but a session or communicator must not be closed while a thread is
+ * using it. Times are nanoseconds, and deadlines are on the clock of cr_now(); CR_NEVER is no limit. */
 #ifndef COLLRT_H
 #define COLLRT_H
 
-#include "api/deadlock.h"
+#include "coll/op.h"
 #include "coll/self_describing.h"
-#include "engine/engine.h"
-#include "engine/messages.h"
+#include "coll/tuning.h"
 #include "shm/dtype.h"
+#include "shm/heap.h"
+#include "shm/lock.h"
 
 /* Errors */
 
@@ -90,13 +92,21 @@ void cr_leave(cr_session *session);
 /* Like cr_leave, but keeps the session's memory for threads that may still look at it. Call cr_leave later.
  */
 void cr_disconnect(cr_session *session);
-/* `job.rank`, `job.size`, `machine` and `kernels` are for the binding to read. */
-cr_engine *cr_session_engine(cr_session *session);
+const cr_machine *cr_session_machine(const cr_session *session);
+const cr_kernels *cr_session_kernels(const cr_session *session);
 /* True in a forked child, which is no rank. It may only call cr_comm_close and cr_leave, which free memory.
  */
 bool cr_session_forked(const cr_session *session);
-/* Whether that rank has died or left. */
+/* Whether that rank has died or left, and whether it has died. */
 bool cr_rank_gone(cr_session *session, int world_rank);
+bool cr_rank_died(const cr_session *session, int world_rank);
+/* Whether the system lets this rank copy from and to that one's process. */
+bool cr_rank_allows_single_copy(const cr_session *session, int world_rank);
+/* For ranks that are threads, whose runner looks for deadlocks itself. The first advances every queue, and
+ * returns whether a wait is stuck and a count that changes with any progress. The second breaks every group
+ * that has a pending call. */
+bool cr_session_probe(cr_session *session, uint64_t *moves);
+void cr_session_abandon(cr_session *session, bool deadlocked);
 /* For a session that is one host's part of a larger job: the numbers by which messages name its ranks. */
 bool cr_label_ranks(cr_session *session, const int *labels);
 /* The kernel tables that this CPU can run, best first; NULL after the last. */
@@ -111,14 +121,10 @@ _Noreturn void cr_abort(cr_session *session, int status);
 
 /* One rank's handle on a group. The binding owns the memory, which must not move while it is open. */
 typedef struct cr_comm {
-    cr_queue queue;
-    cr_group group; /* `channel.rank`, `channel.size` and `channel.world_ranks` may be read, `timeout` set */
-    cr_session *session;        /* NULL once closed */
-    cr_link link;               /* among the session's */
-    struct cr_kept_group *kept; /* room for what outlasts it, or NULL */
-    int entry;                  /* in the job's directory of groups */
-    uint32_t shrinks;           /* that it has finished */
-    bool retired;
+    cr_session *session; /* NULL once closed */
+    int rank, size;
+    const int *world_ranks; /* while it is open */
+    _Alignas(16) char hidden[2560];
 } cr_comm;
 
 /* An id for the group of these world ranks, in this order. `salt` tells such groups apart. */
@@ -135,14 +141,23 @@ void cr_comm_close(cr_comm *comm);
 
 /* Breaks the group for all members, and fails its pending calls. Without one, the fault is that of `call`. */
 void cr_comm_abort(cr_comm *comm, const cr_call *call);
-/* The same for a mismatch that the binding has found; see cr_fault_in. */
-void cr_comm_break(cr_comm *comm, const cr_fault *fault);
+/* The same only if it has pending calls. */
+void cr_comm_interrupt(cr_comm *comm);
+/* The same for a receive that has ended with a message of another size, or from a call of that name. */
+void cr_comm_refuse(cr_comm *comm, const cr_op *receive, const char *other_call);
+void cr_comm_set_timeout(cr_comm *comm, uint64_t timeout);
+/* Whether the member has retired from the group, failed in it, or gone. */
+bool cr_member_retired(const cr_comm *comm, int member);
+/* How many collectives it has started. */
+uint64_t cr_member_calls(const cr_comm *comm, int member);
+const cr_tuning *cr_comm_tuning(const cr_comm *comm);
 /* Any of those that are open, or NULL. */
 cr_comm *cr_first_comm(cr_session *session);
 
-static inline bool cr_comm_broken(const cr_comm *comm) {
-    return cr_group_broken(&comm->group);
-}
+bool cr_comm_broken(const cr_comm *comm);
+/* Of a broken one: whether the cause is a death, and whether it is a mismatch of collectives. */
+bool cr_comm_lost_a_rank(const cr_comm *comm);
+bool cr_comm_mismatched(const cr_comm *comm);
 
 /* Why the communicator is broken; returns false. It also tells the launcher which rank is to blame, and may
  * wait a moment for that rank's exit status. */
@@ -150,21 +165,31 @@ CR_COLD bool cr_comm_error(cr_comm *comm, cr_error *error);
 /* The same for a communicator of this session that may have been closed since it broke. */
 bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error);
 
+#define CR_PLACE_BYTES 96
+
 /* Shrinking: all live members of a communicator, which may be broken, agree on who has survived. */
 typedef struct {
     int *members; /* room for the group's size: the survivors, or until then those that are awaited */
     int count;
-    uint64_t salt; /* for cr_group_id; the same on all survivors */
+    uint64_t salt;                                     /* for cr_group_id; the same on all survivors */
+    const char *(*assess)(char place[CR_PLACE_BYTES]); /* see cr_wait_hooks */
+
+    /* Zero at the start. */
+    uint64_t timeout; /* the communicator's, at the last poll */
+    uint64_t since;
     uint32_t ticket;
-    uint64_t since; /* 0 at the first poll */
+    int awaited;
+    struct cr_watch *watch;
 } cr_shrink;
 
 /* Returns whether the survivors are known. If not, call cr_shrink_sleep and then poll again. If a member is
  * gone it breaks the communicator, so that no live member goes on waiting in a call. */
 bool cr_shrink_poll(cr_comm *comm, cr_shrink *shrink);
 /* Until something changes, a signal comes or the time has passed. The communicator may be closed meanwhile.
- */
-void cr_shrink_sleep(cr_session *session, const cr_shrink *shrink, uint64_t timeout);
+ * Fails in a deadlock. */
+bool cr_shrink_sleep(cr_session *session, cr_shrink *shrink, uint64_t timeout, cr_error *error);
+/* Must follow the last poll. */
+void cr_shrink_end(cr_shrink *shrink);
 
 /* Operations. See coll/op.h for the streams that each kind of call has. */
 
@@ -195,22 +220,42 @@ bool cr_try_receive(cr_comm *comm, const cr_short_message *message, bool waits, 
 bool cr_run(cr_comm *comm, cr_op *op, cr_error *error);
 /* Starts a sealed op, which goes on in the background. It and its buffers must stay until it has ended. */
 bool cr_start(cr_comm *comm, cr_op *op, cr_error *error);
+/* The first half of both, for a binding that has packed a message's stages itself. A call that is not
+ * blocking is then handed over, or run by cr_run_or_copy. */
+bool cr_issue(cr_comm *comm, cr_op *op, cr_manner manner, cr_error *error);
+/* Leaves it to the progress thread, which starts at once on one that is `urgent` or large. */
+void cr_leave_running(const cr_op *op, bool urgent);
+/* For a collective with `private_inputs`. Runs it while that is cheaper than copying its input. Unless it has
+ * ended by then, calls `copy_input` between two steps, and leaves it running. */
+void cr_run_or_copy(cr_op *op, size_t input_bytes, void (*copy_input)(cr_op *op));
+/* Runs a probe without waiting. It has then matched, failed, or has `message.cancelled`. */
+void cr_look(cr_comm *comm, cr_op *op);
+/* Withdraws a receive or a probe that has matched nothing. It has then ended, with `message.cancelled`. */
+bool cr_withdraw(cr_op *op);
+/* Whether a message has all its bytes, for a condition, which may run just before such an op ends. */
+bool cr_message_done(const cr_op *op);
+/* The copy for writing that many bytes of a running op's results. */
+cr_copy_fn *cr_result_copy(const cr_op *op, size_t bytes, bool has_pages);
 /* Whether a started op has ended, after advancing it if that is cheap. */
 bool cr_test(cr_op *op);
 /* Takes a light step in each of the rank's queues, if the op is pending. */
 void cr_advance(cr_op *op);
 /* Call it after a test or a probe that found nothing, so that ranks with work get the core. Returns whether
  * another look is worth it. */
-bool cr_comm_give_way(cr_comm *comm);
+bool cr_session_give_way(cr_session *session);
 
 /* If so, a test of one advances the other too. */
 static inline bool cr_share_a_queue(const cr_op *first, const cr_op *second) {
     return first->run.queue == second->run.queue;
 }
 
+/* What `assess` returns if the program has other threads. /proc then decides whether they could act. */
+#define CR_ANOTHER_THREAD "another thread"
+
 /* How a binding takes part in a wait. Either function may be NULL. */
 typedef struct {
-    const char *(*assess)(char place[CR_PLACE_BYTES]); /* see cr_watch */
+    /* Writes where the program waits, and returns what else in it could still act, or NULL. */
+    const char *(*assess)(char place[CR_PLACE_BYTES]);
     /* Called after each sleep or signal, and every 25 ms of work. True gives the wait up. */
     bool (*interrupted)(void *context);
     void *context;

@@ -52,34 +52,38 @@ static cr_kept_group *take_kept(cr_session *session, int entry) {
 
 static bool open_group(cr_comm *comm, cr_session *session, uint64_t id, const int *world_ranks, int size,
                        cr_error *error) {
+    cr_comm_state *state = cr_state_of(comm);
     cr_engine *engine = &session->engine;
     uint64_t timeout = session->options.timeout;
-    comm->entry = CR_WORLD_ENTRY;
+    state->entry = CR_WORLD_ENTRY;
     if (id != CR_WORLD_ID &&
-        !cr_directory_acquire(&session->directory, id, world_ranks, size, timeout, &comm->entry, error))
+        !cr_directory_acquire(&session->directory, id, world_ranks, size, timeout, &state->entry, error))
         return false;
-    if ((comm->kept = take_kept(session, comm->entry))) {
-        memcpy(&comm->group, &comm->kept->group, offsetof(cr_group, fault));
-        cr_group_enter(&comm->group, id);
-    } else if (!cr_group_open(&comm->group, &engine->job, &engine->machine, engine->kernels, id,
-                              cr_directory_offset(&session->directory, comm->entry), world_ranks, size)) {
+    if ((state->kept = take_kept(session, state->entry))) {
+        memcpy(&state->group, &state->kept->group, offsetof(cr_group, fault));
+        cr_group_enter(&state->group, id);
+    } else if (!cr_group_open(&state->group, &engine->job, &engine->machine, engine->kernels, id,
+                              cr_directory_offset(&session->directory, state->entry), world_ranks, size)) {
         /* The entry stays acquired, since this member may try again. */
         return cr_fail_for_memory(error, "a group", session->directory.stride);
     }
     if (id == CR_WORLD_ID &&
-        !cr_channel_reserve_slots(&comm->group.channel)) { /* better now than in a call */
+        !cr_channel_reserve_slots(&state->group.channel)) { /* better now than in a call */
         cr_fail_for_memory(error, "a group", session->directory.stride);
-        cr_group_close(&comm->group);
+        cr_group_close(&state->group);
         return false;
     }
-    cr_engine_add_group(engine, &comm->queue, &comm->group);
+    cr_engine_add_group(engine, &state->queue, &state->group);
     cr_take_lock(&session->comms_lock);
-    cr_list_append(&session->comms, &comm->link);
+    cr_list_append(&session->comms, &state->link);
     cr_unlock(&session->comms_lock);
-    comm->group.timeout = timeout;
+    state->group.timeout = timeout;
     comm->session = session;
-    comm->shrinks = 0;
-    comm->retired = false;
+    comm->rank = state->group.channel.rank;
+    comm->size = size;
+    comm->world_ranks = state->group.channel.world_ranks;
+    state->shrinks = 0;
+    state->retired = false;
     return true;
 }
 
@@ -102,47 +106,37 @@ bool cr_comm_open(cr_comm *comm, cr_session *session, uint64_t id, const int *wo
     return opened;
 }
 
-void cr_comm_abort(cr_comm *comm, const cr_call *call) {
-    if (cr_comm_is_open(comm))
-        cr_engine_abort_group(&comm->queue, call, CR_FAULT_INTERRUPTED);
-}
-
-void cr_comm_break(cr_comm *comm, const cr_fault *fault) {
-    if (cr_comm_is_open(comm)) {
-        cr_group_break(&comm->group, fault);
-        cr_engine_break_group(&comm->queue, fault->kind);
-    }
-}
-
 void cr_comm_retire(cr_comm *comm, bool sent_all) {
-    comm->retired = true;
+    cr_state_of(comm)->retired = true;
     if (cr_comm_is_open(comm))
-        cr_engine_retire_group(&comm->queue, sent_all ? CR_MEMBER_SENT_ALL : 0);
+        cr_engine_retire_group(&cr_state_of(comm)->queue, sent_all ? CR_MEMBER_SENT_ALL : 0);
 }
 
 /* NULL if its region cannot stay warm. */
 static cr_kept_group *keep(cr_comm *comm) {
-    if (comm->entry == CR_WORLD_ENTRY || (comm->group.channel.self->state & CR_MEMBER_SPOILS)) {
-        free(comm->kept);
+    cr_comm_state *state = cr_state_of(comm);
+    if (state->entry == CR_WORLD_ENTRY || (state->group.channel.self->state & CR_MEMBER_SPOILS)) {
+        free(state->kept);
         return NULL;
     }
-    cr_kept_group *kept = comm->kept ? comm->kept : malloc(sizeof *kept);
+    cr_kept_group *kept = state->kept ? state->kept : malloc(sizeof *kept);
     if (kept) {
-        kept->entry = comm->entry;
-        kept->generation = cr_directory_generation(&comm->session->directory, comm->entry);
-        memcpy(&kept->group, &comm->group, offsetof(cr_group, fault));
+        kept->entry = state->entry;
+        kept->generation = cr_directory_generation(&comm->session->directory, state->entry);
+        memcpy(&kept->group, &state->group, offsetof(cr_group, fault));
     }
     return kept;
 }
 
 static void close_group(cr_comm *comm, cr_session *session) {
-    cr_engine_remove_group(&comm->queue);
+    cr_comm_state *state = cr_state_of(comm);
+    cr_engine_remove_group(&state->queue);
     cr_kept_group *kept = keep(comm), *oldest = NULL;
-    cr_directory_release(&session->directory, comm->entry, &comm->group.channel);
+    cr_directory_release(&session->directory, state->entry, &state->group.channel);
     if (!kept)
-        cr_group_close(&comm->group);
+        cr_group_close(&state->group);
     cr_take_lock(&session->comms_lock);
-    cr_list_remove(&session->comms, &comm->link);
+    cr_list_remove(&session->comms, &state->link);
     if (kept && session->kept_count == CR_KEPT_GROUPS)
         oldest = take_kept_at(session, 0);
     if (kept)
@@ -158,7 +152,9 @@ void cr_comm_close(cr_comm *comm) {
 }
 
 cr_comm *cr_first_comm(cr_session *session) {
-    return session->connected && session->comms ? CR_CONTAINER(session->comms, cr_comm, link) : NULL;
+    return session->connected && session->comms
+               ? cr_comm_with(CR_CONTAINER(session->comms, cr_comm_state, link))
+               : NULL;
 }
 
 void cr_close_comms(cr_session *session) {

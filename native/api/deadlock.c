@@ -250,7 +250,7 @@ void cr_watch_step(cr_watch *watch, cr_op *op) {
                      .call = &op->call,
                      .timeout = op->group->timeout};
     /* Of endless waits, that of a rank which is only closing, as in MPI_Finalize, is the last to fail. */
-    wait.timeout -= wait.timeout == CR_NEVER && !CR_CONTAINER(op->group, cr_comm, group)->retired;
+    wait.timeout -= wait.timeout == CR_NEVER && !CR_CONTAINER(op->group, cr_comm_state, group)->retired;
     if (step(watch, &wait))
         cr_fail_op(op, CR_FAULT_DEADLOCK);
 }
@@ -267,8 +267,7 @@ bool cr_watch_judged(const cr_watch *watch) {
     return judged;
 }
 
-void cr_watch_end(cr_watch *watch, cr_engine *engine) {
-    (void)engine;
+void cr_watch_end(cr_watch *watch) {
     if (watch->listed)
         cr_roster_remove_waiter();
     watch->listed = false;

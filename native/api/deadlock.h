@@ -7,26 +7,9 @@
 #ifndef COLLRT_DEADLOCK_H
 #define COLLRT_DEADLOCK_H
 
-#include "api/wait_record.h"
-#include "engine/engine.h"
+#include "api/watch.h"
 
-/* What `assess` returns if the program has other threads. /proc then decides whether they could act. */
-#define CR_ANOTHER_THREAD "another thread"
-
-/* The state of one wait that has no deadline. It starts as zeros, but for `assess`. */
-typedef struct {
-    /* May be NULL. Writes where the program waits, and returns what else in it could still act, or NULL. */
-    const char *(*assess)(char place[CR_PLACE_BYTES]);
-    cr_backoff backoff; /* for cr_wait */
-
-    uint64_t look_at; /* 0 until the first step; cr_watch_end has nothing to do before */
-    uint64_t quiet_since, moves, episode, looks, counted_at, tried_at;
-    struct cr_suspect *suspects;
-    int suspect_count;
-    bool listed, warned;
-} cr_watch;
-
-/* Call it whenever cr_wait or cr_wait_any has paused, with one of the ops, which it may fail. If the rank may
+/* Call it whenever cr_drive has paused, with one of the ops, which it may fail. If the rank may
  * be deadlocked but that cannot be known, it prints a warning, once. */
 CR_COLD void cr_watch_step(cr_watch *watch, cr_op *op);
 /* The same for a wait that is no op: it sleeps on the engine's doorbell, and needs the world rank `awaited`.
@@ -35,7 +18,7 @@ CR_COLD void cr_watch_rank(cr_watch *watch, cr_engine *engine, const cr_call *ca
                            uint64_t timeout);
 CR_COLD bool cr_watch_judged(const cr_watch *watch);
 /* The engine may have been closed. */
-CR_COLD void cr_watch_end(cr_watch *watch, cr_engine *engine);
+CR_COLD void cr_watch_end(cr_watch *watch);
 
 /* Appends the ranks of the deadlock that this rank was in, and returns false if none is recorded. */
 bool cr_append_deadlock(cr_text *text, const cr_job *job, int rank);

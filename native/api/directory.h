@@ -10,6 +10,7 @@
 #define COLLRT_DIRECTORY_H
 
 #include "api/collrt.h"
+#include "engine/engine.h"
 
 #define CR_WORLD_ENTRY (-1) /* the world has the first region, and needs no entry */
 

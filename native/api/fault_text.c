@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "api/board.h"
+#include "api/deadlock.h"
 #include "api/host.h"
 #include "api/segment.h"
 #include "api/session.h"
@@ -277,7 +278,7 @@ static int lost_rank(const cr_fault *fault) {
 }
 
 bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error) {
-    const cr_group *group = &comm->group;
+    const cr_group *group = &cr_state_of(comm)->group;
     const cr_fault *fault = &group->fault;
     cr_fault_context context = {.rank = session->placement.rank,
                                 .group_id = group->channel.id,
@@ -293,7 +294,7 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
         context.records = session->engine.job.header->ranks;
     }
     /* A peer that leaves after this rank has begun to close may well be doing so because of that. */
-    int lost = comm->retired && fault->kind != CR_FAULT_DIED ? -1 : lost_rank(fault), returncode;
+    int lost = cr_state_of(comm)->retired && fault->kind != CR_FAULT_DIED ? -1 : lost_rank(fault), returncode;
     if (lost >= 0 &&
         cr_board_blame(session->board, context.rank, lost, fault->kind == CR_FAULT_DIED, &returncode))
         context.returncode = &returncode;
@@ -303,7 +304,7 @@ bool cr_session_error(cr_session *session, const cr_comm *comm, cr_error *error)
     bool stalled = error->kind == CR_ERROR_TIMEOUT || fault->kind == CR_FAULT_OVERFLOW;
     if (stalled && open && !fault->number) {
         size_t used = strlen(error->text);
-        cr_describe_unexpected((cr_queue *)&comm->queue, context.labels, error->text + used,
+        cr_describe_unexpected((cr_queue *)&cr_state_of(comm)->queue, context.labels, error->text + used,
                                sizeof error->text - used);
     }
     return false;

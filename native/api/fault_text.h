@@ -4,6 +4,7 @@
 
 #include "api/collrt.h"
 #include "api/text.h"
+#include "shm/layout.h"
 
 /* What else is known when the fault is reported. */
 typedef struct {

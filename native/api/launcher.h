@@ -3,11 +3,11 @@
 #define COLLRT_LAUNCHER_H
 
 #include "api/board.h"
-#include "api/deadlock.h"
 #include "api/fault_text.h"
 #include "api/host.h"
 #include "api/rendezvous.h"
 #include "api/segment.h"
+#include "api/wait_record.h"
 #include "shm/files.h"
 
 #endif

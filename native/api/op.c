@@ -61,42 +61,73 @@ void cr_op_init_condition(cr_op *op, cr_span *span, const cr_comm *comm, const c
         op->call.signature = cr_mix(op->call.signature, (uint64_t)name[index]);
     }
     if (member != CR_ANY_RANK)
-        op->call.root = comm->group.channel.world_ranks[op->root = member];
+        op->call.root = cr_state_of(comm)->group.channel.world_ranks[op->root = member];
     op->message.condition = condition;
     op->message.context = context;
     cr_op_seal(op, 1);
 }
 
 void cr_comm_notify(cr_comm *comm, int member) {
-    const cr_channel *channel = &comm->group.channel;
+    const cr_channel *channel = &cr_state_of(comm)->group.channel;
     bool all = member == CR_ANY_RANK;
     if (cr_anyone_sleeps(channel->job))
         for (int each = all ? 0 : member; each < (all ? channel->size : member + 1); each++)
             cr_doorbell_notify(channel->job, channel->world_ranks[each], CR_CONDITION_EVENT);
 }
 
-static bool submit(cr_comm *comm, cr_op *op, cr_manner manner, cr_error *error) {
+bool cr_issue(cr_comm *comm, cr_op *op, cr_manner manner, cr_error *error) {
     if (!comm->session)
         return cr_fail(error, CR_ERROR_VALUE, "the group is closed");
     if (cr_session_forked(comm->session))
         return cr_fail(error, CR_ERROR_STATE,
                        "a forked child cannot use its parent's group: it is not a rank");
-    if (manner != CR_BLOCKING && !cr_progress_start(comm->queue.engine))
+    cr_engine *engine = &comm->session->engine;
+    if (manner != CR_BLOCKING && !cr_progress_start(engine))
         return cr_fail(error, CR_ERROR_SYSTEM, "cannot start the progress thread: %m");
+    return cr_submit(&cr_state_of(comm)->queue, op, manner) ||
+           cr_fail_for_memory(error, "a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
+}
+
+static bool submit(cr_comm *comm, cr_op *op, cr_manner manner, cr_error *error) {
     if (op->stage_count && (op->call.kind == CR_SEND || op->call.kind == CR_RECV))
         cr_stage_step(op, false, SIZE_MAX);
-    return cr_submit(&comm->queue, op, manner) ||
-           cr_fail_for_memory(error, "a ring for messages",
-                              cr_pair_ring_bytes(comm->queue.engine->endpoint.tuning.ring));
+    return cr_issue(comm, op, manner, error);
+}
+
+void cr_leave_running(const cr_op *op, bool urgent) {
+    cr_hand_over(op, urgent || cr_op_heavy(op));
+}
+
+void cr_run_or_copy(cr_op *op, size_t input_bytes, void (*copy_input)(cr_op *op)) {
+    cr_run_or_detach(op, input_bytes, copy_input);
+}
+
+void cr_look(cr_comm *comm, cr_op *op) {
+    cr_probe_now(&cr_state_of(comm)->queue, op);
+}
+
+bool cr_withdraw(cr_op *op) {
+    return cr_cancel(op);
+}
+
+bool cr_message_done(const cr_op *op) {
+    return cr_op_ended(op) || op->message.transfer.phase >= CR_DONE;
+}
+
+/* The kernel clears a new page through the cache, so that is best written there too. */
+cr_copy_fn *cr_result_copy(const cr_op *op, size_t bytes, bool has_pages) {
+    const cr_group *group = op->group;
+    return has_pages && bytes >= group->tuning.streaming_bytes ? group->kernels->copy_streaming
+                                                               : group->kernels->copy;
 }
 
 bool cr_try_send(cr_comm *comm, const cr_short_message *message) {
-    return cr_comm_is_open(comm) && cr_send_at_once(&comm->queue, message);
+    return cr_comm_is_open(comm) && cr_send_at_once(&cr_state_of(comm)->queue, message);
 }
 
 bool cr_try_receive(cr_comm *comm, const cr_short_message *message, bool waits, cr_envelope *envelope) {
-    return cr_comm_is_open(comm) &&
-           cr_receive_at_once(&comm->queue, message, waits ? CR_BLOCKING : CR_BACKGROUND, envelope);
+    return cr_comm_is_open(comm) && cr_receive_at_once(&cr_state_of(comm)->queue, message,
+                                                       waits ? CR_BLOCKING : CR_BACKGROUND, envelope);
 }
 
 bool cr_run(cr_comm *comm, cr_op *op, cr_error *error) {
@@ -107,7 +138,7 @@ bool cr_run(cr_comm *comm, cr_op *op, cr_error *error) {
 bool cr_start(cr_comm *comm, cr_op *op, cr_error *error) {
     if (!submit(comm, op, CR_BACKGROUND, error))
         return false;
-    cr_hand_over(op, cr_op_heavy(op));
+    cr_leave_running(op, false);
     return true;
 }
 
@@ -121,6 +152,6 @@ bool cr_test(cr_op *op) {
     return cr_op_ended(op);
 }
 
-bool cr_comm_give_way(cr_comm *comm) {
-    return cr_comm_is_open(comm) && cr_give_way(comm->queue.engine);
+bool cr_session_give_way(cr_session *session) {
+    return session && session->connected && cr_give_way(&session->engine);
 }

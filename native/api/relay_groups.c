@@ -58,7 +58,7 @@ static bool is_open(const cr_spanning *group) {
 }
 
 static cr_channel *channel_of(const cr_spanning *group) {
-    return &group->comm->group.channel;
+    return &cr_state_of(group->comm)->group.channel;
 }
 
 static bool is_running(const cr_spanning *group) {
@@ -80,11 +80,11 @@ static void judge(cr_spanning *group) {
     cr_fault fault = fault_in_call(group, CR_FAULT_NONE, CR_ANY_RANK);
     uint64_t next = channel->self->finished + 1;
     if (is_running(group) && cr_channel_call_doomed(channel, next, &fault))
-        cr_group_break(&group->comm->group, &fault);
+        cr_group_break(&cr_state_of(group->comm)->group, &fault);
     for (const cr_member *each = channel->header->members; each < channel->header->members + channel->size;
          each++)
         if ((each->state & CR_MEMBER_FAULTED) && each->finished < next)
-            cr_group_break(&group->comm->group, &each->fault);
+            cr_group_break(&cr_state_of(group->comm)->group, &each->fault);
 }
 
 /* People know the collective, not its pieces. */
@@ -100,17 +100,17 @@ static void complete_fault(cr_spanning *group, cr_fault *fault) {
 }
 
 static void stop_calls(cr_spanning *group) {
-    cr_fault *fault = &group->comm->group.fault;
+    cr_fault *fault = &cr_state_of(group->comm)->group.fault;
     complete_fault(group, fault);
     group->relay->timed_out |= fault->kind == CR_FAULT_TIMEOUT;
-    cr_engine_break_group(&group->comm->queue, fault->kind);
+    cr_engine_break_group(&cr_state_of(group->comm)->queue, fault->kind);
     if (!cr_comm_is_open(group->local))
         return;
     cr_fault passed = *fault;
     passed.kind = CR_FAULT_INTERRUPTED; /* as the neighbours' steps must take it */
     passed.number |= PASSED_ON | (uint64_t)fault->kind << KIND_SHIFT;
-    cr_group_break(&group->local->group, &passed);
-    cr_engine_break_group(&group->local->queue, CR_FAULT_INTERRUPTED);
+    cr_group_break(&cr_state_of(group->local)->group, &passed);
+    cr_engine_break_group(&cr_state_of(group->local)->queue, CR_FAULT_INTERRUPTED);
 }
 
 static void publish(cr_spanning *group, uint32_t state) {
@@ -122,7 +122,7 @@ static void publish(cr_spanning *group, uint32_t state) {
         .type = CR_RELAY_STATE, .context = group->id, .member = (uint32_t)channel->rank};
     cr_relay_state own = {state, channel->self->last_number, channel->self->finished, {0}};
     if (state & CR_MEMBER_FAULTED)
-        own.fault = group->comm->group.fault;
+        own.fault = cr_state_of(group->comm)->group.fault;
     for (int member = 0; member < channel->size; member++)
         if (member != channel->rank)
             cr_relay_send(group->relay, channel->world_ranks[member], packet, &own, sizeof own);
@@ -182,12 +182,12 @@ void cr_relay_take_state(cr_relay *relay, uint64_t id, int member, const cr_rela
 }
 
 cr_spanning *cr_spanning_open(cr_relay *relay, cr_comm *comm, cr_comm *local) {
-    cr_spanning *group = find_or_add(relay, comm->group.channel.id);
+    cr_spanning *group = find_or_add(relay, cr_state_of(comm)->group.channel.id);
     if (!group)
         return NULL;
     group->comm = comm;
     group->local = local;
-    group->size = comm->group.channel.size;
+    group->size = cr_state_of(comm)->group.channel.size;
     for (early_state *each; (each = group->early); free(each)) {
         if (each->member < group->size)
             record_state(group, each->member, &each->state);
@@ -199,7 +199,7 @@ cr_spanning *cr_spanning_open(cr_relay *relay, cr_comm *comm, cr_comm *local) {
 
 void cr_spanning_set_timeout(cr_spanning *group, uint64_t timeout, uint64_t grace) {
     group->timeout = timeout;
-    group->comm->group.timeout = timeout + cr_min(grace, CR_NEVER - timeout);
+    cr_state_of(group->comm)->group.timeout = timeout + cr_min(grace, CR_NEVER - timeout);
 }
 
 void cr_spanning_begin(cr_spanning *group, const cr_call *call) {
@@ -215,7 +215,7 @@ void cr_spanning_finish(cr_spanning *group) {
 }
 
 static void fail(cr_spanning *group, const cr_fault *fault) {
-    cr_group_break(&group->comm->group, fault);
+    cr_group_break(&cr_state_of(group->comm)->group, fault);
     cr_spanning_settle(group);
 }
 
@@ -236,7 +236,7 @@ void cr_spanning_check(cr_spanning *group, int peer, const cr_piece_header *sent
 
 void cr_spanning_fail_as_local(cr_spanning *group) {
     const int *labels = group->local->session ? group->local->session->labels : NULL;
-    cr_fault fault = group->local->group.fault;
+    cr_fault fault = cr_state_of(group->local)->group.fault;
     if (!labels || !cr_comm_broken(group->local)) {
         cr_spanning_abort(group, &group->call);
         return;
@@ -263,15 +263,15 @@ void cr_spanning_abort(cr_spanning *group, const cr_call *call) {
 /* With nothing pending, one packet to each member says all. */
 void cr_spanning_retire(cr_spanning *group, uint64_t issued, bool sent_all) {
     cr_member *self = channel_of(group)->self;
-    group->comm->queue.issued = issued;
+    cr_state_of(group->comm)->queue.issued = issued;
     cr_comm_retire(group->comm, sent_all);
-    if (self->finished == issued && !group->comm->queue.messages.pending)
+    if (self->finished == issued && !cr_state_of(group->comm)->queue.messages.pending)
         self->state |= CR_MEMBER_CLOSED;
     cr_spanning_settle(group);
 }
 
 static void repay_unreceived(cr_spanning *group) {
-    cr_engine *engine = group->comm->queue.engine;
+    cr_engine *engine = cr_state_of(group->comm)->queue.engine;
     cr_take_lock(&engine->messages.lock);
     for (const cr_unexpected *each = NULL;
          (each = cr_endpoint_next_unexpected(&engine->endpoint, group->id, each));)
@@ -284,7 +284,7 @@ void cr_spanning_close(cr_spanning *group) {
     cr_comm *comm = group->comm;
     if (is_open(group)) {
         cr_channel *channel = channel_of(group);
-        cr_engine_break_group(&comm->queue, CR_FAULT_INTERRUPTED);
+        cr_engine_break_group(&cr_state_of(comm)->queue, CR_FAULT_INTERRUPTED);
         cr_channel_set_state(channel, CR_MEMBER_CLOSED);
         cr_spanning_settle(group);
         repay_unreceived(group);
@@ -292,7 +292,7 @@ void cr_spanning_close(cr_spanning *group) {
         for (int member = 0; member < channel->size; member++)
             channel->header->members[member].state |= CR_MEMBER_CLOSED;
         for (int others = channel->size - 1; others; others--)
-            cr_directory_release(&comm->session->directory, comm->entry, channel);
+            cr_directory_release(&comm->session->directory, cr_state_of(comm)->entry, channel);
     }
     cr_comm_close(comm);
     group->comm = group->local = NULL;

@@ -6,6 +6,7 @@
 
 #include "api/collrt.h"
 #include "api/directory.h"
+#include "engine/messages.h"
 
 #define CR_KEPT_GROUPS 16
 
@@ -15,6 +16,27 @@ typedef struct cr_kept_group {
     uint32_t generation;
     cr_group group;
 } cr_kept_group;
+
+/* What a communicator hides. */
+typedef struct {
+    cr_queue queue;
+    cr_link link;        /* among the session's */
+    cr_kept_group *kept; /* room for what outlasts it, or NULL */
+    int entry;           /* in the job's directory of groups */
+    uint32_t shrinks;    /* that it has finished */
+    bool retired;
+    cr_group group;
+} cr_comm_state;
+
+_Static_assert(sizeof(cr_comm_state) <= sizeof(((cr_comm *)0)->hidden), "the state must fit");
+
+static inline cr_comm_state *cr_state_of(const cr_comm *comm) {
+    return (cr_comm_state *)comm->hidden;
+}
+
+static inline cr_comm *cr_comm_with(cr_comm_state *state) {
+    return CR_CONTAINER(state, cr_comm, hidden);
+}
 
 struct cr_session {
     cr_engine engine;

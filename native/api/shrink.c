@@ -4,7 +4,10 @@
  * through the members and settles each one's verdict with a compare-and-swap: the first opinion stands. So
  * all read the same verdicts, and there is no leader or lock whose death could hold up the others. A member
  * that dies after its verdict is in the new group, which then fails and can be shrunk again. */
+#include <stdlib.h>
+
 #include "api/board.h"
+#include "api/deadlock.h"
 #include "api/session.h"
 
 /* Counts as gone a member that has closed the group, since it can no longer enter. */
@@ -21,12 +24,12 @@ static const cr_call shrink_call = {.signature = 1, .kind = CR_BARRIER, .name = 
 static void revoke_group(cr_comm *comm, cr_fault_kind kind, int lost_rank) {
     cr_fault fault = {
         .kind = kind, .rank = comm->session->placement.rank, .peer = lost_rank, .call = shrink_call};
-    cr_group_break(&comm->group, &fault);
-    cr_engine_break_group(&comm->queue, kind);
+    cr_group_break(&cr_state_of(comm)->group, &fault);
+    cr_engine_break_group(&cr_state_of(comm)->queue, kind);
 }
 
 static void find_awaited(cr_comm *comm, cr_shrink *shrink, uint32_t number) {
-    const cr_channel *channel = &comm->group.channel;
+    const cr_channel *channel = &cr_state_of(comm)->group.channel;
     shrink->count = 0;
     for (int member = 0; member < channel->size; member++) {
         cr_fault_kind departure = departure_of(channel, member);
@@ -53,9 +56,9 @@ static void settle_verdicts(const cr_channel *channel, cr_shrink *shrink, uint32
 }
 
 bool cr_shrink_poll(cr_comm *comm, cr_shrink *shrink) {
-    cr_channel *channel = &comm->group.channel;
+    cr_channel *channel = &cr_state_of(comm)->group.channel;
     cr_job *job = channel->job;
-    uint32_t number = comm->shrinks + 1;
+    uint32_t number = cr_state_of(comm)->shrinks + 1;
     bool entering = atomic_exchange(&channel->self->shrinks_entered, number) != number;
     shrink->since = shrink->since ? shrink->since : cr_now();
     shrink->ticket = cr_doorbell_arm(job, cr_event(channel->id, channel->rank));
@@ -63,7 +66,9 @@ bool cr_shrink_poll(cr_comm *comm, cr_shrink *shrink) {
     find_awaited(comm, shrink, number);
     cr_job_show_call(job, channel->id, 0, &shrink_call);
     if (shrink->count) {
-        cr_job_show_wait(job, channel->world_ranks[shrink->members[0]], shrink->since);
+        shrink->awaited = channel->world_ranks[shrink->members[0]];
+        shrink->timeout = cr_state_of(comm)->group.timeout;
+        cr_job_show_wait(job, shrink->awaited, shrink->since);
         return false;
     }
     cr_job_show_wait(job, CR_ANY_RANK, 0);
@@ -71,15 +76,34 @@ bool cr_shrink_poll(cr_comm *comm, cr_shrink *shrink) {
     if (entering) /* as the last; a departure wakes everyone by itself */
         cr_channel_wake(channel, CR_EVERY_EVENT);
     settle_verdicts(channel, shrink, number);
-    shrink->salt = cr_mix(channel->id, comm->shrinks = number);
+    shrink->salt = cr_mix(channel->id, cr_state_of(comm)->shrinks = number);
     /* If this rank fails from here on, the ranks that it has outlived are not the cause. */
     cr_board_write(comm->session->board, job->rank, CR_BOARD_BLAMED, -1);
     return true;
 }
 
-void cr_shrink_sleep(cr_session *session, const cr_shrink *shrink, uint64_t timeout) {
+bool cr_shrink_sleep(cr_session *session, cr_shrink *shrink, uint64_t timeout, cr_error *error) {
+    static const cr_call call = {.is_template = true, .name = "shrink"};
     cr_job *job = &session->engine.job;
+    if (!shrink->watch && (shrink->watch = calloc(1, sizeof *shrink->watch)))
+        shrink->watch->assess = shrink->assess;
+    if (shrink->watch)
+        cr_watch_rank(shrink->watch, &session->engine, &call, shrink->awaited, shrink->timeout);
     cr_doorbell_sleep(job, shrink->ticket, timeout);
     cr_doorbell_disarm(job);
     cr_job_show_wait(job, CR_ANY_RANK, 0);
+    if (!shrink->watch || !cr_watch_judged(shrink->watch))
+        return true;
+    error->kind = CR_ERROR_TIMEOUT;
+    cr_text text = CR_TEXT_IN(error->text);
+    cr_append(&text,
+              "deadlock: shrink on rank %d can never end, since these ranks wait for each other:", job->rank);
+    cr_append_deadlock(&text, job, job->rank);
+    return false;
+}
+
+void cr_shrink_end(cr_shrink *shrink) {
+    if (shrink->watch)
+        cr_watch_end(shrink->watch);
+    free(shrink->watch);
 }

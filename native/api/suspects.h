@@ -2,8 +2,8 @@
 #ifndef COLLRT_SUSPECTS_H
 #define COLLRT_SUSPECTS_H
 
-#include "api/deadlock.h"
 #include "api/roster.h"
+#include "api/watch.h"
 
 /* Takes the search one step on, after this process has published its records. `doubt` is its own. */
 void cr_search(cr_watch *watch, const cr_census *census, const char *doubt, uint64_t now);

@@ -1,4 +1,5 @@
 /* The one wait of both bindings: it drives the engine, and between its sleeps looks for deadlocks. */
+#include "api/deadlock.h"
 #include "api/session.h"
 
 static void mark_awaited(cr_op *const *ops, size_t count, bool awaited) {
@@ -37,7 +38,7 @@ static CR_COLD bool wait_long(cr_op *const *ops, size_t count, uint64_t deadline
         mark_awaited(ops, count, false);
     bool over = any_ended(ops, count);
     if (watch.look_at)
-        cr_watch_end(&watch, engine);
+        cr_watch_end(&watch);
     if (!over && session->connected)
         cr_hand_over(*ops, count == 1);
     return over;

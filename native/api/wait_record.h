@@ -2,10 +2,9 @@
 #ifndef COLLRT_WAIT_RECORD_H
 #define COLLRT_WAIT_RECORD_H
 
+#include "api/collrt.h"
 #include "api/text.h"
 #include "shm/job.h"
-
-#define CR_PLACE_BYTES 96
 
 /* Values of `awaited` that are no rank: any of this session's could end the wait, or one outside it could. */
 enum { CR_AWAITS_ANY = -1, CR_AWAITS_OUTSIDER = -2 };

@@ -2,7 +2,7 @@
 #ifndef COLLRT_ALGORITHMS_H
 #define COLLRT_ALGORITHMS_H
 
-#include "coll/op.h"
+#include "coll/group.h"
 
 cr_algorithm cr_allreduce_tree, cr_allreduce_sliced, cr_allreduce_chain_sockets, cr_allreduce_chain_domains,
     cr_broadcast_relay;

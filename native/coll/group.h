@@ -2,6 +2,7 @@
 #ifndef COLLRT_GROUP_H
 #define COLLRT_GROUP_H
 
+#include "coll/op.h"
 #include "coll/store_policy.h"
 #include "coll/tuning.h"
 #include "kernels/kernels.h"
@@ -18,7 +19,7 @@ enum {
     CR_FLAG_RENDEZVOUS = CR_FLAG_HEAP | CR_FLAG_CMA,
 };
 
-typedef struct {
+typedef struct cr_group {
     cr_channel channel;
     cr_tuning tuning;
     cr_partition sockets, domains; /* one part each, unless the group is large */
@@ -50,4 +51,22 @@ static inline bool cr_group_broken(const cr_group *group) {
     return atomic_load_explicit(&group->health, memory_order_acquire) == CR_GROUP_BROKEN;
 }
 
+/* A record for this call, to be completed and passed to cr_group_break. */
+static inline cr_fault cr_fault_in(const cr_op *op, cr_fault_kind kind) {
+    return (cr_fault){.kind = kind,
+                      .rank = op->group->channel.job->rank,
+                      .peer = CR_ANY_RANK,
+                      .number = op->run.number,
+                      .call = op->call};
+}
+
+cr_algorithm cr_barrier, cr_allgather, cr_broadcast, cr_broadcast_pair, cr_alltoall, cr_allreduce_oneshot,
+    cr_allreduce_twoshot, cr_reduce_scatter, cr_allreduce_zerocopy;
+
+/* Picks the algorithm for the call's kind, size and memory. */
+cr_algorithm *cr_select(cr_op *op);
+/* The same for a reduction, given that it goes through the buffers. */
+cr_algorithm *cr_select_buffered_reduction(const cr_op *op);
+/* Whether to write the call's `streams` outputs with non-temporal stores, if it touches `bytes`. */
+bool cr_should_stream(const cr_op *op, int streams, size_t bytes);
 #endif

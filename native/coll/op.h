@@ -5,9 +5,11 @@
 #ifndef COLLRT_OP_H
 #define COLLRT_OP_H
 
-#include "coll/group.h"
 #include "coll/message.h"
+#include "kernels/kernels.h"
 #include "kernels/strided.h"
+#include "shm/call.h"
+#include "shm/system.h"
 
 typedef enum {
     CR_BLOCKED,  /* nothing changed; the channel's `awaited` says who holds it up */
@@ -34,6 +36,8 @@ typedef struct {
     size_t count;
     bool read, written;
 } cr_stage;
+
+typedef void cr_copy_fn(char *target, const char *source, size_t bytes);
 
 typedef struct cr_op cr_op;
 typedef cr_step cr_algorithm(cr_op *op);
@@ -64,7 +68,7 @@ struct cr_op {
     /* Peers never get the addresses of `send`, and each step reads `data` anew, so it may be moved. */
     bool private_inputs;
     bool length_prefixed; /* see length_prefixed.c */
-    cr_group *group;
+    struct cr_group *group;
     /* For a call of several collectives, or NULL. Called when one has finished, on any thread. It returns
      * CR_FINISHED, or plans the next (kind, root, width, spans, bytes) and returns CR_ADVANCED, or sets
      * `run.lacking` and returns CR_FAILED. The signature stays, and no other call comes between. */
@@ -96,24 +100,37 @@ struct cr_op {
     cr_message message; /* last, so that a collective need not clear it */
 };
 
-/* A record for this call, to be completed and passed to cr_group_break. */
-static inline cr_fault cr_fault_in(const cr_op *op, cr_fault_kind kind) {
-    return (cr_fault){.kind = kind,
-                      .rank = op->group->channel.job->rank,
-                      .peer = CR_ANY_RANK,
-                      .number = op->run.number,
-                      .call = op->call};
+typedef enum {
+    CR_BACKGROUND, /* the caller goes on, and hands the call over */
+    CR_LINGERING,  /* the same, after spinning for a moment */
+    CR_BLOCKING,   /* the caller waits for it next */
+} cr_manner;
+
+/* Bits of an op's state. Once it has ended, the engine does not touch it again. */
+enum {
+    CR_OP_ENDED = 1,
+    CR_OP_FAILED = 2,
+    CR_OP_NOTIFY = 4,
+    CR_OP_AWAITED = 8,
+    CR_OP_WATCHED = 16 /* by a future */
+};
+
+static inline int cr_op_state(const cr_op *op) {
+    return atomic_load_explicit(&op->run.state, memory_order_acquire);
 }
 
-cr_algorithm cr_barrier, cr_allgather, cr_broadcast, cr_broadcast_pair, cr_alltoall, cr_allreduce_oneshot,
-    cr_allreduce_twoshot, cr_reduce_scatter, cr_allreduce_zerocopy;
+static inline bool cr_op_ended(const cr_op *op) {
+    return cr_op_state(op) & CR_OP_ENDED;
+}
 
-/* Picks the algorithm for the call's kind, size and memory. */
-cr_algorithm *cr_select(cr_op *op);
-/* The same for a reduction, given that it goes through the buffers. */
-cr_algorithm *cr_select_buffered_reduction(const cr_op *op);
-/* Whether to write the call's `streams` outputs with non-temporal stores, if it touches `bytes`. */
-bool cr_should_stream(const cr_op *op, int streams, size_t bytes);
+/* For whoever has run the op. */
+static inline void cr_op_end(cr_op *op, bool failed) {
+    if (atomic_fetch_or(&op->run.state, CR_OP_ENDED | (failed ? CR_OP_FAILED : 0)) & CR_OP_NOTIFY)
+        op->on_end(op);
+}
+
+/* Moves items between the op's staged arrays and their packed copies; true when all are done. */
+bool cr_stage_step(cr_op *op, bool unpack, size_t limit);
 /* Carries out a call at once and without peers, for a group of one or a fake one. */
 void cr_run_locally(cr_op *op, int rank, int size);
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "coll/group.h"
+
 /* Followed by the eager segments, each padded to 8 bytes. */
 typedef struct {
     uint32_t bytes; /* first, for cr_length_prefixed */

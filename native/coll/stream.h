@@ -2,7 +2,7 @@
 #ifndef COLLRT_STREAM_H
 #define COLLRT_STREAM_H
 
-#include "coll/op.h"
+#include "coll/group.h"
 #include "kernels/float_mode.h"
 
 typedef struct {
@@ -83,8 +83,6 @@ static inline bool cr_next_part(cr_part *part) {
 static inline char *cr_part_in(const cr_part *part, const cr_span *stream) {
     return stream[part->index].data + part->in_span;
 }
-
-typedef void cr_copy_fn(char *target, const char *source, size_t bytes);
 
 /* The copy for the caller's output: non-temporal if the call is too large for the cache. */
 static inline cr_copy_fn *cr_output_copy(const cr_op *op) {

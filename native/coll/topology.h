@@ -2,7 +2,7 @@
 #ifndef COLLRT_TOPOLOGY_H
 #define COLLRT_TOPOLOGY_H
 
-#include "shm/layout.h"
+#include "shm/system.h"
 
 /* For each world rank, a label that it shares with the ranks in its socket, and one for its cache domain (the
  * cores that share an L3). All zeros is one domain, and also stands for ranks that are not bound. */

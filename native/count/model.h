@@ -3,7 +3,7 @@
 #ifndef COLLRT_COUNT_MODEL_H
 #define COLLRT_COUNT_MODEL_H
 
-#include "coll/op.h"
+#include "coll/group.h"
 
 typedef struct {
     uint64_t transfers, between_domains, between_sockets; /* of cache lines */

@@ -69,29 +69,6 @@ struct cr_engine {
     } progress;
 };
 
-/* Bits of an op's state. Once it has ended, the engine does not touch it again. */
-enum {
-    CR_OP_ENDED = 1,
-    CR_OP_FAILED = 2,
-    CR_OP_NOTIFY = 4,
-    CR_OP_AWAITED = 8,
-    CR_OP_WATCHED = 16 /* by a future */
-};
-
-static inline int cr_op_state(const cr_op *op) {
-    return atomic_load_explicit(&op->run.state, memory_order_acquire);
-}
-
-static inline bool cr_op_ended(const cr_op *op) {
-    return cr_op_state(op) & CR_OP_ENDED;
-}
-
-/* For whoever has run the op. */
-static inline void cr_op_end(cr_op *op, bool failed) {
-    if (atomic_fetch_or(&op->run.state, CR_OP_ENDED | (failed ? CR_OP_FAILED : 0)) & CR_OP_NOTIFY)
-        op->on_end(op);
-}
-
 /* Failures return false and leave errno set. The engine borrows both descriptors and the heap. */
 bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine *machine,
                     const cr_kernels *kernels, cr_heap *heap, int trace_fd);
@@ -113,12 +90,6 @@ void cr_engine_abandon(cr_engine *engine, cr_fault_kind kind);
 /* Advances every queue once. Returns whether a CR_OP_AWAITED op is stuck, and a count that changes with
  * any progress. */
 bool cr_engine_probe(cr_engine *engine, uint64_t *moves);
-
-typedef enum {
-    CR_BACKGROUND, /* the caller goes on, and hands the call over */
-    CR_LINGERING,  /* the same, after spinning for a moment */
-    CR_BLOCKING,   /* the caller waits for it next */
-} cr_manner;
 
 /* Issues a call. A light one takes its first steps here, and may end. One thread at a time may issue a
  * group's collectives. The caller packs a message's stages. Only a message can fail to be issued. */
@@ -156,8 +127,5 @@ cr_wait_result cr_drive(cr_op *const *ops, size_t count, cr_backoff *backoff, ui
  * Unless it has ended by then, calls `detach` between two steps, and leaves the rest to the progress thread.
  */
 void cr_run_or_detach(cr_op *op, size_t input_bytes, void (*detach)(cr_op *op));
-
-/* Moves items between the op's staged arrays and their packed copies; true when all are done. */
-bool cr_stage_step(cr_op *op, bool unpack, size_t limit);
 
 #endif

@@ -13,7 +13,7 @@
 
 #include <pthread.h>
 
-#include "coll/op.h"
+#include "coll/group.h"
 #include "shm/inbox.h"
 #include "shm/pair_ring.h"
 

@@ -94,11 +94,11 @@ static PyObject *group_attach(Group *self, PyObject *args) {
     self->data_path = Py_NewRef(path);
     if (Py_IS_TYPE(path, &EngineGroupType)) {
         const cr_comm *comm = &((EngineGroup *)path)->comm;
-        self->ring_bytes = comm->group.tuning.ring_bytes;
+        self->ring_bytes = cr_comm_tuning(comm)->ring_bytes;
         self->smallest_shared = smallest_shared(self->ring_bytes, (size_t)self->size);
-        self->patience_per_kib = patience_per_kib(&comm->queue.engine->machine);
+        self->patience_per_kib = patience_per_kib(cr_session_machine(comm->session));
         self->backend = &shm_backend;
-        self->kernels = comm->group.kernels;
+        self->kernels = cr_session_kernels(comm->session);
     } else if (path != Py_None) {
         self->backend = &python_backend;
     }

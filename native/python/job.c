@@ -47,7 +47,6 @@ static PyObject *job_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED
         Py_DECREF(self);
         return NULL;
     }
-    self->engine = cr_session_engine(self->session);
     return (PyObject *)self;
 }
 
@@ -73,13 +72,13 @@ static void job_dealloc(Job *self) {
 
 static PyObject *job_abandon(Job *self, PyObject *deadlock) {
     if (job_is_open(self))
-        cr_engine_abandon(self->engine, deadlock == Py_True ? CR_FAULT_DEADLOCK : CR_FAULT_INTERRUPTED);
+        cr_session_abandon(self->session, deadlock == Py_True);
     Py_RETURN_NONE;
 }
 
 static PyObject *job_probe(Job *self, PyObject *Py_UNUSED(unused)) {
     uint64_t moves = 0;
-    bool stuck = job_is_open(self) && cr_engine_probe(self->engine, &moves);
+    bool stuck = job_is_open(self) && cr_session_probe(self->session, &moves);
     return Py_BuildValue("NK", PyBool_FromLong(stuck), (unsigned long long)moves);
 }
 

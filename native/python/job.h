@@ -6,7 +6,6 @@
 
 typedef struct Job {
     PyObject_HEAD cr_session *session;
-    cr_engine *engine;
     bool closed;
     int users; /* threads that are inside the engine without the GIL */
 } Job;

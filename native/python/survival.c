@@ -16,18 +16,7 @@ static PyObject *members_of(const cr_shrink *shrink) {
     return members;
 }
 
-static PyObject *raise_deadlock(const cr_job *job) {
-    cr_error error = {.kind = CR_ERROR_TIMEOUT};
-    cr_text text = CR_TEXT_IN(error.text);
-    cr_append(&text,
-              "deadlock: shrink on rank %d can never end, since these ranks wait for each other:", job->rank);
-    cr_append_deadlock(&text, job, job->rank);
-    raise_error(&error);
-    return NULL;
-}
-
-static PyObject *await_survivors(EngineGroup *group, cr_shrink *shrink, cr_watch *watch) {
-    static const cr_call call = {.is_template = true, .name = "shrink"};
+static PyObject *await_survivors(EngineGroup *group, cr_shrink *shrink) {
     Job *job = group->job;
     for (uint64_t waited = 0;;) {
         if (cr_session_forked(job->session))
@@ -37,18 +26,17 @@ static PyObject *await_survivors(EngineGroup *group, cr_shrink *shrink, cr_watch
             return PyErr_Format(PyExc_ValueError, "the group is closed");
         if (cr_shrink_poll(&group->comm, shrink))
             return Py_BuildValue("NK", members_of(shrink), (unsigned long long)shrink->salt);
-        uint64_t timeout = group->comm.group.timeout, left = timeout - cr_min(waited, timeout),
-                 start = cr_now();
-        int awaited = group->comm.group.channel.world_ranks[shrink->members[0]];
+        uint64_t left = shrink->timeout - cr_min(waited, shrink->timeout), start = cr_now();
+        cr_error error;
         job->users++;
         PyThreadState *thread = PyEval_SaveThread();
-        cr_watch_rank(watch, job->engine, &call, awaited, timeout);
-        cr_shrink_sleep(job->session, shrink, cr_min(left, SIGNAL_INTERVAL));
-        bool judged = cr_watch_judged(watch);
+        bool may_end = cr_shrink_sleep(job->session, shrink, cr_min(left, SIGNAL_INTERVAL), &error);
         PyEval_RestoreThread(thread);
         job->users--;
-        if (judged && job_is_open(job))
-            return raise_deadlock(&job->engine->job);
+        if (!may_end) {
+            raise_error(&error);
+            return NULL;
+        }
         if (PyErr_CheckSignals())
             return NULL;
         if (!left)
@@ -58,10 +46,9 @@ static PyObject *await_survivors(EngineGroup *group, cr_shrink *shrink, cr_watch
 }
 
 PyObject *engine_group_shrink(EngineGroup *group, PyObject *Py_UNUSED(unused)) {
-    cr_shrink shrink = {.members = PyMem_New(int, (size_t)group->comm.group.channel.size)};
-    cr_watch watch = {.assess = assess_wait};
-    PyObject *result = shrink.members ? await_survivors(group, &shrink, &watch) : PyErr_NoMemory();
-    cr_watch_end(&watch, group->job->engine);
+    cr_shrink shrink = {.members = PyMem_New(int, (size_t)group->comm.size), .assess = assess_wait};
+    PyObject *result = shrink.members ? await_survivors(group, &shrink) : PyErr_NoMemory();
+    cr_shrink_end(&shrink);
     PyMem_Free(shrink.members);
     return result;
 }

@@ -46,6 +46,11 @@ typedef struct {
     char name[CR_NAME_BYTES]; /* of the public call, unless that is the kind's */
 } cr_call;
 
+/* `form` is the dtype's id above, and a hash of the shape (for all_to_all_single, the rows) below. */
+typedef struct {
+    uint64_t bytes, form;
+} cr_piece;
+
 /* Placeholders, so that a call's text is only formatted when somebody reads it. */
 #define CR_SHOW_ROOT "\1"
 #define CR_SHOW_REDUCTION "\2"

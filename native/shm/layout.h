@@ -14,8 +14,6 @@
 #include "shm/system.h"
 
 #define CR_LAYOUT_VERSION 4
-#define CR_MAX_RANKS 4096
-#define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 
 #define CR_JOB_OFFSET CR_HUGE_PAGE
 #define CR_WAIT_RECORDS_OFFSET (3 * CR_HUGE_PAGE) /* see api/deadlock.c */
@@ -53,11 +51,6 @@ typedef enum {
     CR_FAULT_MEMORY,   /* `rank` could not get `expected.bytes` */
     CR_FAULT_OVERFLOW, /* `rank` waits for `peer` behind `expected.bytes` of unexpected messages */
 } cr_fault_kind;
-
-/* `form` is the dtype's id above, and a hash of the shape (for all_to_all_single, the rows) below. */
-typedef struct {
-    uint64_t bytes, form;
-} cr_piece;
 
 /* Why a group broke. Ranks that learn of it copy the record unchanged, so all name the first cause. */
 typedef struct {

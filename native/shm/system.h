@@ -10,6 +10,8 @@
 #define CR_MICROSECOND ((uint64_t)1000)
 #define CR_MILLISECOND (1000 * CR_MICROSECOND)
 #define CR_NEVER UINT64_MAX
+#define CR_MAX_RANKS 4096
+#define CR_APART _Alignas(128) /* two cache lines, since CPUs fetch them in pairs */
 #define CR_HUGE_PAGE ((uint64_t)2 << 20)
 
 /* After a context switch most branches and returns are mispredicted, so the path of a small call is made

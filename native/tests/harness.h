@@ -3,12 +3,11 @@
 #define COLLRT_TESTS_HARNESS_H
 
 #include "engine/engine.h"
+#include "tests/require.h"
 
 #define TINY_RING ((size_t)1 << 10)
 #define USUAL_RING ((size_t)1 << 20)
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-
-#define REQUIRE(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
 
 typedef enum {
     SPINNING, /* as with a core for each rank */
@@ -50,8 +49,6 @@ typedef struct {
 typedef void rank_body(test_rank *self);
 
 void run_job(const char *name, job_setup setup, rank_body *body);
-/* Names the job, and ends the test. */
-__attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
 
 /* The world's id is 0. */
 test_group *open_group(test_rank *self, uint64_t id, const int *world_ranks, int size);

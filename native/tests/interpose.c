@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "engine/queue.h"
-#include "tests/harness.h"
+#include "tests/require.h"
 
 #define FILE_BYTES ((size_t)256 << 20) /* larger windows are slow under sanitizers and qemu */
 #define MAX_FILES 128

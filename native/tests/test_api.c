@@ -35,7 +35,7 @@ static bool sum(cr_comm *comm, int64_t *values, int64_t count, bool in_backgroun
     cr_op_init(&op, CR_ALL_REDUCE, &span, 1, 1, 0);
     span = (cr_span){.data = (char *)values,
                      .bytes = (size_t)count * sizeof *values,
-                     .reduce = cr_session_engine(comm->session)->kernels->reduce[CR_INT64][CR_SUM]};
+                     .reduce = cr_session_kernels(comm->session)->reduce[CR_INT64][CR_SUM]};
     cr_op_sign_array(&op, &cr_builtin_dtypes[CR_INT64], &count, 1, 0);
     cr_op_seal(&op, 1);
     if (!in_background)
@@ -66,7 +66,7 @@ static void closed_groups_give_their_region_back(int rank) {
     for (int salt = 0; salt < 200; salt++) {
         REQUIRE(cr_comm_open(&group, session, cr_group_id(reversed, RANKS, (uint64_t)salt), reversed, RANKS,
                              &error));
-        REQUIRE(group.group.channel.rank == 2 - rank && group.entry < 2);
+        REQUIRE(group.rank == 2 - rank && cr_state_of(&group)->entry < 2);
         REQUIRE(total(&group, salt + rank) == 3 * salt + 3);
         cr_comm_close(&group);
     }
@@ -147,7 +147,7 @@ static void run_message(cr_comm *comm, cr_kind kind, int partner, int64_t *value
     cr_op op;
     cr_span span;
     cr_op_init(&op, kind, &span, 1, 1, 0);
-    op.call.root = comm->group.channel.world_ranks[op.root = partner];
+    op.call.root = comm->world_ranks[op.root = partner];
     span = (cr_span){.data = (char *)value, .bytes = sizeof *value};
     cr_op_seal(&op, 1);
     REQUIRE(cr_run(comm, &op, &error));
@@ -213,7 +213,7 @@ static void the_first_ranks_settings_count(int rank) {
     setenv("COLLRT_RING_BYTES", (const char *[]){"1024", "4096", "65536"}[rank], true);
     setenv("COLLRT_SINGLE_COPY", rank == 1 ? "0" : "1", true);
     cr_session *session = join(CR_BINDING_MPI, &world);
-    const cr_machine *machine = &cr_session_engine(session)->machine;
+    const cr_machine *machine = cr_session_machine(session);
     REQUIRE(total(&world, (int64_t)machine->ring_bytes) == RANKS * (int64_t)machine->ring_bytes);
     REQUIRE(!machine->single_copy);
     cr_leave(session);

@@ -20,7 +20,6 @@ PYTHON_LAYERS = [
     "__main__",
 ]
 C_LAYERS = ["kernels", "shm", "coll", "p2p", "engine", "api", "python mpi", "tests count"]
-STILL_TANGLED = {"api", "engine", "p2p", "tests"}
 
 
 def upward(uses, layers):
@@ -83,8 +82,6 @@ def test_no_c_files_include_each_other_in_a_circle():
     """x.c and x.h are one."""
     uses = {}
     for path in (ROOT / "native").rglob("*.[ch]"):
-        if path.relative_to(ROOT).parts[1] in STILL_TANGLED:
-            continue
         included = re.findall(r'#include "(.+)"', path.read_text())
         uses.setdefault(path.with_suffix(""), []).extend(
             (ROOT / "native" / name).with_suffix("") for name in included
@@ -142,3 +139,16 @@ def test_no_c_include_points_upward():
     }
     assert ("engine", "coll") in uses
     assert upward(uses, C_LAYERS) == set()
+
+
+def test_the_bindings_see_no_engine_and_no_layout():
+    """Also not by way of other headers. Only the launcher's interface reads a job's records."""
+    seen, waiting = set(), [*ROOT.glob("native/python/**/*.[ch]"), *ROOT.glob("native/mpi/**/*.[ch]")]
+    while waiting:
+        for name in set(re.findall(r'#include "(.+)"', waiting.pop().read_text())) - seen:
+            seen.add(name)
+            if name != "api/launcher.h" and (ROOT / "native" / name).exists():
+                waiting.append(ROOT / "native" / name)
+    assert "coll/op.h" in seen
+    assert not {name for name in seen if name.startswith(("engine/", "p2p/"))}
+    assert not seen & {"shm/layout.h", "coll/group.h", "api/session.h"}

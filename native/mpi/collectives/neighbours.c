@@ -23,17 +23,12 @@ static uint32_t function_of(const transfer *self, const collective *call) {
 static CR_COLD bool report_mismatch(transfer *self, const cr_op *receive) {
     const cr_envelope *arrived = &receive->message.envelope;
     bool same_function = arrived->dtype == receive->recv->form >> 32;
-    cr_fault fault = cr_fault_in(receive, same_function ? CR_FAULT_PIECE : CR_FAULT_CALL);
-    fault.peer = arrived->sender;
-    fault.sent.bytes = arrived->bytes;
-    fault.expected.bytes = receive->recv->bytes;
-    fault.peer_call.is_template = true;
-    snprintf(fault.peer_call.name, sizeof fault.peer_call.name, "MPI_%seighbor_%s%s",
-             arrived->dtype & NONBLOCKING ? "In" : "N",
+    char name[CR_NAME_BYTES];
+    snprintf(name, sizeof name, "MPI_%seighbor_%s%s", arrived->dtype & NONBLOCKING ? "In" : "N",
              operations[arrived->dtype % NONBLOCKING % LENGTH(operations)],
              arrived->dtype & PERSISTENT ? "_init" : "");
     cr_error error;
-    cr_comm_break(&self->comm->core, &fault);
+    cr_comm_refuse(&self->comm->core, receive, same_function ? NULL : name);
     cr_comm_error(&self->comm->core, &error);
     return fail_from_core(&error);
 }

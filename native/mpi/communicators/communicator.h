@@ -65,12 +65,12 @@ static inline bool is_inter(const communicator *comm) {
 }
 
 static inline int member_count(const communicator *comm) {
-    return comm->core.group.channel.size;
+    return comm->core.size;
 }
 
 /* The ranks in the communicator's session. */
 static inline const int *world_ranks_of(const communicator *comm, side which) {
-    return comm->core.group.channel.world_ranks + which.first;
+    return comm->core.world_ranks + which.first;
 }
 
 /* Opens a group of the core, with the parent's error handler if there is a parent. All members pass the same

@@ -54,7 +54,7 @@ static bool open_comm(communicator *comm, uint64_t id, const int *ranks, int siz
     cr_session *session = comm->connection ? comm->connection->session : process.session;
     if (!cr_comm_open(&comm->core, session, id, ranks, size, &error))
         return fail_from_core(&error);
-    int member = comm->core.group.channel.rank;
+    int member = comm->core.rank;
     side first = {0, first_side}, second = first_side < size ? (side){first_side, size - first_side} : first;
     comm->local = member < first_side ? first : second;
     comm->remote = member < first_side ? second : first;

@@ -10,8 +10,8 @@
 
 communicator *duplicate_privately(communicator *parent) {
     int first_side = parent->local.first ? parent->remote.size : parent->local.size;
-    communicator *comm = new_comm(parent, parent->connection, next_salt(parent),
-                                  parent->core.group.channel.world_ranks, member_count(parent), first_side);
+    communicator *comm = new_comm(parent, parent->connection, next_salt(parent), parent->core.world_ranks,
+                                  member_count(parent), first_side);
     if (comm)
         comm->topology = retain(parent->topology);
     return comm;
@@ -86,7 +86,7 @@ static bool regroup(communicator *comm, const char *name, int color, int key, bo
         if (!sorted)
             qsort(all, (size_t)size, sizeof *all, by_side_and_key);
         for (int place = 0; place < size; place++)
-            ranks[place] = comm->core.group.channel.world_ranks[all[place].member];
+            ranks[place] = comm->core.world_ranks[all[place].member];
         valid = (*result = new_comm(comm, comm->connection, salt, ranks, size, first_side));
     }
     if (all != few)

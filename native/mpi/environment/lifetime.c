@@ -106,7 +106,7 @@ static bool join_job(int level) {
     cr_join_options options = join_options();
     if (!placed || !(process.session = cr_join(&placement, &options, &error)))
         return become_child(&placement, &error);
-    process.kernels = cr_session_engine(process.session)->kernels;
+    process.kernels = cr_session_kernels(process.session);
     return open_self();
 }
 
@@ -186,13 +186,11 @@ static void await_spawned_ranks(void) {
 
 /* Unlike a barrier, this goes on after a death, so that what the other ranks did is ordered all the same. */
 static bool all_have_arrived(void *context, int *member) {
-    const cr_channel *channel = &closing->core.group.channel;
-    int *first_absent = context;
-    while (*first_absent < channel->size &&
-           cr_channel_member_lost(channel, *first_absent, CR_MEMBER_ISSUED_ALL, &(cr_fault){0}))
+    int *first_absent = context, size = member_count(closing);
+    while (*first_absent < size && cr_member_retired(&closing->core, *first_absent))
         ++*first_absent;
-    *member = *first_absent < channel->size ? *first_absent : CR_ANY_RANK;
-    return *first_absent == channel->size;
+    *member = *first_absent < size ? *first_absent : CR_ANY_RANK;
+    return *first_absent == size;
 }
 
 static bool announce_arrival(void) {

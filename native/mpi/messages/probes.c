@@ -21,9 +21,9 @@ static bool look(transfer *self, int peer, int tag, bool waits, bool claims) {
     self->op.message.flags |= CR_PROBE | (claims ? CR_CLAIM : 0);
     if (waits)
         return cr_run(&self->comm->core, &self->op, &error) || fail_from_core(&error);
-    cr_probe_now(&self->comm->core.queue, &self->op);
+    cr_look(&self->comm->core, &self->op);
     if (self->op.message.cancelled)
-        cr_comm_give_way(&self->comm->core);
+        cr_session_give_way(self->comm->core.session);
     return !cr_op_failed(&self->op) || conclude(self, NULL);
 }
 

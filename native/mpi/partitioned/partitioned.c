@@ -48,7 +48,7 @@ static bool has_been_sent(void *context, int *member) {
     if (stage != SENT || what->message.idle)
         return stage != HELD;
     *member = what->message.op.root;
-    return cr_op_ended(&what->message.op) || what->message.op.message.transfer.phase >= CR_DONE;
+    return cr_message_done(&what->message.op);
 }
 
 static bool end_message(partitioned *what) {

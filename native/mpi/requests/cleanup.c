@@ -96,7 +96,7 @@ void finish_receives(void) {
     for (request *self; (self = next_object(MPI_REQUEST_NULL, &index));) {
         if (is_receive(self)) {
             cr_test(&self->transfer.op);
-            cr_cancel(&self->transfer.op);
+            cr_withdraw(&self->transfer.op);
             if (!self->transfer.part_count)
                 finish(self);
         }
@@ -104,10 +104,9 @@ void finish_receives(void) {
 }
 
 /* A receiver that has retired is in MPI_Finalize too, and past its last receive. */
-static bool is_received(cr_op *send) {
+static bool is_received(const communicator *comm, cr_op *send) {
     for (;;) {
-        bool retired =
-            cr_channel_member_lost(&send->group->channel, send->root, CR_MEMBER_ISSUED_ALL, &(cr_fault){0});
+        bool retired = cr_member_retired(&comm->core, send->root);
         if (cr_wait_until(send, cr_now() + FINALIZE_POLL))
             return true;
         if (retired)
@@ -121,7 +120,8 @@ bool finish_requests(void) {
     unsigned index = 0;
     for (request *self; (self = next_object(MPI_REQUEST_NULL, &index));) {
         cr_op *op = pending_op(self);
-        finished &= !op || ((op->call.kind != CR_SEND || is_received(op)) && finish(self));
+        finished &=
+            !op || ((op->call.kind != CR_SEND || is_received(self->transfer.comm, op)) && finish(self));
     }
     sweep_all_detached();
     end_call();

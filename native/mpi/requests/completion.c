@@ -115,7 +115,7 @@ static communicator *poll_requests(const completion *call) {
 static int test_any(const completion *call) {
     communicator *comm = poll_requests(call);
     int found = oldest_ended(call);
-    if (found != NONE_ENDED || !comm || !cr_comm_give_way(&comm->core))
+    if (found != NONE_ENDED || !comm || !cr_session_give_way(comm->core.session))
         return found;
     poll_requests(call);
     return oldest_ended(call);
@@ -150,7 +150,7 @@ static bool await_some_op(const completion *call, cr_op **ops) {
         return false;
     ops[count++] = &done.op;
     cr_wait(ops, count, CR_NEVER, NULL);
-    cr_cancel(&done.op);
+    cr_withdraw(&done.op);
     return conclude(&done, NULL);
 }
 
@@ -188,7 +188,7 @@ static bool test_one(request *self) {
     if (request_has_ended(self, true))
         return true;
     communicator *comm = is_generalized(self) ? &comm_self : self->transfer.comm;
-    return cr_comm_give_way(&comm->core) && request_has_ended(self, true);
+    return cr_session_give_way(comm->core.session) && request_has_ended(self, true);
 }
 
 static int complete_all(completion *call, int *flag, MPI_Status *statuses, bool of_many) {

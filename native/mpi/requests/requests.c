@@ -195,7 +195,7 @@ API int MPI_Cancel(MPI_Request *handle) {
         return RESULT(NO_HANDLE, callback_succeeded(self->generalized.cancel(self->generalized.state,
                                                                              self->generalized.done)));
     if (self && self->state == PENDING && !self->transfer.idle)
-        cr_cancel(&self->transfer.op);
+        cr_withdraw(&self->transfer.op);
     return RESULT(NO_HANDLE, self);
 }
 

@@ -76,7 +76,7 @@ static inline void sign_bytes(transfer *self, size_t bytes) {
 
 static inline void set_root(transfer *self, int member) {
     self->op.root = member;
-    self->op.call.root = self->comm->core.group.channel.world_ranks[member];
+    self->op.call.root = self->comm->core.world_ranks[member];
 }
 
 /* Returns true, to end a plan with. */

@@ -131,8 +131,7 @@ static bool take_lock(lock_wish wish, const char *name, int assertions, int *hel
 static bool complete_accesses(window *self) {
     unsigned polls = atomic_load_explicit(&self->polls, memory_order_relaxed) + 1;
     atomic_store_explicit(&self->polls, polls, memory_order_relaxed);
-    if (polls % POLLS_PER_YIELD == 0 &&
-        cr_oversubscribed(&cr_session_engine(self->comm->core.session)->machine))
+    if (polls % POLLS_PER_YIELD == 0 && cr_oversubscribed(cr_session_machine(self->comm->core.session)))
         sched_yield();
     return order_memory();
 }

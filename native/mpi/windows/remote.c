@@ -90,21 +90,20 @@ bool open_mailbox(uint64_t *offset) {
 }
 
 static bool check_present(const window *self, int rank) {
-    cr_fault_kind gone =
-        cr_job_departure(&cr_session_engine(self->comm->core.session)->job, session_rank_of(self, rank));
-    return !gone || fail(MPI_ERR_PROC_ABORTED, "rank %d, the target, %s", session_rank_of(self, rank),
-                         gone == CR_FAULT_DIED ? "has died" : "has finalized without freeing the window");
+    cr_session *session = self->comm->core.session;
+    int peer = session_rank_of(self, rank);
+    return !cr_rank_gone(session, peer) ||
+           fail(MPI_ERR_PROC_ABORTED, "rank %d, the target, %s", peer,
+                cr_rank_died(session, peer) ? "has died" : "has finalized without freeing the window");
 }
 
 static bool await_answer(const window *self, int rank, mailbox *box) {
-    cr_engine *engine = cr_session_engine(self->comm->core.session);
-    int spins = cr_oversubscribed(&engine->machine) ? 0 : REPLY_SPINS;
+    int spins = cr_oversubscribed(cr_session_machine(self->comm->core.session)) ? 0 : REPLY_SPINS;
     for (uint32_t seen; (seen = box->answered) != box->asked;) {
         if (spins-- > 0) {
             cr_relax();
             continue;
         }
-        cr_job_check_peers(&engine->job, cr_now());
         if (!check_present(self, rank))
             return false;
         cr_futex_wait(&box->answered, seen, LIVENESS_INTERVAL);
@@ -165,10 +164,8 @@ static bool move_by_kernel(window *self, int rank, bool writes, char *address, c
 
 static bool kernel_may_copy(window *self, int rank) {
     target *peer = &self->targets[rank];
-    if (peer->single_copy == UNTRIED) { /* the empty read also proves that the pid is that rank's */
-        cr_engine *engine = cr_session_engine(self->comm->core.session);
-        bool works = engine->machine.single_copy &&
-                     cr_job_read_process(&engine->job, session_rank_of(self, rank), NULL, 0, 0);
+    if (peer->single_copy == UNTRIED) {
+        bool works = cr_rank_allows_single_copy(self->comm->core.session, session_rank_of(self, rank));
         peer->single_copy = works ? ALLOWED : DENIED;
     }
     return peer->single_copy == ALLOWED;

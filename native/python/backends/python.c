@@ -51,7 +51,7 @@ static bool submit_message(Work *work, bool async) {
     if (spanning_flush(self))
         return true;
     if (work->op.message.flags & CR_PROBE)
-        cr_cancel(&work->op);
+        cr_withdraw(&work->op);
     else if (!cr_op_ended(&work->op)) /* the caller gets its array back */
         abort_group(group, &work->op.call);
     return false;

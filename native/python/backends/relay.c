@@ -26,7 +26,6 @@ static PyObject *relay_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
         return NULL;
     }
     self->job.session = cr_relay_session(self->relay);
-    self->job.engine = cr_session_engine(self->job.session);
     return (PyObject *)self;
 }
 
@@ -67,7 +66,7 @@ static PyObject *next_parcel(Relay *self) {
 
 /* The link's threads may outlive the session for a moment. */
 static bool knows(const Relay *self, int peer) {
-    return job_is_open(&self->job) && peer >= 0 && peer < self->job.engine->job.size;
+    return job_is_open(&self->job) && peer >= 0 && peer < cr_session_machine(self->job.session)->ranks;
 }
 
 static PyObject *moved(Relay *self, PyObject *args) {

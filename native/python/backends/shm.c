@@ -16,25 +16,19 @@ static bool check(Group *group) {
         return false;
     if (self->closed)
         return PyErr_Format(PyExc_ValueError, "the group is closed");
-    return !cr_group_broken(&self->comm.group) || group_raise(group);
-}
-
-static bool raise_shortage(const char *purpose, size_t bytes) {
-    cr_error error;
-    cr_fail_for_memory(&error, purpose, bytes);
-    return raise_error(&error);
+    return !cr_comm_broken(&self->comm) || group_raise(group);
 }
 
 /* The engine numbers the ranks of its host. */
 static void name_peer_locally(const EngineGroup *self, cr_op *op) {
     if (op->root != CR_ANY_RANK)
-        op->call.root = self->comm.group.channel.world_ranks[op->root];
+        op->call.root = self->comm.world_ranks[op->root];
 }
 
 static CR_HOT bool submit(Work *work, bool async) {
     Group *group = work->group;
     EngineGroup *self = engine_group(group);
-    cr_engine *engine = self->job->engine;
+    cr_error error;
     cr_op *op = &work->op;
     if (op->stage_count && work_is_message(work)) {
         PyThreadState *thread = PyEval_SaveThread();
@@ -44,17 +38,16 @@ static CR_HOT bool submit(Work *work, bool async) {
     /* Code may have run since the group was looked up. From this check on, none does. */
     if (!group_usable(group))
         return false;
-    if (async && !cr_progress_start(engine))
-        return PyErr_SetFromErrno(PyExc_OSError);
     if (work_is_message(work))
         name_peer_locally(self, op);
-    if (!cr_submit(&self->comm.queue, op,
-                   !async          ? CR_BLOCKING
-                   : work->lingers ? CR_LINGERING
-                                   : CR_BACKGROUND))
-        return raise_shortage("a ring for messages", cr_pair_ring_bytes(engine->endpoint.tuning.ring));
+    if (!cr_issue(&self->comm, op,
+                  !async          ? CR_BLOCKING
+                  : work->lingers ? CR_LINGERING
+                                  : CR_BACKGROUND,
+                  &error))
+        return raise_error(&error);
     if (async && !work->borrowed)
-        cr_hand_over(op, cr_op_heavy(op));
+        cr_leave_running(op, false);
     return true;
 }
 
@@ -115,10 +108,8 @@ static bool wait_for_any(Work *const *works, size_t count, uint64_t deadline) {
 static void go_on_polling(Job *job, cr_op *op) {
     visitor self = {.job = job};
     enter_engine(&self);
-    if (op)
-        cr_poll(op, true);
-    if (!op || !cr_op_ended(op))
-        cr_give_way(job->engine);
+    if (!op || !cr_test(op))
+        cr_session_give_way(job->session);
     leave_engine(&self);
 }
 
@@ -133,7 +124,7 @@ static bool poll_once(Work *work) {
 static bool hand_over(Work *work, bool urgent) {
     if (!refuse_forked_child(engine_group(work->group)->job))
         return false;
-    cr_hand_over(&work->op, urgent);
+    cr_leave_running(&work->op, urgent);
     return true;
 }
 
@@ -143,7 +134,7 @@ static bool is_live(const EngineGroup *self) {
 
 static void abort_group(Group *group, const cr_call *call) {
     if (is_live(engine_group(group)))
-        cr_engine_abort_group(&engine_group(group)->comm.queue, call, CR_FAULT_INTERRUPTED);
+        cr_comm_abort(&engine_group(group)->comm, call);
 }
 
 static void detach(cr_op *op) {
@@ -153,14 +144,14 @@ static void detach(cr_op *op) {
 static void run_or_detach(Work *work) {
     visitor self = {.job = engine_group(work->group)->job};
     enter_engine(&self);
-    cr_run_or_detach(&work->op, work->borrowed->bytes, detach);
+    cr_run_or_copy(&work->op, work->borrowed->bytes, detach);
     leave_engine(&self);
 }
 
 static bool cancel(Work *work) {
     if (!refuse_forked_child(engine_group(work->group)->job))
         return false;
-    cr_cancel(&work->op);
+    cr_withdraw(&work->op);
     return true;
 }
 
@@ -169,7 +160,7 @@ static bool probe_now(Work *work) {
     if (!group_usable(work->group))
         return false;
     name_peer_locally(self, &work->op);
-    cr_probe_now(&self->comm.queue, &work->op);
+    cr_look(&self->comm, &work->op);
     if (work->op.message.cancelled)
         go_on_polling(self->job, NULL);
     return true;
@@ -181,8 +172,7 @@ static bool probe_now(Work *work) {
 static bool peers_may_read(const Work *work) {
     if (!work->op.run.exposed || !work_failed(work))
         return false;
-    const cr_fault *fault = &engine_group(work->group)->comm.group.fault;
-    bool found_early = fault->number && (fault->kind == CR_FAULT_CALL || fault->kind == CR_FAULT_PIECE);
+    bool found_early = cr_comm_mismatched(&engine_group(work->group)->comm);
     return !found_early || work->op.call.kind == CR_BROADCAST || work_is_message(work);
 }
 
@@ -217,7 +207,7 @@ static PyObject *engine_group_new(PyTypeObject *type, PyObject *args, PyObject *
         Py_XDECREF(self);
         return NULL;
     }
-    self->comm.group.timeout = as_nanoseconds(timeout);
+    cr_comm_set_timeout(&self->comm, as_nanoseconds(timeout));
     self->job = (Job *)Py_NewRef(job);
     return (PyObject *)self;
 }
@@ -243,7 +233,7 @@ static PyObject *set_timeout(EngineGroup *self, PyObject *argument) {
     double seconds = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
         return NULL;
-    self->comm.group.timeout = as_nanoseconds(seconds);
+    cr_comm_set_timeout(&self->comm, as_nanoseconds(seconds));
     Py_RETURN_NONE;
 }
 
@@ -254,7 +244,7 @@ static PyObject *retire(EngineGroup *self, PyObject *sent_all) {
 
 static PyObject *interrupt(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     if (is_live(self))
-        cr_engine_break_group(&self->comm.queue, CR_FAULT_INTERRUPTED);
+        cr_comm_interrupt(&self->comm);
     Py_RETURN_NONE;
 }
 
@@ -265,7 +255,7 @@ static PyObject *abort_method(EngineGroup *self, PyObject *name) {
         return NULL;
     snprintf(call.name, sizeof call.name, "%s", text);
     if (is_live(self))
-        cr_engine_abort_group(&self->comm.queue, &call, CR_FAULT_INTERRUPTED);
+        cr_comm_abort(&self->comm, &call);
     Py_RETURN_NONE;
 }
 
@@ -273,7 +263,7 @@ static PyObject *abort_method(EngineGroup *self, PyObject *name) {
 static PyObject *explain(EngineGroup *self, PyObject *Py_UNUSED(unused)) {
     cr_error error;
     Job *job = self->job;
-    bool may_wait = job_is_open(job) && self->comm.group.fault.kind == CR_FAULT_DIED;
+    bool may_wait = job_is_open(job) && cr_comm_lost_a_rank(&self->comm);
     job->users += may_wait;
     PyThreadState *thread = may_wait ? PyEval_SaveThread() : NULL;
     cr_session_error(job->session, &self->comm, &error);

@@ -178,11 +178,8 @@ char *sharing_region(const sharing *self, int member) {
 }
 
 void sharing_write(const sharing *self, const cr_op *op, char *to, const char *from, size_t bytes) {
-    const cr_group *group = op->group;
-    /* The kernel clears a new page through the cache, so a new block is best written there too. */
-    bool streams = self->reused && self->bytes >= group->tuning.streaming_bytes;
     if (bytes)
-        (streams ? group->kernels->copy_streaming : group->kernels->copy)(to, from, bytes);
+        cr_result_copy(op, self->bytes, self->reused)(to, from, bytes);
 }
 
 cr_step sharing_close(sharing *self, cr_op *op) {

@@ -229,8 +229,20 @@ void cr_leave(cr_session *session) {
     }
 }
 
-cr_engine *cr_session_engine(cr_session *session) {
-    return &session->engine;
+const cr_machine *cr_session_machine(const cr_session *session) {
+    return &session->engine.machine;
+}
+
+const cr_kernels *cr_session_kernels(const cr_session *session) {
+    return session->engine.kernels;
+}
+
+bool cr_session_probe(cr_session *session, uint64_t *moves) {
+    return cr_engine_probe(&session->engine, moves);
+}
+
+void cr_session_abandon(cr_session *session, bool deadlocked) {
+    cr_engine_abandon(&session->engine, deadlocked ? CR_FAULT_DEADLOCK : CR_FAULT_INTERRUPTED);
 }
 
 bool cr_session_forked(const cr_session *session) {
@@ -240,6 +252,16 @@ bool cr_session_forked(const cr_session *session) {
 bool cr_rank_gone(cr_session *session, int world_rank) {
     cr_job_check_peers(&session->engine.job, cr_now());
     return cr_job_departure(&session->engine.job, world_rank) != CR_FAULT_NONE;
+}
+
+bool cr_rank_died(const cr_session *session, int world_rank) {
+    return cr_job_departure(&session->engine.job, world_rank) == CR_FAULT_DIED;
+}
+
+/* The empty read also proves that the pid is that rank's. */
+bool cr_rank_allows_single_copy(const cr_session *session, int world_rank) {
+    return session->engine.machine.single_copy &&
+           cr_job_read_process(&session->engine.job, world_rank, NULL, 0, 0);
 }
 
 bool cr_label_ranks(cr_session *session, const int *labels) {

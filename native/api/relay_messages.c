@@ -68,7 +68,7 @@ static void unlock_endpoint(cr_relay *relay) {
 void cr_spanning_prepare(cr_spanning *group, cr_op *op, bool is_piece) {
     cr_message *message = &op->message;
     message->envelope.bytes = 0;
-    if (op->call.kind == CR_SEND && op->root != group->comm->group.channel.rank)
+    if (op->call.kind == CR_SEND && op->root != cr_state_of(group->comm)->group.channel.rank)
         message->flags |= CR_RELAYED;
     if (is_piece) { /* its fault will be told as the collective's */
         message->flags |= CR_INTERNAL | CR_PIECE | (message->flags & CR_UP_TO ? CR_TRUNCATE : 0);
