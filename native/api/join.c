@@ -132,6 +132,16 @@ static bool was_closed(void *directory, uint64_t group_id) {
     return cr_directory_was_closed(directory, group_id);
 }
 
+/* A later one may number the ranks in another way. */
+static bool is_first_session(const cr_session *session) {
+    lock_sessions();
+    const cr_session *other = session->next;
+    while (other && other->forked)
+        other = other->next;
+    unlock_sessions();
+    return !other;
+}
+
 static bool open_engine(cr_session *session, const cr_settings *settings, cr_heap *heap, cr_error *error) {
     const cr_placement *placement = &session->placement;
     cr_engine *engine = &session->engine;
@@ -142,6 +152,8 @@ static bool open_engine(cr_session *session, const cr_settings *settings, cr_hea
     engine->endpoint.owner = &session->directory;
     if (placement->is_thread) /* its peers may need a lock that it holds, such as Python's */
         engine->linger_time = 0;
+    else if (is_first_session(session))
+        engine->home_cpu = cr_home_cpu(placement->rank, &settings->machine);
     engine->trace_prefix = session->options.binding == CR_BINDING_MPI ? "mpi-" : "";
     if (placement->size > 1 && !placement->is_thread && !cr_monitor_start(&engine->job))
         cr_fail(error, CR_ERROR_SYSTEM, "cannot start the thread that watches for lost ranks: %m");

@@ -1,4 +1,4 @@
-/* What relay.c needs of the groups that span hosts. */
+/* What relay_messages.c needs of the groups that span hosts. */
 #ifndef COLLRT_RELAY_GROUPS_H
 #define COLLRT_RELAY_GROUPS_H
 

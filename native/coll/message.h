@@ -26,7 +26,7 @@ enum {
        left. */
     CR_SELF_MAY_SEND = 1 << 10,
     CR_TRIED = 1 << 12, /* the binding has tried the short path */
-    /* Set by api/relay.c. */
+    /* Set by api/relay_messages.c. */
     CR_RELAYED = 1 << 16,  /* a send that the relay carries, and ends */
     CR_PIECE = 1 << 17,    /* of a collective, so it may follow its sender's last message */
     CR_ALL_SENT = 1 << 18, /* a receive whose bytes have all left their sender, who may now go */

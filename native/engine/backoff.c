@@ -9,6 +9,7 @@
 #define BACKGROUND_YIELD_TIME (200 * CR_MICROSECOND) /* the program has its own use for the core */
 #define SPIN_TIME (50 * CR_MICROSECOND)              /* while yielding is suspended */
 #define OVERSUBSCRIBED_SPIN_TIME (10 * CR_MICROSECOND)
+#define HOME_INTERVAL (10 * CR_MILLISECOND)
 #define LOST_SLICE CR_MILLISECOND
 #define SHORTEST_PAUSE (2 * CR_MILLISECOND)
 #define LONGEST_PAUSE (40 * CR_MILLISECOND)
@@ -43,6 +44,41 @@ static void yield_and_judge(const cr_engine *engine, cr_cpu_record *cpu, uint64_
     atomic_store_explicit(&cpu->yield_again_at, now + pause, memory_order_relaxed);
 }
 
+/* The kernel spreads ranks that yield to each other slowly and unevenly. So one that has to wait anyway moves
+ * to its home CPU, which its neighbours in rank order share. It is not bound there: the kernel may move it
+ * again, as it should while some ranks compute and others sleep. */
+static CR_COLD void go_home(cr_engine *engine, uint64_t now) {
+    const cr_cpu_record *home = &engine->job.header->cpus[(unsigned)engine->home_cpu % CR_CPU_RECORDS];
+    cpu_set_t allowed, only;
+    atomic_store_explicit(&engine->went_home_at, now, memory_order_relaxed);
+    bool taken = atomic_load_explicit(&home->yield_again_at, memory_order_relaxed) + HOME_INTERVAL > now;
+    if (taken || sched_getaffinity(0, sizeof allowed, &allowed) || !CPU_ISSET(engine->home_cpu, &allowed))
+        return;
+    CPU_ZERO(&only);
+    CPU_SET(engine->home_cpu, &only);
+    if (!sched_setaffinity(0, sizeof only, &only))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+static void stay_near_home(cr_engine *engine, uint64_t now) {
+    if (engine->home_cpu >= 0 && sched_getcpu() != engine->home_cpu &&
+        now - atomic_load_explicit(&engine->went_home_at, memory_order_relaxed) >= HOME_INTERVAL)
+        go_home(engine, now);
+}
+
+int cr_home_cpu(int rank, const cr_machine *machine) {
+    cpu_set_t allowed;
+    if (!cr_oversubscribed(machine) || sched_getaffinity(0, sizeof allowed, &allowed) ||
+        CPU_COUNT(&allowed) != machine->cpus)
+        return -1;
+    int cpu = -1;
+    for (int skipped = rank * machine->cpus / machine->ranks; skipped >= 0;) {
+        cpu++;
+        skipped -= CPU_ISSET(cpu, &allowed) != 0;
+    }
+    return cpu;
+}
+
 CR_NOINLINE bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool background) {
     bool oversubscribed = cr_oversubscribed(&engine->machine);
     if (!oversubscribed && backoff->spins < SPINS) {
@@ -53,6 +89,8 @@ CR_NOINLINE bool cr_back_off(cr_engine *engine, cr_backoff *backoff, bool backgr
     uint64_t now = cr_now();
     if (!backoff->since)
         backoff->since = now;
+    if (!background)
+        stay_near_home(engine, now);
     cr_cpu_record *cpu = this_cpu(engine);
     /* A time far ahead comes from a rank in another time namespace. */
     if (atomic_load_explicit(&cpu->yield_again_at, memory_order_relaxed) - now <= LONGEST_PAUSE)
@@ -116,7 +154,9 @@ bool cr_give_way(cr_engine *engine) {
         cr_relieve_rings(engine);
     if (!cr_oversubscribed(&engine->machine) && (polls <= SPINS || polls % SPINS_PER_DETOUR))
         return false;
-    cr_check_in(engine, cr_now());
+    uint64_t now = cr_now();
+    stay_near_home(engine, now);
+    cr_check_in(engine, now);
     sched_yield();
     return true;
 }

@@ -52,6 +52,8 @@ struct cr_engine {
     const char *trace_prefix; /* of group ids, to keep two bindings' groups apart */
     uint64_t yield_time;      /* how long a blocked driver yields before it sleeps */
     uint64_t linger_time;     /* how long a blocking call yields before it enters its queue */
+    int home_cpu;             /* where it waits while ranks outnumber CPUs, or -1 */
+    _Atomic uint64_t went_home_at;
     cr_endpoint endpoint;
     cr_link *groups_with_messages; /* like the next two, guarded by the lock of `messages` */
     size_t heavy_messages;
@@ -72,6 +74,8 @@ struct cr_engine {
 /* Failures return false and leave errno set. The engine borrows both descriptors and the heap. */
 bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine *machine,
                     const cr_kernels *kernels, cr_heap *heap, int trace_fd);
+/* -1 unless the ranks share all their CPUs, and outnumber them. */
+int cr_home_cpu(int rank, const cr_machine *machine);
 /* All groups must be closed, and no thread may be inside the engine. */
 void cr_engine_close(cr_engine *engine);
 /* For a group that has just been opened. */

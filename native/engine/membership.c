@@ -11,6 +11,7 @@ bool cr_engine_open(cr_engine *engine, int arena_fd, int rank, const cr_machine 
         /* Where ranks are oversubscribed, most of that time goes to those that are waited for. */
         .yield_time = (cr_oversubscribed(machine) ? 10 : 2) * CR_MILLISECOND,
         .linger_time = 200 * CR_MICROSECOND,
+        .home_cpu = -1,
         .messages = {.engine = engine},
     };
     cr_list_append(&engine->queues, &engine->messages.listed);

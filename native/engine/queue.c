@@ -171,9 +171,14 @@ static bool run_unqueued(cr_queue *queue, cr_op *op, cr_manner manner) {
             cr_channel_announce(channel);
         if (step == CR_FINISHED)
             return true;
-        if (step == CR_FAILED || cr_op_heavy(op) ||
-            (step == CR_BLOCKED && !cr_linger(queue->engine, &backoff, channel, manner)))
+        if (step == CR_FAILED || cr_op_heavy(op))
             return false;
+        while (step == CR_BLOCKED) {
+            if (!cr_linger(queue->engine, &backoff, channel, manner))
+                return false;
+            if (!cr_channel_still_awaits(channel))
+                break;
+        }
     }
 }
 

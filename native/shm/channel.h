@@ -35,7 +35,7 @@ typedef struct {
     char *rings, *staging, *pairs;
     size_t ring_stride, pair_stride;
     cr_ring ring;
-    uint64_t round;
+    uint64_t round, posted_round;
     cr_peer_buffers *peers;
     size_t ring_reserved, pairs_reserved; /* of its own ring, and of its buffers with every peer */
     size_t buffers_reserved;              /* of all kinds, by this member */
@@ -102,6 +102,7 @@ static inline char *cr_channel_staging(const cr_channel *channel, int owner, cr_
 
 static inline void cr_channel_post(cr_channel *channel, uint64_t signature, uint32_t flags, uint64_t extra) {
     cr_ring_publish(&channel->ring, channel->round, signature, flags | channel->shown, extra);
+    channel->posted_round = channel->round;
     channel->unannounced = true;
 }
 
@@ -118,6 +119,12 @@ static inline const cr_slot *cr_channel_peek(cr_channel *channel, int member) {
                        64); /* or the payload's second line would cost a trip of its own */
     channel->awaited = member;
     return NULL;
+}
+
+/* Whether this member has posted, and the slot that it last missed is still missing. */
+static inline bool cr_channel_still_awaits(cr_channel *channel) {
+    return channel->posted_round == channel->round && channel->awaited != CR_ANY_RANK &&
+           !cr_channel_peek(channel, channel->awaited);
 }
 
 /* With a tree, sleepers wait for one of two events, so that a round wakes each of them once. */

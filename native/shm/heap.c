@@ -220,7 +220,7 @@ size_t cr_heap_block_bytes(cr_heap *heap, const void *data) {
     return bytes;
 }
 
-void cr_heap_free(cr_heap *heap, void *data) {
+CR_NOINLINE void cr_heap_free(cr_heap *heap, void *data) {
     cr_extent block = {(size_t)((char *)data - heap->base), cr_heap_block_bytes(heap, data)};
     if (heap->fd < 0) { /* in a forked child */
         mmap(data, block.bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);

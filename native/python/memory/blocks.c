@@ -46,7 +46,7 @@ bool block_is_shared(const char *block) {
     return header_of(block)->kind == SHARED;
 }
 
-static void destroy(entry idle) {
+static CR_NOINLINE void destroy(entry idle) {
     if (idle.kind == SHARED)
         shared_block_close(idle.block, true);
     else if (idle.kind == BUFFER)
