@@ -53,10 +53,12 @@ def holding_signal_errors(take: Callable[[BaseException], None]) -> Iterator[Non
             _signal.signal(number, handle)
         yield
     finally:
-        holder = 0
-        for number, handler in handlers.items():
-            if _signal.getsignal(number) is handle:
-                _signal.signal(number, handler)
+        try:
+            for number, handler in reversed(handlers.items()):  # so Ctrl-C is still held for the others
+                if _signal.getsignal(number) is handle:
+                    _signal.signal(number, handler)
+        finally:
+            holder = 0
 
 
 class PoolCall:

@@ -14,10 +14,8 @@ from collections.abc import Callable, Iterator
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 from .._api import init
-from .._platform import cpus, rank_variables
+from .._platform import cpus, rank_variables, thread_pools
 from .._platform.locks import Lock
 from . import definitions
 from .calls import reimports_main
@@ -41,16 +39,16 @@ def _lend_thread_limits(size: int, forks: bool, restore: contextlib.ExitStack) -
     for name, count in (counts := rank_variables.thread_counts(os.environ, threads)).items():
         os.environ[name] = count
         restore.callback(os.environ.pop, name, None)
-    for library in ThreadpoolController().lib_controllers if forks else ():
-        name = f"{library.internal_api.upper()}_NUM_THREADS".replace("OPENMP", "OMP")
+    for pool in thread_pools.loaded() if forks else ():
+        name = pool.variable
         limit = threads if name in counts or (counts and name not in os.environ) else sys.maxsize
         # A forked child of GNU OpenMP would wait for threads that it lacks, so they are ended first.
-        if library.prefix == "libgomp":
-            pause = getattr(library.dynlib, "omp_pause_resource_all", None)  # since GCC 9
+        if pool.file_name.startswith("libgomp"):
+            pause = getattr(pool.library, "omp_pause_resource_all", None)  # since GCC 9
             limit = limit if pause and not pause(_OMP_PAUSE_SOFT) else 1
-        if (before := library.num_threads or 0) > limit:
-            library.set_num_threads(limit)
-            restore.callback(library.set_num_threads, before)
+        if (before := pool.get_size()) > limit:
+            pool.set_size(limit)
+            restore.callback(pool.set_size, before)
 
 
 @contextlib.contextmanager

@@ -140,7 +140,7 @@ class MpiTrial(SeededTrial):
                 elif kind == 3:
                     left, right = (rank - 1) % size, (rank + 1) % size
                     requests = [comm.Irecv(got[0], left), comm.Issend(every[rank], right)]
-                    while not MPI.Request.Testall(requests):
+                    while not all(request.Test() for request in requests):
                         pass
                     assert np.array_equal(got[0], every[left])
                 elif kind == 4:
