@@ -48,7 +48,7 @@ class ArrayMethods(NDArrayOperatorsMixin):
         ndarrays. The second assignment, which would change nothing, gets the row that the first replaced."""
         read, swap, self._rows_read, self._swap = self._rows_read, self._swap, (), None
         if type(key) is int and len(read) == 2 and read[0][1]() is value and read[1][0] == key:
-            if (replaced := read[1][1]()) is not None:
+            if value is not None and (replaced := read[1][1]()) is not None:
                 if replaced.shape != value.shape:
                     raise ValueError(f"items of shapes {replaced.shape} and {value.shape} cannot swap places")
                 self._swap = read[0][0], read[1][1], copy.copy(replaced)

@@ -85,7 +85,7 @@ class _Methods:
         _native.drop_buffers()
 
 
-class Backend(_Methods, C10dBackend):  # type: ignore[misc]
+class Backend(_Methods, C10dBackend):  # type: ignore[misc, unused-ignore]
     supports_splitting = True
     supports_shrinking = _create_shrunk_group is not None
 

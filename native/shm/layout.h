@@ -86,7 +86,7 @@ typedef struct {
     _Atomic uint64_t call[CR_CALL_WORDS];
 } cr_rank_record;
 
-/* What the job's ranks know of one CPU; see native/engine/wait.c. */
+/* What the job's ranks know of one CPU; see native/engine/backoff.c. */
 typedef struct {
     CR_APART _Atomic uint64_t seen_at, yield_again_at, yield_pause;
 } cr_cpu_record;
