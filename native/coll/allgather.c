@@ -48,7 +48,7 @@ static const cr_span *stream_from(const cr_op *op, int peer) {
 }
 
 static void swap(cr_op *op) {
-    cr_channel_swap_all(&op->group->channel);
+    cr_channel_swap_all(&op->group->channel, op->run.longest);
 }
 
 CR_HOT_SHARED cr_step cr_allgather(cr_op *op) {

@@ -32,7 +32,7 @@ CR_HOT_SHARED cr_step cr_allreduce_oneshot(cr_op *op) {
         cr_stream_reduce(op, op->send, all, CR_TO_SELF);
     }
     if (pairs)
-        cr_channel_swap_all(channel);
+        cr_channel_swap_all(channel, all.bytes);
     cr_channel_next_round(channel);
     return CR_FINISHED;
 }

@@ -52,7 +52,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
         if (step != CR_FINISHED)
             return step;
         (cr_is_scan(op) ? cr_scan_slice : reduce_slice)(op, cr_slice(tile, channel->size, channel->rank));
-        cr_channel_swap_all(channel);
+        cr_channel_swap_all(channel, 0); /* the results lie in them already */
         cr_channel_next_round(channel);
         at->phase = POST_RESULTS;
     }
@@ -65,7 +65,7 @@ cr_step cr_allreduce_twoshot(cr_op *op) {
     if (step != CR_FINISHED)
         return step;
     collect(op, tile, cr_chunk(op->run.longest, at->chunk + 1, tile_bytes));
-    cr_channel_swap_all(channel);
+    cr_channel_swap_all(channel, tile.bytes / (size_t)channel->size);
     cr_channel_next_round(channel);
     at->chunk++;
     at->phase = POST_OPERANDS;

@@ -219,7 +219,7 @@ static void swap(cr_op *op) {
         if (cr_chunk(cr_max(op->send[peer].bytes, op->recv[peer].bytes), op->run.at.chunk,
                      channel->pair_bytes)
                 .bytes)
-            cr_channel_swap(channel, peer);
+            cr_channel_swap(channel, peer, op->recv[peer].bytes);
     }
 }
 

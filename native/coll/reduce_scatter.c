@@ -57,7 +57,7 @@ CR_HOT_SHARED cr_step cr_reduce_scatter(cr_op *op) {
     else
         cr_stream_reduce(op, own, range, CR_TO_SELF);
     if (!packed)
-        cr_channel_swap_all(channel);
+        cr_channel_swap_all(channel, range.bytes);
     cr_channel_next_round(channel);
     at->phase = POST;
     return ++at->chunk * chunk_bytes < op->run.longest ? CR_ADVANCED : CR_FINISHED;

@@ -38,7 +38,7 @@ static inline uint64_t cr_count_call(cr_endpoint *endpoint) {
     return ++endpoint->issued;
 }
 
-/* endpoint.c */
+/* transfers.c */
 uint64_t cr_inbox_offset(const cr_endpoint *endpoint, int rank);
 uint64_t cr_ring_offset(const cr_endpoint *endpoint, int writer, int reader);
 /* Breaks the op's group for lack of that many bytes, and ends the op. */

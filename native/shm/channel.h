@@ -170,14 +170,20 @@ static inline char *cr_channel_inbox(const cr_channel *channel, int peer) {
     return cr_channel_pair(channel, peer, channel->peers[peer].swapped);
 }
 
-/* The inbox becomes the outbox. Both sides must do this after any round in which either used its outbox. */
-static inline void cr_channel_swap(cr_channel *channel, int peer) {
+#define CR_CLAIMED_BYTES 4096 /* beside more, the stall is small */
+
+/* The inbox becomes the outbox. Both sides must do this after any round in which either used its outbox.
+ * The peer's cache still shares the `bytes_read`, which would stall the first stores of the next round. */
+static inline void cr_channel_swap(cr_channel *channel, int peer, size_t bytes_read) {
     channel->peers[peer].swapped ^= true;
+    size_t claimed = peer == channel->rank ? 0 : cr_min(bytes_read, CR_CLAIMED_BYTES);
+    for (size_t at = 0; at < claimed; at += 64)
+        cr_prefetch_to_write(cr_channel_outbox(channel, peer) + at);
 }
 
-static inline void cr_channel_swap_all(cr_channel *channel) {
+static inline void cr_channel_swap_all(cr_channel *channel, size_t bytes_read) {
     for (int member = 0; member < channel->size; member++)
-        cr_channel_swap(channel, member);
+        cr_channel_swap(channel, member, bytes_read);
 }
 
 /* Releases this round's slots and payloads, and goes on to the next. */

@@ -43,6 +43,15 @@ static inline void cr_relax(void) {
 #endif
 }
 
+/* Takes the line from the other cores' caches, so that a store to it need not wait. */
+static inline void cr_prefetch_to_write(const void *address) {
+#if defined(__x86_64__) /* the builtin would prefetch for reading, unless told of a CPU model */
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 uint64_t cr_now(void);
 size_t cr_page_bytes(void);
 
