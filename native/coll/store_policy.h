@@ -4,7 +4,9 @@
 #ifndef COLLRT_STORE_POLICY_H
 #define COLLRT_STORE_POLICY_H
 
-#include "kernels/kernels.h"
+#include <string.h>
+
+#include "coll/op.h"
 
 typedef struct {
     unsigned copies;
@@ -17,10 +19,29 @@ typedef struct {
 void cr_ring_copy_large(cr_store_policy *store_policy, const cr_kernels *kernels, char *ring,
                         const char *source, size_t bytes);
 
+/* Short copies are inline, since a guest or hardened kernel may not predict an indirect call. */
+static inline void cr_copy_with(cr_copy_fn *copy, char *target, const char *source, size_t bytes) {
+    if (bytes < 4 || bytes > 64) {
+        copy(target, source, bytes);
+        return;
+    }
+#define COPY_ENDS(size)                                                                                      \
+    (memcpy(target, source, size), memcpy(target + bytes - size, source + bytes - size, size))
+    if (bytes >= 32)
+        COPY_ENDS(32);
+    else if (bytes >= 16)
+        COPY_ENDS(16);
+    else if (bytes >= 8)
+        COPY_ENDS(8);
+    else
+        COPY_ENDS(4);
+#undef COPY_ENDS
+}
+
 static inline void cr_ring_copy(cr_store_policy *store_policy, const cr_kernels *kernels, char *ring,
                                 const char *source, size_t bytes) {
     if (bytes < CR_SAMPLED_BYTES)
-        kernels->copy(ring, source, bytes);
+        cr_copy_with(kernels->copy, ring, source, bytes);
     else
         cr_ring_copy_large(store_policy, kernels, ring, source, bytes);
 }

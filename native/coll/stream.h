@@ -95,7 +95,7 @@ static inline void cr_span_read(const cr_span *span, size_t start, size_t bytes,
         cr_pack(target - start, span->strided, start / span->strided->item_bytes,
                 bytes / span->strided->item_bytes);
     else
-        copy(target, span->data + start, bytes);
+        cr_copy_with(copy, target, span->data + start, bytes);
 }
 
 static inline void cr_stream_read(const cr_op *op, const cr_span *stream, cr_range range, char *buffer) {
@@ -115,7 +115,7 @@ static inline void cr_stream_post(const cr_op *op, const cr_span *stream, cr_ran
 static inline void cr_stream_write(const cr_op *op, const cr_span *stream, cr_range range,
                                    const char *buffer) {
     for (cr_part part = cr_parts(op, stream, range); cr_next_part(&part);)
-        cr_output_copy(op)(cr_part_in(&part, stream), buffer + part.in_range, part.bytes);
+        cr_copy_with(cr_output_copy(op), cr_part_in(&part, stream), buffer + part.in_range, part.bytes);
 }
 
 /* Empties a pair's buffer into the range `got` of `to`, and refills it with the range `next` of `from`. That

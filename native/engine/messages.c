@@ -12,7 +12,7 @@
 #define PROBES_PER_CHECK 64
 #define SHOWN_KINDS 8
 
-void cr_trim_stage(cr_op *op) {
+CR_NOINLINE void cr_trim_stage(cr_op *op) {
     size_t bytes = op->message.allocated ? 0 : cr_min(op->message.envelope.bytes, op->recv->bytes);
     if (op->stage_count)
         op->stages->count = bytes / op->stages->array.item_bytes;
@@ -39,7 +39,7 @@ bool cr_messages_collect(cr_queue *queue) {
     return any;
 }
 
-CR_NOINLINE bool cr_messages_advance(cr_queue *queue) {
+CR_HOT_SHARED bool cr_messages_advance(cr_queue *queue) {
     if (!queue->first)
         return false;
     cr_endpoint *endpoint = &queue->engine->endpoint;
@@ -99,7 +99,7 @@ static bool is_plain(const cr_queue *group_queue) {
     return cr_channel_untroubled(&group_queue->group->channel) && group_queue->engine->trace_fd < 0;
 }
 
-bool cr_send_at_once(cr_queue *group_queue, const cr_short_message *message) {
+CR_HOT_SHARED bool cr_send_at_once(cr_queue *group_queue, const cr_short_message *message) {
     cr_engine *engine = group_queue->engine;
     if (message->bytes > engine->endpoint.tuning.chunk_bytes || !is_plain(group_queue))
         return false;
@@ -110,8 +110,8 @@ bool cr_send_at_once(cr_queue *group_queue, const cr_short_message *message) {
     return sent;
 }
 
-bool cr_receive_at_once(cr_queue *group_queue, const cr_short_message *message, cr_manner manner,
-                        cr_envelope *envelope) {
+CR_HOT_SHARED bool cr_receive_at_once(cr_queue *group_queue, const cr_short_message *message,
+                                      cr_manner manner, cr_envelope *envelope) {
     cr_engine *engine = group_queue->engine;
     if (message->member == CR_ANY_RANK)
         return false;

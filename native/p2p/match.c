@@ -56,8 +56,8 @@ static void discard(cr_endpoint *endpoint, cr_unexpected *message) {
 }
 
 /* Files the message, with room for `bytes` of it. */
-static cr_unexpected *new_unexpected(cr_endpoint *endpoint, const cr_packet *packet, cr_envelope envelope,
-                                     size_t bytes) {
+static CR_NOINLINE cr_unexpected *new_unexpected(cr_endpoint *endpoint, const cr_packet *packet,
+                                                 cr_envelope envelope, size_t bytes) {
     bool is_short = bytes <= SHORT_BYTES;
     cr_unexpected *message = malloc(sizeof *message + (is_short ? bytes : 0));
     char *data = !message ? NULL : is_short ? message->bytes : malloc(bytes);
@@ -79,7 +79,7 @@ static cr_unexpected *new_unexpected(cr_endpoint *endpoint, const cr_packet *pac
     return message;
 }
 
-bool cr_buffer_rendezvous(cr_endpoint *endpoint, cr_peer *peer, cr_unexpected *message) {
+CR_NOINLINE bool cr_buffer_rendezvous(cr_endpoint *endpoint, cr_peer *peer, cr_unexpected *message) {
     cr_transfer *transfer = &message->transfer;
     /* The sender of any other may be going on, so room is left for the envelopes that follow. */
     size_t spare = message->flags & CR_RTS_BLOCKING ? 0 : endpoint->unexpected_limit / 2;
@@ -114,7 +114,7 @@ void cr_endpoint_close_group(cr_endpoint *endpoint, cr_entry *entry) {
 }
 
 /* Nobody can receive such a message. Only the first of a group that is not open costs a question. */
-static bool is_for_closed_group(const cr_endpoint *endpoint, uint64_t context) {
+static CR_NOINLINE bool is_for_closed_group(const cr_endpoint *endpoint, uint64_t context) {
     return endpoint->was_closed && !cr_table_first(&endpoint->groups, (cr_key){.group = context}) &&
            !cr_table_first(&endpoint->groups, (cr_key){.group = ~context}) &&
            !cr_table_first(&endpoint->unexpected, key_for(CR_WILD_SOURCE | CR_WILD_TAG, context, 0, 0)) &&

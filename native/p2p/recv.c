@@ -83,7 +83,7 @@ static const char *source_of(const cr_packet *packet, const char *area) {
     return packet->place == CR_PLACE_INLINE ? packet->data : area + packet->chunk.offset;
 }
 
-bool cr_read_inbox(cr_endpoint *endpoint) {
+CR_NOINLINE bool cr_read_inbox(cr_endpoint *endpoint) {
     int sender;
     const cr_packet *packet = cr_inbox_peek(&endpoint->inbox, endpoint->job, endpoint->tuning.inbox, &sender);
     endpoint->inbox_writer = packet ? CR_ANY_RANK : sender;
@@ -114,7 +114,7 @@ void cr_read_flags(cr_endpoint *endpoint) {
     }
 }
 
-static bool open_incoming_ring(cr_endpoint *endpoint, cr_peer *peer) {
+static CR_NOINLINE bool open_incoming_ring(cr_endpoint *endpoint, cr_peer *peer) {
     cr_job *job = endpoint->job;
     peer->in =
         cr_pair_ring_open(job, endpoint->tuning.ring, cr_ring_offset(endpoint, peer->rank, job->rank), false);
@@ -146,7 +146,7 @@ static bool read_traded_buffer(cr_endpoint *endpoint, cr_peer *peer, const cr_pa
     return true;
 }
 
-bool cr_read_ring(cr_endpoint *endpoint, cr_peer *peer, bool forced) {
+CR_HOT_SHARED bool cr_read_ring(cr_endpoint *endpoint, cr_peer *peer, bool forced) {
     if (!peer->in && !open_incoming_ring(endpoint, peer))
         return false;
     const cr_packet *packet = cr_pair_ring_peek(peer->in);

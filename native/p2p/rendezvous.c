@@ -56,7 +56,7 @@ static bool sender_gave_up(const cr_op *op, cr_fault *fault) {
     return cr_message_partner_lost(op, fault);
 }
 
-bool cr_pull_step(cr_endpoint *endpoint, cr_peer *peer) {
+CR_NOINLINE bool cr_pull_step(cr_endpoint *endpoint, cr_peer *peer) {
     cr_transfer *transfer = CR_CONTAINER(peer->pulls, cr_transfer, link);
     cr_op *op = transfer->op;
     if (cr_group_broken(op->group)) { /* a rank's own send may have been freed */
@@ -98,7 +98,7 @@ bool cr_pull_step(cr_endpoint *endpoint, cr_peer *peer) {
     return true;
 }
 
-bool cr_help_step(cr_endpoint *endpoint, cr_peer *peer) {
+CR_NOINLINE bool cr_help_step(cr_endpoint *endpoint, cr_peer *peer) {
     const cr_help *help = cr_help_begin(peer->out);
     if (!help)
         return false;
@@ -112,7 +112,7 @@ bool cr_help_step(cr_endpoint *endpoint, cr_peer *peer) {
 }
 
 /* A sender that has begun is soon done, unless it is stopped or dead. */
-bool cr_call_off_help(cr_peer *peer) {
+CR_NOINLINE bool cr_call_off_help(cr_peer *peer) {
     bool asked = peer->help_to;
     peer->help_from = peer->help_to = 0;
     peer->pull_denied = false;

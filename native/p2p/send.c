@@ -22,7 +22,7 @@ static bool open_inbox(cr_endpoint *endpoint, cr_peer *peer) {
                                                cr_inbox_offset(endpoint, peer->rank));
 }
 
-static bool open_ring(cr_endpoint *endpoint, cr_peer *peer, bool with_area) {
+static CR_NOINLINE bool open_ring(cr_endpoint *endpoint, cr_peer *peer, bool with_area) {
     cr_job *job = endpoint->job;
     if (!peer->out && !(peer->out = cr_pair_ring_open(job, endpoint->tuning.ring,
                                                       cr_ring_offset(endpoint, job->rank, peer->rank), true)))
@@ -62,7 +62,7 @@ bool cr_prepare_send(cr_endpoint *endpoint, cr_peer *peer, const cr_op *op) {
 }
 
 /* The receiver polls a bounded number of rings. They go to the first senders that prove busy. */
-static void ask_for_polling(cr_endpoint *endpoint, cr_peer *peer) {
+static CR_NOINLINE void ask_for_polling(cr_endpoint *endpoint, cr_peer *peer) {
     _Atomic uint32_t *count = &peer->inbox.header->polled_rings;
     unsigned limit = endpoint->tuning.polled_rings;
     if (atomic_load_explicit(count, memory_order_relaxed) < limit && open_ring(endpoint, peer, false) &&
@@ -72,7 +72,7 @@ static void ask_for_polling(cr_endpoint *endpoint, cr_peer *peer) {
     }
 }
 
-static bool claim_in_inbox(cr_endpoint *endpoint, cr_peer *peer, claim *found) {
+static CR_NOINLINE bool claim_in_inbox(cr_endpoint *endpoint, cr_peer *peer, claim *found) {
     cr_inbox_shape shape = endpoint->tuning.inbox;
     /* Only behind an empty ring, so that no packet in the inbox has to wait for one in a ring. */
     if (congested(peer) || (peer->out && !cr_pair_ring_refresh(peer->out)))
@@ -111,7 +111,7 @@ static claim_result claim_packet(cr_endpoint *endpoint, cr_peer *peer, size_t by
             return CLAIMED;
     }
     bool fits_slot = bytes <= CR_PACKET_INLINE_BYTES;
-    if (!open_ring(endpoint, peer, !fits_slot))
+    if (!(peer->out && (fits_slot || peer->out->has_area)) && !open_ring(endpoint, peer, !fits_slot))
         return NO_MEMORY;
     cr_pair_ring *ring = peer->out;
     bool traded = !fits_slot && peer->buffer_count && message_bytes <= ring->shape.buffer_bytes;
@@ -265,7 +265,7 @@ static claim_result begin_send(cr_endpoint *endpoint, cr_peer *peer, cr_transfer
                                 : send_bytes(endpoint, peer, transfer);
 }
 
-bool cr_send_step(cr_endpoint *endpoint, cr_peer *peer) {
+CR_NOINLINE bool cr_send_step(cr_endpoint *endpoint, cr_peer *peer) {
     cr_transfer *transfer = CR_CONTAINER(peer->replies ? peer->replies : peer->sends, cr_transfer, link);
     claim_result result = peer->replies                  ? send_reply(endpoint, peer, transfer)
                           : transfer->phase == CR_QUEUED ? begin_send(endpoint, peer, transfer)

@@ -104,7 +104,8 @@ static bool awaits_packets(const cr_transfer *transfer) {
     return transfer->phase == CR_REQUESTED || transfer->phase == CR_ARRIVING;
 }
 
-void cr_transfer_enter(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer, cr_phase phase) {
+CR_NOINLINE void cr_transfer_enter(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *transfer,
+                                   cr_phase phase) {
     transfer->phase = (uint8_t)phase;
     cr_link **list = list_for(peer, transfer);
     if (list)
@@ -153,7 +154,7 @@ void cr_transfer_complete(cr_endpoint *endpoint, cr_peer *peer, cr_transfer *tra
     }
 }
 
-void cr_endpoint_end(cr_endpoint *endpoint, cr_op *op, cr_phase phase) {
+CR_NOINLINE void cr_endpoint_end(cr_endpoint *endpoint, cr_op *op, cr_phase phase) {
     cr_transfer *transfer = &op->message.transfer;
     if (transfer->phase >= CR_DONE)
         return;
@@ -192,7 +193,7 @@ static bool check_condition(cr_endpoint *endpoint, cr_op *op) {
     return false;
 }
 
-static bool check_conditions(cr_endpoint *endpoint) {
+static CR_NOINLINE bool check_conditions(cr_endpoint *endpoint) {
     bool ended = false;
     for (cr_link *link = endpoint->conditions, *next; link; link = next) {
         next = cr_list_next(endpoint->conditions, link);
@@ -404,7 +405,7 @@ static bool every_sender_lost(const cr_channel *channel, bool self_may_send, cr_
     return lost && lost == channel->size - 1 && !self_may_send;
 }
 
-bool cr_message_partner_lost(const cr_op *op, cr_fault *fault) {
+CR_NOINLINE bool cr_message_partner_lost(const cr_op *op, cr_fault *fault) {
     const cr_channel *channel = &op->group->channel;
     if (cr_channel_untroubled(channel) || (op->message.flags & CR_ALL_SENT))
         return false;

@@ -17,7 +17,7 @@ size_t cr_inbox_bytes(cr_inbox_shape shape) {
     return page + cr_round_up(shape.slots * (sizeof(cr_packet) + shape.payload_bytes), page);
 }
 
-bool cr_inbox_open(cr_inbox *inbox, const cr_job *job, cr_inbox_shape shape, uint64_t offset) {
+CR_NOINLINE bool cr_inbox_open(cr_inbox *inbox, const cr_job *job, cr_inbox_shape shape, uint64_t offset) {
     char *base = cr_reserve(job->fd, offset, sizeof(cr_inbox_header))
                      ? cr_map(job->fd, offset, cr_inbox_bytes(shape))
                      : NULL;

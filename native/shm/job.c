@@ -138,7 +138,7 @@ void cr_doorbell_disarm(cr_job *job) {
     atomic_fetch_sub(&job->header->sleepers, 1);
 }
 
-void cr_doorbell_notify(cr_job *job, int rank, uint64_t events) {
+CR_NOINLINE void cr_doorbell_notify(cr_job *job, int rank, uint64_t events) {
     cr_rank_record *record = &job->header->ranks[rank];
     if ((atomic_load(&record->interest) & events) && atomic_exchange(&record->interest, 0))
         cr_futex_ring(&record->doorbell);

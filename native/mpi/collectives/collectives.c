@@ -78,7 +78,7 @@ static bool plan_broadcast(transfer *self, const layout *data, int root) {
     return seal(self, 1);
 }
 
-static bool plan_all_to_all(transfer *self, const layout *from, const layout *to) {
+static CR_HOT_SHARED bool plan_all_to_all(transfer *self, const layout *from, const layout *to) {
     bool in_place = from->address == MPI_IN_PLACE && !is_inter(self->comm);
     int skipped = in_place ? self->comm->rank : NOBODY;
     int access = READ | (in_place ? COPY : copy_if_aliased(from, to));
@@ -87,7 +87,7 @@ static bool plan_all_to_all(transfer *self, const layout *from, const layout *to
            place_pieces(self, self->op.recv, to, WRITE, skipped) && seal_exchange(self);
 }
 
-static bool plan_all_gather(transfer *self, const layout *from, const layout *to) {
+static CR_HOT_SHARED bool plan_all_gather(transfer *self, const layout *from, const layout *to) {
     if (is_inter(self->comm))
         return plan_all_to_all(self, from, to);
     int size = self->comm->local.size, rank = self->comm->rank;

@@ -132,7 +132,7 @@ static bool keep_alive(transfer *self, void *object) {
     return stage_buffer(self, &(buffer){.type = object}, 0, NULL);
 }
 
-static bool plan_outside_core(transfer *self, const reducing *given, bool blocks) {
+static CR_NOINLINE bool plan_outside_core(transfer *self, const reducing *given, bool blocks) {
     const communicator *comm = self->comm;
     reducing *call = self->steps = scratch(self, sizeof *call);
     if (!call)
@@ -200,8 +200,8 @@ static inline void describe(transfer *self, const reducing *call, bool rooted) {
                rooted ? " dst=" CR_SHOW_ROOT : "");
 }
 
-static bool plan_whole(transfer *self, cr_kind kind, const void *from, void *to, MPI_Count count,
-                       MPI_Datatype type, MPI_Op op, int root, bool blocks) {
+static CR_HOT_SHARED bool plan_whole(transfer *self, cr_kind kind, const void *from, void *to,
+                                     MPI_Count count, MPI_Datatype type, MPI_Op op, int root, bool blocks) {
     const communicator *comm = self->comm;
     bool inter = is_inter(comm), rooted = kind == CR_REDUCE;
     if ((rooted && !check_root(comm, root)) || (inter && !rooted && kind != CR_ALL_REDUCE &&
@@ -244,8 +244,9 @@ static bool plan_whole(transfer *self, cr_kind kind, const void *from, void *to,
 }
 
 /* Without `counts`, every piece has `count` items. */
-static bool plan_reduce_scatter(transfer *self, const void *from, void *to, MPI_Count count,
-                                const numbers *counts, MPI_Datatype type, MPI_Op op, bool blocks) {
+static CR_HOT_SHARED bool plan_reduce_scatter(transfer *self, const void *from, void *to, MPI_Count count,
+                                              const numbers *counts, MPI_Datatype type, MPI_Op op,
+                                              bool blocks) {
     const communicator *comm = self->comm;
     int size = comm->local.size;
     MPI_Count total = 0;

@@ -15,12 +15,12 @@ static stage *add_stage(transfer *self, size_t bytes) {
     return self->stages = item;
 }
 
-void *scratch(transfer *self, size_t bytes) {
+CR_NOINLINE void *scratch(transfer *self, size_t bytes) {
     stage *item = add_stage(self, bytes);
     return item ? item->memory : NULL;
 }
 
-char *stage_buffer(transfer *self, const buffer *user, int access, char *packed) {
+CR_NOINLINE char *stage_buffer(transfer *self, const buffer *user, int access, char *packed) {
     stage *item = add_stage(self, packed ? 0 : user->bytes);
     if (!item)
         return NULL;

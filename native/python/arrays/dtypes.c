@@ -102,7 +102,7 @@ static PyObject *make_field_mask(PyArray_Descr *descr, size_t bytes) {
     return mask;
 }
 
-bool find_field_mask(PyArray_Descr *descr, cr_strided *layout) {
+CR_NOINLINE bool find_field_mask(PyArray_Descr *descr, cr_strided *layout) {
     if (!masks && !(masks = PyDict_New()))
         return false;
     PyObject *mask = PyDict_GetItemWithError(masks, (PyObject *)descr);

@@ -200,7 +200,8 @@ bool same_shape(const view *array, int first_axis, const view *model, int model_
     return true;
 }
 
-bool complain_of_shape(const view *array, label name, const char *expectation, const view *model) {
+CR_NOINLINE bool complain_of_shape(const view *array, label name, const char *expectation,
+                                   const view *model) {
     PyObject *shape = view_shape(array), *model_shape = shape ? view_shape(model) : NULL;
     if (model_shape)
         complain(PyExc_ValueError, name, "has shape %R, but must %s %R", shape, expectation, model_shape);

@@ -25,7 +25,7 @@ static void name_peer_locally(const EngineGroup *self, cr_op *op) {
         op->call.root = self->comm.world_ranks[op->root];
 }
 
-static CR_HOT bool submit(Work *work, bool async) {
+static CR_HOT_SHARED bool submit(Work *work, bool async) {
     Group *group = work->group;
     EngineGroup *self = engine_group(group);
     cr_error error;
@@ -87,7 +87,7 @@ static bool wait_for_ops(Job *job, cr_op *const *ops, size_t count, uint64_t dea
     return !self.raised;
 }
 
-static CR_HOT bool wait_for(Work *work, uint64_t deadline) {
+static CR_HOT_SHARED bool wait_for(Work *work, uint64_t deadline) {
     cr_op *op = &work->op;
     return cr_op_ended(op) || wait_for_ops(engine_group(work->group)->job, &op, 1, deadline);
 }

@@ -38,10 +38,12 @@ static bool read_splits(Work *work, const view *array, PyObject *splits, const c
 static bool add_splits(Work *work, const view *array, PyObject *argument, const char *name, cr_span *spans) {
     if (!argument || argument == Py_None)
         return read_splits(work, array, NULL, name, spans);
-    if (!PySequence_Check(argument))
+    if (!is_list(argument) && !PySequence_Check(argument))
         return complain(PyExc_TypeError, named(name), "must be a sequence of integers, not %s",
                         Py_TYPE(argument)->tp_name);
-    PyObject *splits = PySequence_Fast(argument, "split sizes must be a sequence of integers");
+    PyObject *splits = is_list(argument)
+                           ? Py_NewRef(argument)
+                           : PySequence_Fast(argument, "split sizes must be a sequence of integers");
     bool read =
         splits && read_splits(work, array, PySequence_Fast_GET_SIZE(splits) ? splits : NULL, name, spans);
     Py_XDECREF(splits);
@@ -67,7 +69,7 @@ static bool plan_single(Work *work, PyObject *const *given) {
                     (unsigned long long)op->send[rank].form, (unsigned long long)op->recv[rank].form);
 }
 
-static CALL(all_to_all_single) {
+static CR_HOT CALL(all_to_all_single) {
     static parameters expected = {
         "all_to_all_single()",
         2,

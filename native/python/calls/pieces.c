@@ -56,7 +56,8 @@ static bool add_cut_array(Work *work, side pieces, view *unit, label unit_name) 
     return true;
 }
 
-static bool add_listed_arrays(Work *work, side pieces, PyObject *items, view *unit, label unit_name) {
+static CR_NOINLINE bool add_listed_arrays(Work *work, side pieces, PyObject *items, view *unit,
+                                          label unit_name) {
     const Group *group = work->group;
     bool uneven = false;
     view *first = &work->views[work->view_count];
@@ -107,8 +108,9 @@ static Py_ssize_t views_for(const Group *group, PyObject *pieces) {
     return 1 + (pieces && is_list(pieces) ? group->size : 1);
 }
 
-static PyObject *unrooted(cr_kind kind, Group *group, PyObject *const *outputs, PyObject *const *inputs,
-                          Py_ssize_t width, bool coalesced, PyObject *reduction, PyObject *async) {
+static CR_HOT_SHARED PyObject *unrooted(cr_kind kind, Group *group, PyObject *const *outputs,
+                                        PyObject *const *inputs, Py_ssize_t width, bool coalesced,
+                                        PyObject *reduction, PyObject *async) {
     bool gathers = kind == CR_ALL_GATHER;
     Py_ssize_t views = 0;
     for (Py_ssize_t index = 0; index < width; index++)

@@ -32,7 +32,7 @@ static CR_COLD PyObject *issue_large(Work *work, PyObject *async) {
     return issue_planned_if(plan_finish(work) && replicate_in_place(work), work, async);
 }
 
-static CALL(all_reduce) {
+static CR_HOT CALL(all_reduce) {
     static parameters expected = {"all_reduce()", 1, {"array", "op", "group", "async_op"}, {0}};
     PyObject *given[MAX_PARAMETERS];
     if (!parse_arguments(&expected, args, count, keywords, given))

@@ -179,7 +179,7 @@ static void release(Group *group, Work **next) {
     announce_change();
 }
 
-void fail_unissued(Group *group, const cr_call *call) {
+CR_NOINLINE void fail_unissued(Group *group, const cr_call *call) {
     if (!current && !is_refusal())
         abort_group(group, *call, PyErr_Occurred());
 }

@@ -171,7 +171,7 @@ bool work_finish(Work *work) {
     return true;
 }
 
-PyObject *work_sender(const Work *work) {
+CR_NOINLINE PyObject *work_sender(const Work *work) {
     return PyLong_FromLong(work->group->world_ranks[work->op.message.envelope.member]);
 }
 
