@@ -19,9 +19,9 @@ from .._backends.interface import Backend, Communicator
 from .._backends.tracking import CallTracker
 from .._diagnostics.activity import WORLD_ID
 from .._diagnostics.errors import CollectiveError, MismatchError
-from .._diagnostics.wording import name_ranks
 from .._platform.lifetime import is_failure
 from .._platform.locks import Lock
+from .._system import name_ranks
 
 # A failing rank's pending calls may need calls that its peers will never make, so it waits only this long.
 FAILING_SECONDS = 1.0

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from .. import _system
 from .._diagnostics import activity, stacks
-from .._diagnostics.wording import name_ranks
+from .._system import name_ranks
 
 _SHOWN_ROWS = 16
 _RANKS_WIDTH = 32

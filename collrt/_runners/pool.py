@@ -15,10 +15,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .._diagnostics.board import Board, describe_exit
+from .._diagnostics.board import Board
 from .._platform import names, rank_variables
 from .._platform.environment import fresh_job_name
 from .._platform.locks import Lock
+from .._system import describe_exit
 from . import pool_rank, process, shards
 from .calls import Call, CallPacker
 from .channel import Message
@@ -47,7 +48,7 @@ class _Job:
         self.ledger = Ledger(self._free_now)
         self.pid = os.getpid()
         self._cohorts: dict[int, _Cohort] = {}
-        self._board = Board.create()
+        self._board = Board()
         self._must_rejoin = True  # after any failure, the ranks may be out of step in their job
         self._size, self._start_method = size, start_method
 
@@ -105,7 +106,7 @@ class _Job:
         job, ledger = None, self.ledger
         if self._must_rejoin:
             self._board.close()
-            self._board = Board.create()
+            self._board = Board()
             job = fresh_job_name(), self._size, self._board.address, rank_variables.for_torch()
         ledger.calls += 1
         with contextlib.ExitStack() as files:

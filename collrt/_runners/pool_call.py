@@ -15,8 +15,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import _system
-from .._diagnostics.board import Board, describe_exit
+from .._diagnostics.board import Board
 from .._diagnostics.errors import PeerLostError
+from .._system import describe_exit
 from . import channel, reports
 from .outcome import Outcomes
 from .pool_worker import Output, Worker

@@ -89,7 +89,7 @@ def simulate(fn: Callable[..., Result], n: int, args: Iterable[Any] = ()) -> lis
     size, arguments, job = check_arguments(fn, n), tuple(args), fresh_job_name()
     outcomes = Outcomes()
     other_threads = set(threading.enumerate())
-    board = Board.create()  # tells ranks that wait in init of one that has ended
+    board = Board()  # tells ranks that wait in init of one that has ended
     placements = [Placement(job, rank, size, board.address, is_thread=True) for rank in range(size)]
     ranks = [_Rank(placement, lambda: run_as_rank(fn, arguments), outcomes) for placement in placements]
     try:

@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._api import init
-from .._diagnostics.board import Board, describe_exit
+from .._diagnostics.board import Board
 from .._diagnostics.errors import PeerLostError
 from .._platform import names, prctl, rank_variables
 from .._platform.environment import Placement, fresh_job_name
+from .._system import describe_exit
 from . import calls, channel, definitions, process, reports
 from .outcome import Outcomes, Result, check_arguments, run_as_rank
 
@@ -50,7 +51,7 @@ def _run_rank(
 
 class _Ranks:
     def __init__(self) -> None:
-        self.board = Board.create()
+        self.board = Board()
         self.processes: list[Any] = []
         self.pipes: dict[Any, int] = {}  # of the ranks that have not reported
         self.outcomes = Outcomes()

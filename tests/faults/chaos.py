@@ -23,8 +23,8 @@ import numpy as np
 
 import collrt
 from collrt._diagnostics.board import Board
-from collrt._diagnostics.wording import name_ranks
 from collrt._platform import names
+from collrt._system import name_ranks
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from faults.chaos_trials import MpiTrial, PoolTrial, ShrinkTrial
@@ -116,7 +116,7 @@ class Trial:
         env = {"COLLRT_RING_BYTES": str(self.ring_bytes), "COLLRT_SINGLE_COPY": self.single_copy}
         env.update(COLLRT_ALGORITHM=self.algorithm, COLLRT_TOPOLOGY=self.topology)
         with contextlib.ExitStack() as stack:
-            board = stack.enter_context(contextlib.closing(Board.create())) if self.launched else None
+            board = stack.enter_context(contextlib.closing(Board())) if self.launched else None
             env["COLLRT_BOARD"] = board.address if board else ""
             job = stack.enter_context(ForkedJob(self.program, self.size, env=env))
             self._strike(job, board)

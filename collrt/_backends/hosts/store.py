@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._diagnostics.errors import CollectiveTimeoutError, PeerLostError
-from ..._diagnostics.wording import name_ranks
 from ..._platform.environment import fresh_job_name
+from ..._system import name_ranks
 from ..interface import Backend
 from . import discovery
 from .link import Link

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ... import _native
 from ..._diagnostics.errors import CollectiveTimeoutError
-from ..._diagnostics.wording import name_ranks
+from ..._system import name_ranks
 from ..interface import Communicator, Explanation
 
 

@@ -39,7 +39,7 @@ class Attempt:
         self._output = output
         self._loop = output.loop
         self._signals = signals
-        self._board = Board.create()
+        self._board = Board()
 
     def run(self, restarts: int, trace_folder: str | None) -> None:
         def over() -> bool:

@@ -13,8 +13,8 @@ import signal
 import sys
 from collections.abc import Callable
 
-from ..._diagnostics.board import describe_exit
 from ..._platform import names, prctl
+from ..._system import describe_exit
 from . import linux
 from .errors import LAUNCHER_FAILED, LaunchError, shell_status
 

@@ -15,7 +15,7 @@ import struct
 import sys
 from collections.abc import Callable
 
-from ..._diagnostics.board import describe_exit
+from ..._system import describe_exit
 from . import linux, summary
 from .errors import LaunchError
 from .options import Options, Program

@@ -5,8 +5,8 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterable
 
-from ..._diagnostics import wording
-from ..._diagnostics.board import describe_exit
+from ... import _system
+from ..._system import describe_exit
 from .rank import Rank
 
 _TRACEBACK = "Traceback (most recent call last):"
@@ -18,7 +18,7 @@ _LINE_WIDTH = 400
 
 
 def name_ranks(ranks: Iterable[Rank]) -> str:
-    return wording.name_ranks(rank.number for rank in ranks)
+    return _system.name_ranks(rank.number for rank in ranks)
 
 
 def _plain_lines(stderr: bytes | bytearray) -> list[str]:

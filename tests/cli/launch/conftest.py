@@ -20,9 +20,14 @@ def wait_until(condition):
 def meet(name="met"):
     open(f"{name}.{rank}", "w").close()
     wait_until(lambda: all(os.path.exists(f"{name}.{peer}") for peer in range(size)))
-def board():
-    from collrt._diagnostics.board import Board
-    return Board.open(os.environ["COLLRT_BOARD"])
+def recorded_status(peer):
+    from collrt import _system
+    with open(_system.open_address(os.environ["COLLRT_BOARD"], os.O_RDONLY)) as board:
+        return _system.board_read(board.fileno(), peer, _system.BOARD_RETURNCODE)
+def blame(peer):
+    from collrt import _system
+    with open(_system.open_address(os.environ["COLLRT_BOARD"], os.O_RDWR)) as board:
+        _system.board_write(board.fileno(), rank, _system.BOARD_BLAMED, peer)
 """
 PATIENCE = 20
 

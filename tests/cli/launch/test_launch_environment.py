@@ -18,7 +18,7 @@ def test_each_rank_gets_its_variables(launcher):
         if rank == 0:
             import socket
             socket.socket().bind((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])))
-        assert board() is not None
+        assert recorded_status(rank) is None  # the board opens
         print(dict(os.environ))
     """
     stale = {"RANK": "9", "COLLRT_JOB": "outer", "COLLRT_TRACE": "outer", "TORCHELASTIC_RUN_ID": "1"}

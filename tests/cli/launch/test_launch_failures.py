@@ -17,9 +17,8 @@ def test_the_first_failure_is_the_jobs(launcher, ending, status, cause):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if rank == 2:
             {ending}
-        table = board()
-        wait_until(lambda: table.returncode(2) is not None)
-        print(table.returncode(2))
+        wait_until(lambda: recorded_status(2) is not None)
+        print(recorded_status(2))
         sys.exit(3)
     """
     result = launcher.run("-n 3 --show-ranks 0,1", body)
@@ -31,12 +30,11 @@ def test_the_first_failure_is_the_jobs(launcher, ending, status, cause):
 def chain(ending):
     """Rank 0 loses rank 1, which lost rank 2; they end in that order."""
     return f"""
-        table = board()
         meet()
         if rank:
-            wait_until(lambda: table.returncode(rank - 1) is not None)
+            wait_until(lambda: recorded_status(rank - 1) is not None)
         if rank < 2:
-            table.record_blame(rank, rank + 1)
+            blame(rank + 1)
             sys.exit(1)
         {ending}
     """
@@ -65,7 +63,7 @@ def test_a_rank_that_left_but_runs_on_is_stopped(launcher):
 
 
 def test_ranks_that_blame_each_other(launcher):
-    result = launcher.run("-n 2", "board().record_blame(rank, 1 - rank); meet(); sys.exit(4)")
+    result = launcher.run("-n 2", "blame(1 - rank); meet(); sys.exit(4)")
     assert result.returncode == 4
     assert "first failure" in result.errors[-1]
 
@@ -93,10 +91,9 @@ def test_survivors_get_sigterm_and_then_sigkill(launcher):
 @pytest.mark.parametrize(("allowed", "status"), [(1, 12), (2, 0)])
 def test_tolerated_failures_leave_the_others_running(launcher, allowed, status):
     body = f"""
-        table = board()
         if rank == 3:
             os.kill(os.getpid(), signal.SIGKILL)
-        wait_until(lambda: table.returncode(3 if rank == 2 else 2))
+        wait_until(lambda: recorded_status(3 if rank == 2 else 2))
         if rank == 2:
             sys.exit(12)
         time.sleep({60 if status else 0.6})  # beyond the time that the peers of a failed rank get
@@ -112,7 +109,7 @@ def test_tolerated_failures_leave_the_others_running(launcher, allowed, status):
 
 @pytest.mark.parametrize("status", [0, 7])
 def test_an_abort_is_never_tolerated(launcher, status):
-    body = f"board().record_blame(rank, 1); meet(); sys.exit({status}) if rank == 1 else time.sleep(60)"
+    body = f"blame(1); meet(); sys.exit({status}) if rank == 1 else time.sleep(60)"
     result = launcher.run("-n 3 --tolerate 2", body)
     assert result.returncode == status
     assert result.errors[-1:] == ["collrt-launch: first failure: rank 1 called abort(7)"] * bool(status)
@@ -142,7 +139,7 @@ def test_a_failure_outranks_the_time_limit_that_follows_it(launcher):
 def test_restarts_begin_afresh(launcher, allowed, status):
     body = """
         count = int(os.environ["COLLRT_RESTART_COUNT"])
-        assert board().returncode(1) is None
+        assert recorded_status(1) is None
         print(count, os.environ["COLLRT_JOB"])
         meet(count)
         sys.exit(10 + count if rank == 1 and count < 2 else 0)

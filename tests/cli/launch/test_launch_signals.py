@@ -140,7 +140,7 @@ def test_ctrl_z_and_fg(launcher, terminal):
 
 def test_breakpoint_stops_the_chosen_rank_and_shows_its_prompt(launcher, terminal):
     user, attached = terminal
-    body = "rank == 0 or wait_until(lambda: board().returncode(0) == 0)\nbreakpoint()\npass"
+    body = "rank == 0 or wait_until(lambda: recorded_status(0) == 0)\nbreakpoint()\npass"
     process = launcher.start("-n 2 --stdin 1", body, **attached)
     assert b"rank 0 skips breakpoint(); --stdin 0" in launcher.read_until(user, b"(Pdb) ")
     os.write(user, b"p rank + 4100\n")

@@ -120,7 +120,7 @@ def test_a_failed_and_restarted_job_is_traced(launcher):
     body = """
         with open(os.path.join(os.environ["COLLRT_TRACE"], f"{rank}.log"), "x") as log:
             if rank == 1:
-                wait_until(lambda: board().returncode(0) == 0)
+                wait_until(lambda: recorded_status(0) == 0)
             log.write(f"B\\t{time.monotonic_ns()}\\tff\\t0\\tbarrier\\n")
         if rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
