@@ -18,7 +18,7 @@ Explanation = tuple[type[CollectiveError], str]
 class Communicator(abc.ABC):
     """One member's connection to a group."""
 
-    data_path: _native.EngineGroup | None = None  # None for the fake one
+    data_path: _native.EngineGroup | str | None = None  # text refuses all calls, and None fakes them
     has_peers = True
     closes_anywhere = False  # `close` is safe wherever the garbage collector may run
     explanation: Explanation | None = None  # set once the group's fault has been reported

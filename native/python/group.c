@@ -1,6 +1,7 @@
 /* The native half of ProcessGroup, and which group is the world. */
 #include "python/group.h"
 #include "python/backends/engine_group.h"
+#include "python/backends/relay.h"
 #include "python/parameters.h"
 
 static PyObject *process_world;
@@ -99,8 +100,10 @@ static PyObject *group_attach(Group *self, PyObject *args) {
         self->patience_per_kib = patience_per_kib(cr_session_machine(comm->session));
         self->backend = &shm_backend;
         self->kernels = cr_session_kernels(comm->session);
-    } else if (path != Py_None) {
+    } else if (PyObject_TypeCheck(path, &SpanningGroupType)) {
         self->backend = &python_backend;
+    } else if (path != Py_None) {
+        self->backend = &refusing_backend;
     }
     Py_RETURN_NONE;
 }

@@ -138,17 +138,21 @@ def test_a_child_of_multiprocessing_leaves_the_job_as_it_ends(fork_job, fails):
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_pools_workers_are_no_ranks_although_they_import_the_script_again(tmp_path, method):
     (script := tmp_path / "script.py").write_text(f"""
-import multiprocessing, collrt
-world = collrt.init()
+import multiprocessing, numpy as np, collrt, collrt.functional
+world, x = collrt.init(), np.ones(3)
 def look(call):
     try:
-        call(0)
+        eval("collrt." + call)
     except RuntimeError as error:
         return world.rank, world.size, "is no rank" in str(error)
 if __name__ == "__main__":
     with multiprocessing.get_context({method!r}).Pool(2) as pool:
-        calls = [collrt.all_gather_object, collrt.recv_object, collrt.broadcast_object]
-        assert pool.map(look, calls) == [(world.rank, 2, True)] * 3
+        calls = (
+            "all_gather_object(0) recv_object(0) broadcast_object(0) barrier() probe(0) probe(0,timeout=0) "
+            "all_reduce(x) all_reduce(x,async_op=True) all_reduce(x,np.hypot) isend(x,0) irecv(x,0) "
+            "send_object(x,0) sendrecv(x,0,x.copy(),0) functional.all_gather(x) share(x)"
+        ).split()
+        assert pool.map_async(look, calls).get(40) == [(world.rank, 2, True)] * len(calls)
     assert collrt.all_gather_object(0) == [0, 0]
 """)
     subprocess.run([sys.executable, "-m", "collrt", "-n", "2", script], check=True, timeout=50)

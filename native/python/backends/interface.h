@@ -41,7 +41,7 @@ struct backend {
     bool echoes;
 };
 
-extern const backend shm_backend, fake_backend, python_backend;
+extern const backend shm_backend, fake_backend, python_backend, refusing_backend;
 
 /* Calls a back end's function, and shared memory's directly: a guest or hardened kernel may turn off the
  * prediction of indirect calls. */
