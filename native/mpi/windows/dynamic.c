@@ -54,9 +54,7 @@ bool find_attached(window *self, int rank, const buffer *data, MPI_Aint low, MPI
     const region *first = list ? region_holding(list, count, low) : NULL;
     bool in_one = first && high <= end_of(first);
     bool valid =
-        (list || !count ||
-         fail(MPI_ERR_RMA_SHARED, "the system does not let this rank map the memory of rank %d", rank)) &&
-        (in_one || check_runs(list, count, rank, data));
+        (list || !count || fail_to_reach(self, rank)) && (in_one || check_runs(list, count, rank, data));
     char *start = in_one ? map_region(self, rank, *first) : NULL;
     *mapped = start ? start + (low - (MPI_Aint)first->address) : NULL;
     pthread_mutex_unlock(&record->guard);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "mpi/datatypes/cursor.h"
 #include "mpi/windows/window.h"
@@ -18,6 +19,7 @@
 #define MANY_RUNS 128
 #define REPLY_SPINS 500
 #define LIVENESS_INTERVAL (20 * CR_MILLISECOND)
+#define DEATH_DELAY (2000 * CR_MILLISECOND)
 
 /* A target's `single_copy`. */
 enum { UNTRIED, ALLOWED, DENIED };
@@ -97,6 +99,14 @@ static bool check_present(const window *self, int rank) {
                 cr_rank_died(session, peer) ? "has died" : "has finalized without freeing the window");
 }
 
+/* A dying process loses its memory some time before its death shows. */
+bool fail_to_reach(const window *self, int rank) {
+    for (uint64_t end = cr_now() + DEATH_DELAY; cr_now() < end; usleep(1000))
+        if (!check_present(self, rank))
+            return false;
+    return fail(MPI_ERR_RMA_SHARED, "the system does not let this rank reach the memory of rank %d", rank);
+}
+
 static bool await_answer(const window *self, int rank, mailbox *box) {
     int spins = cr_oversubscribed(cr_session_machine(self->comm->core.session)) ? 0 : REPLY_SPINS;
     for (uint32_t seen; (seen = box->answered) != box->asked;) {
@@ -117,8 +127,7 @@ static bool move_by_mailbox(window *self, int rank, bool writes, char *address, 
     region where = {NULL, sizeof(mailbox), self->targets[rank].mailbox};
     mailbox *box = (mailbox *)map_region(self, rank, where);
     if (!box)
-        return fail(MPI_ERR_RMA_SHARED, "the system does not let this rank reach the memory of rank %d",
-                    rank);
+        return fail_to_reach(self, rank);
     if (!take_guard(&box->guard))
         return false;
     size_t bytes = 0;

@@ -118,6 +118,8 @@ bool find_attached(window *self, int rank, const buffer *data, MPI_Aint low, MPI
 
 /* Makes this process's private memory reachable, and gives the offset of its mailbox. */
 bool open_mailbox(uint64_t *offset);
+/* For memory of that rank that cannot be mapped: fails with the cause. */
+bool fail_to_reach(const window *self, int rank);
 /* Reads or writes bytes [first, first + bytes) of a buffer that is at that rank's own addresses. */
 bool move_remote(window *self, int rank, bool writes, const buffer *data, size_t first, size_t bytes,
                  char *packed);
