@@ -38,13 +38,20 @@ class Exchange(NamedTuple):
                 result[...] = local[self.kept[0]]
         return np.empty(0, local.dtype) if self.shape is None else result
 
-    def tiles(self, local: Array) -> list[Tile]:
-        """The wanted box in pieces, of which the rank's own is a view. A shift so copies only its edges."""
+    def tiles(self, local: Array, into: Array | None = None) -> list[Tile]:
+        """The wanted box in pieces, of which the rank's own is a view. A shift so copies only its edges.
+
+        The other pieces arrive in their places in `into`, if that is given.
+        """
         tiles = [(self.kept[1], local[self.kept[0]])] if self.kept else []
+
+        def room(box: Box) -> Array:
+            return _comm.new_array(box_shape(box), local.dtype) if into is None else into[index_of(box)]
+
         if self.members:
             none = np.empty(0, local.dtype)
             inputs = [local[index_of(box)] if box else none for box in self.outgoing]
-            outputs = [_comm.new_array(box_shape(box), local.dtype) if box else none for box in self.incoming]
+            outputs = [room(box) if box else none for box in self.incoming]
             _comm.all_to_all(outputs, inputs, self.members)
             tiles += [(index_of(box), out) for box, out in zip(self.incoming, outputs, strict=True) if box]
         return tiles

@@ -13,7 +13,6 @@ from ..._ndarray.arguments import as_array, as_axis, as_shape
 from .._array import ShardedArray, wrap
 from .._creation import join
 from .._dispatch import implements, implements_each, unsupported
-from .._sharding import sharding_of
 from .operands import (
     aligned,
     all_sharded,
@@ -84,7 +83,8 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 @implements("roll")
 def roll(a: ShardedArray, shift: Any, axis: Any = None) -> Any:
     if axis is None:
-        return reshape(roll(flat(a), shift, 0), a.shape).redistribute(sharding_of(a._own.resolved().layout))
+        rolled, geometry = reshape(roll(flat(a), shift, 0), a.shape), a._own.resolved()
+        return wrap(rolled._shard_under(geometry), geometry)
     shifts = [0] * a.ndim
     for amount, each in np.broadcast(shift, axis):
         shifts[as_axis(each, a.ndim)] += int(amount)

@@ -80,16 +80,22 @@ class Merge:
         return _comm.exchange_rows(arrived, self._received, self._sent, self._members)
 
 
-def _sort_lane(a: ShardedArray, stable: bool) -> ShardedArray:
-    geometry = a._own.resolved()
-    keys, members = a._shard_under(geometry, copy=True), geometry.ordered_peers(0)
-    if stable and a.dtype.kind not in "biu":  # equal integers cannot be told apart
-        keys.sort(kind="stable")
-        splits = splits_of_sorted(keys, geometry)[members.index(geometry.rank)]
-        return wrap(Merge(keys, splits, members).keys, geometry)
-    _comm.trade_in_place(keys, splits_by_partition(keys, geometry), members)
-    keys.sort()
+def _to_own_keys(a: ShardedArray) -> ShardedArray:
+    """A copy in which each rank has the keys of its shard of the order, in no particular order."""
+    keys, geometry = shard(a)
+    keys, splits = splits_by_partition(keys, geometry)
+    _comm.trade_in_place(keys, splits, geometry.ordered_peers(0))
     return wrap(keys, geometry)
+
+
+def _sort_lane(a: ShardedArray, stable: bool) -> ShardedArray:
+    if not stable or a.dtype.kind in "biu":  # equal integers cannot be told apart
+        (result := _to_own_keys(a))._local.sort()
+        return result
+    keys, geometry = shard(a)
+    keys, members = np.sort(keys, kind="stable"), geometry.ordered_peers(0)
+    splits = splits_of_sorted(keys, geometry)[members.index(geometry.rank)]
+    return wrap(Merge(keys, splits, members).keys, geometry)
 
 
 def _argsort_lane(a: ShardedArray) -> ShardedArray:
@@ -120,16 +126,23 @@ def order_statistics(a: Any, places: Array) -> Array:
     return np.asarray(sort(np.sort, a)[places].full())
 
 
-def _partition_lane(a: ShardedArray, kth: Array, is_arg: bool) -> ShardedArray:
-    """The keys before, at and after each pivot go to their parts of the result."""
+def _partition_lane(a: ShardedArray, kth: Array) -> ShardedArray:
+    result = _to_own_keys(a)
+    start, stop = result._geometry.span[0]
+    result._local.partition(kth[(start <= kth) & (kth < stop)] - start)
+    return result
+
+
+def _argpartition_lane(a: ShardedArray, kth: Array) -> ShardedArray:
+    """The places of the keys before, at and after each pivot go to their parts of the result."""
     pivots, (keys, geometry) = np.unique(order_statistics(a, kth)), shard(a)
     is_before = [compare(keys, x) for x in pivots[pivots == pivots] for compare in (np.less, np.less_equal)]
     if (pivots != pivots).any():  # NaN comes last
         is_before.append(keys == keys)
-    result, start = empty(geometry, np.intp if is_arg else a.dtype), 0
+    result, start = empty(geometry, np.intp), 0
     for mask in is_before[0], *map(np.less, is_before, is_before[1:]), ~is_before[-1]:
-        found = np.flatnonzero(mask)
-        piece = np.add(found, geometry.span[0][0], out=found) if is_arg else keys.take(found)
+        piece = np.flatnonzero(mask)
+        piece += geometry.span[0][0]
         held = geometry.with_pieces(0, _comm.stacked(np.array(len(piece)), geometry.ordered_peers(0)))
         assign(result[start : (start := start + held.shape[0])], wrap(piece, held))
     return result
@@ -181,5 +194,5 @@ def partition(function: Any, a: Any, kth: Any, axis: int | None = -1) -> Any:
     kth, is_arg = np.unique(np.asarray(kth, np.intp) % max(1, length)), function is np.argpartition
     if a.dtype.kind not in "iuf" or not 0 < len(kth) <= _MOST_PIVOTS:  # sorted is partitioned everywhere
         return sort(np.argsort if is_arg else np.sort, a, axis)
-    lane = functools.partial(_partition_lane, kth=kth, is_arg=is_arg)
+    lane = functools.partial(_argpartition_lane if is_arg else _partition_lane, kth=kth)
     return _by_lanes(lambda x, axis: function(x, kth, axis), lane, a, axis, np.intp if is_arg else a.dtype)

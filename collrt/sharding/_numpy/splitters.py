@@ -47,20 +47,21 @@ def splits_of_sorted(keys: Array, geometry: Geometry) -> Array:
     return _select(keys, low, low + lengths[:, None], geometry)
 
 
-def splits_by_partition(keys: Array, geometry: Geometry) -> Array:
-    """The same for unsorted keys, which it rearranges.
+def splits_by_partition(keys: Array, geometry: Geometry) -> tuple[Array, Array]:
+    """The same for unsorted keys: a rearranged copy of them, and its splits.
 
     A sample says roughly where the splits are. Only a window around each is sorted, so that the keys are
     sorted once, after the exchange, and not twice.
     """
     targets, members = np.array(geometry.layout.edges(0, geometry.shape[0])[1:-1]), geometry.ordered_peers(0)
     if windows := windows_around(targets, keys, geometry, PARTITIONED):
-        own = np.array(_sort_windows(keys, windows[0]))[windows[1]]
+        given, keys = np.require(keys, None, "CA"), _comm.new_array(keys.shape, keys.dtype)
+        own = np.array(_sort_windows(given, keys, windows[0]))[windows[1]]
         low, high = _comm.stacked(own, members).transpose(2, 0, 1)
         if ((low.sum(axis=0) <= targets) & (targets <= high.sum(axis=0))).all():  # or the sample misled
-            return _select(keys, low, high, geometry)
-    keys.sort()
-    return splits_of_sorted(keys, geometry)
+            return keys, _select(keys, low, high, geometry)
+    keys = np.sort(keys)
+    return keys, splits_of_sorted(keys, geometry)
 
 
 def _select(keys: Array, low: Array, high: Array, geometry: Geometry) -> Array:
@@ -101,16 +102,16 @@ def windows_around(places: Array, keys: Array, geometry: Geometry, least: int) -
     return (limits, starts.cumsum() - 1) if len(limits) <= _MOST_WINDOWS else None
 
 
-def _sort_windows(keys: Array, limits: Array, offset: int = 0) -> list[tuple[int, int]]:
-    """Put the keys of each window where a full sort would. Returns the windows' starts and stops."""
+def _sort_windows(keys: Array, out: Array, limits: Array, offset: int = 0) -> list[tuple[int, int]]:
+    """Fill `out` with the keys, those of each window where a full sort would put them. Returns its spans."""
     if not len(limits):
         return []
     middle = len(limits) // 2
-    low = partition(keys, limits[middle, :1], False)
-    high = low + partition(keys[low:], limits[middle, 1:], True)
-    keys[low:high].sort()
+    low, high = partition(keys.copy() if keys is out else keys, out, limits[middle])
+    before, after = out[:low], out[high:]
+    out[low:high].sort()
     return [
-        *_sort_windows(keys[:low], limits[:middle], offset),
+        *_sort_windows(before, before, limits[:middle], offset),
         (offset + low, offset + high),
-        *_sort_windows(keys[high:], limits[middle + 1 :], offset + high),
+        *_sort_windows(after, after, limits[middle + 1 :], offset + high),
     ]

@@ -24,8 +24,11 @@ WORTHWHILE = 1 << 13  # elements in a shard; below that, one copy costs less tha
 _MOST_TILES = 9  # a block and its neighbours on a grid
 
 
-def fetch(value: Any, result: Geometry, outputs: Sequence[Array]) -> Any:
-    """As `aligned`, but a list of tiles where that saves a copy. No tile overlaps `outputs`."""
+def fetch(value: Any, result: Geometry, outputs: Sequence[Array], is_copied: bool = False) -> Any:
+    """As `aligned`, but a list of tiles where that saves a copy. No tile overlaps `outputs`.
+
+    A value that `is_copied` whole into the one output may arrive there at once.
+    """
     if not isinstance(value, ShardedArray) or result.largest < WORTHWHILE:
         return aligned(value, result)
     source = value._geometry
@@ -33,12 +36,14 @@ def fetch(value: Any, result: Geometry, outputs: Sequence[Array]) -> Any:
     if not is_shifted or source.shape != result.shape or source.layout.partial:
         return aligned(value, result)
     require_same_ranks(source.layout.mesh, result.layout.mesh)
-    tiles = make_plan(source, result).exchange.tiles(value._local)
+    is_direct = is_copied and value.dtype == outputs[0].dtype and outputs[0].flags.writeable
+    into = outputs[0] if is_direct and not np.may_share_memory(value._local, outputs[0]) else None
+    tiles = make_plan(source, result).exchange.tiles(value._local, into)
     if len(tiles) == 1:
         return tiles[0][1]
-    if 0 < len(tiles) <= _MOST_TILES:
+    if into is None and 0 < len(tiles) <= _MOST_TILES:
         return [(index, _apart(tile, outputs)) for index, tile in tiles]
-    joined = np.empty(result.local_shape, value.dtype)
+    joined = np.empty(result.local_shape, value.dtype) if into is None else into
     for index, tile in tiles:
         joined[index] = tile
     return joined
@@ -108,6 +113,9 @@ def assign(target: ShardedArray, value: Any, where: Any = True) -> None:
     value = assignable(value, target.dtype, target.shape)
     with target._writing():
         geometry, outputs = target._own, [target._local]
-        inputs = [fetch(value, geometry, outputs), _apart(fetch(where, geometry, outputs), outputs)]
+        inputs = [
+            fetch(value, geometry, outputs, where is True),
+            _apart(fetch(where, geometry, outputs), outputs),
+        ]
         if geometry.box is not None:
             run(lambda out, cell, mask: np.copyto(out, cell, "unsafe", mask), outputs, inputs)

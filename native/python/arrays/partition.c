@@ -1,20 +1,28 @@
-/* Partitioning by a known value, in one pass. NumPy partitions only at a position, which takes several. */
+/* Partitioning by known values while copying. NumPy partitions only at a position, in several passes. */
 #include "python/arrays/results.h"
 
-/* Lomuto's scheme without its branch, which would be mispredicted for half of the keys. */
+/* A key is written to both ends of the gap, and only one write stays: a branch would be mispredicted for half
+ * of the keys. Few are in the window, so the second loop may branch. */
 #define PARTITION_CASE(number, type)                                                                         \
     case number: {                                                                                           \
-        type *keys = data, limit = *(const type *)pivot;                                                     \
+        type *keys = target, least = ((const type *)limits)[0], greatest = ((const type *)limits)[1];        \
         for (npy_intp at = 0; at < length; at++) {                                                           \
+            type key = ((const type *)source)[at];                                                           \
+            keys[front] = keys[length - 1 - at + front] = key;                                               \
+            front += key < least;                                                                            \
+        }                                                                                                    \
+        for (npy_intp at = *start = front; at < length; at++) {                                              \
             type key = keys[at];                                                                             \
-            keys[at] = keys[front];                                                                          \
-            keys[front] = key;                                                                               \
-            front += inclusive ? key <= limit : key < limit;                                                 \
+            if (key <= greatest) {                                                                           \
+                keys[at] = keys[front];                                                                      \
+                keys[front++] = key;                                                                         \
+            }                                                                                                \
         }                                                                                                    \
         return front;                                                                                        \
     }
 
-static npy_intp partition_keys(int type, void *data, npy_intp length, const void *pivot, bool inclusive) {
+static npy_intp partition_keys(int type, const void *source, void *target, npy_intp length,
+                               const void *limits, npy_intp *start) {
     npy_intp front = 0;
     switch (type) {
         PARTITION_CASE(NPY_BYTE, npy_byte);
@@ -33,24 +41,24 @@ static npy_intp partition_keys(int type, void *data, npy_intp length, const void
     return -1;
 }
 
-/* Takes a vector, an array of one element of its type, and whether keys equal to that one count as less.
- * Moves the lesser keys to the front and returns their number. NaN is never less. */
-static PyObject *partition(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (!has_arguments(count, 3))
+/* Takes a vector, another of its length, and the least and greatest key of a window. Fills the second with
+ * the keys before, in and after the window, NaN last. Returns the window's start and stop. */
+static PyObject *partition(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyArrayObject *keys, *out, *limits;
+    if (!PyArg_ParseTuple(args, "O!O!O!", &PyArray_Type, &keys, &PyArray_Type, &out, &PyArray_Type, &limits))
         return NULL;
-    PyArrayObject *keys = (PyArrayObject *)args[0], *pivot = (PyArrayObject *)args[1];
-    npy_intp front = -1;
-    if (PyArray_Check(args[0]) && PyArray_Check(args[1]) && PyArray_ISCARRAY(keys) &&
-        PyArray_ISCARRAY_RO(pivot) && PyArray_SIZE(pivot) == 1 && PyArray_EquivArrTypes(keys, pivot)) {
-        npy_intp length = PyArray_SIZE(keys);
+    npy_intp start = 0, stop = -1, length = PyArray_SIZE(keys);
+    if (PyArray_ISCARRAY_RO(keys) && PyArray_ISCARRAY(out) && PyArray_ISCARRAY_RO(limits) &&
+        PyArray_SIZE(out) == length && PyArray_SIZE(limits) == 2 && PyArray_EquivArrTypes(keys, out) &&
+        PyArray_EquivArrTypes(keys, limits)) {
         PyThreadState *thread = PyEval_SaveThread();
-        front = partition_keys(PyArray_TYPE(keys), PyArray_DATA(keys), length, PyArray_DATA(pivot),
-                               args[2] == Py_True);
+        stop = partition_keys(PyArray_TYPE(keys), PyArray_DATA(keys), PyArray_DATA(out), length,
+                              PyArray_DATA(limits), &start);
         PyEval_RestoreThread(thread);
     }
-    if (front < 0)
+    if (stop < 0)
         return PyErr_Format(PyExc_TypeError, "partition needs contiguous integers or floats of one type");
-    return PyLong_FromSsize_t(front);
+    return Py_BuildValue("nn", start, stop);
 }
 
-PyMethodDef partition_functions[] = {{"partition", METHOD(partition), METH_FASTCALL, NULL}, {0}};
+PyMethodDef partition_functions[] = {{"partition", METHOD(partition), METH_VARARGS, NULL}, {0}};
