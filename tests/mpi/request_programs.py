@@ -1,5 +1,7 @@
 """Requests, polling, buffers and neighbour collectives, as one mpi4py job."""
 
+import time
+
 import numpy as np
 import pytest
 from mpi4py import MPI
@@ -113,14 +115,37 @@ def case_neighbours_on_a_ring():
 def case_neighbours_do_not_wait_for_strangers():
     """The last rank has no edge, and comes only once the others are through."""
     peers = [1 - rank] if rank < 2 < size else []
+    graph = comm.Create_dist_graph_adjacent(peers, peers)
     if rank == size - 1 > 1:
         comm.recv(source=0)
-    graph = comm.Create_dist_graph_adjacent(peers, peers)
     graph.Neighbor_allgather(np.array([rank]), got := np.zeros(len(peers), int))
     if rank == 0 and size > 2:
         comm.send(None, size - 1)
     assert got.tolist() == peers
     graph.Free()
+
+
+def case_making_a_communicator_separates_two_rounds_of_probing():
+    """As on MPICH, a message that is sent after the call cannot arrive before its receiver has made it."""
+    everyone, alone = comm.Get_group(), MPI.COMM_SELF.Get_group()
+    others = everyone.Excl([0])
+    for make in (
+        comm.Dup,
+        lambda: comm.Create_dist_graph_adjacent([], []),
+        lambda: comm.Create_group(everyone),
+        lambda: MPI.Intracomm.Create_from_group(everyone),
+        lambda: MPI.Intercomm.Create_from_groups(
+            others if rank else alone, 0, everyone.Incl([0]) if rank else others, 0
+        ),
+    ):
+        if rank == size - 1:
+            time.sleep(0.03)
+            assert not comm.Iprobe(0, tag=77)
+        make().Free()
+        if rank == 0:
+            comm.send(None, size - 1, tag=77)
+        elif rank == size - 1:
+            comm.recv(source=0, tag=77)
 
 
 def case_neighbours_that_disagree():

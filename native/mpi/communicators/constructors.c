@@ -1,7 +1,10 @@
 /* Making a communicator from another, or from a group (MPI 4.1, sections 7.4.2 and 7.6.2).
  *
  * Opening a group of the core needs only an id that its members share. They compute it from the parent's id
- * and the number of communicators made from that parent so far. */
+ * and the number of communicators made from that parent so far.
+ *
+ * Every blocking constructor still waits for all members, as MPICH's do. Programs rely on that: FEniCSx has
+ * nothing else between two rounds of probing with one tag. */
 #include <search.h>
 
 #include "mpi/requests/request.h"
@@ -17,8 +20,8 @@ communicator *duplicate_privately(communicator *parent) {
     return comm;
 }
 
-/* The copy could be opened without a word. The barrier makes a rank that skips the call an error, and keeps
- * a quick rank from opening groups without end. */
+/* The barrier also makes a rank that skips the call an error, and keeps a quick rank from opening groups
+ * without end. */
 static bool duplicate(communicator *parent, const char *name, MPI_Info hints, MPI_Comm *result,
                       MPI_Request *request_handle) {
     if (!parent || !check_hints(hints) || (!request_handle && !barrier(parent, name)))
@@ -159,6 +162,7 @@ static bool count_salt(void **counts, const group *members, uint64_t tag, uint64
     return counted;
 }
 
+/* A negative tag is no program's. With it, JAX's trampoline makes a communicator without waiting. */
 API int MPI_Comm_create_group(MPI_Comm handle, MPI_Group group_handle, int tag, MPI_Comm *result) {
     communicator *parent = find_intracomm(handle), *comm = NULL;
     const group *members = parent ? find_group(group_handle) : NULL;
@@ -171,6 +175,10 @@ API int MPI_Comm_create_group(MPI_Comm handle, MPI_Group group_handle, int tag, 
                   (count_salt(&parent->counts, members, salt_of(~parent->id, (uint64_t)tag), &salt) &&
                    (comm = new_comm(parent, parent->connection, salt, ranks, members->size, members->size))));
     free(ranks);
+    if (comm && tag >= 0 && !barrier(comm, __func__)) {
+        release(comm);
+        return RAISE(handle);
+    }
     return RESULT(handle, made && give_comm(comm, result));
 }
 
@@ -195,8 +203,9 @@ static const group *find_own_group(MPI_Group handle) {
                : NULL;
 }
 
-static bool give_equipped(communicator *comm, MPI_Info hints, MPI_Errhandler handler, MPI_Comm *result) {
-    if (take_hints(comm, hints) && set_errhandler(&comm->head, MPI_COMM_NULL, handler))
+static bool give_equipped(communicator *comm, const char *name, MPI_Info hints, MPI_Errhandler handler,
+                          MPI_Comm *result) {
+    if (take_hints(comm, hints) && set_errhandler(&comm->head, MPI_COMM_NULL, handler) && barrier(comm, name))
         return give_comm(comm, result);
     release(comm);
     return false;
@@ -210,7 +219,7 @@ API int MPI_Comm_create_from_group(MPI_Group handle, const char *tag, MPI_Info h
     *result = MPI_COMM_NULL;
     bool made =
         members && (!members->size || give_equipped(from_group(members, members->size, tag, FOR_THE_PROGRAM),
-                                                    hints, handler, result));
+                                                    __func__, hints, handler, result));
     return made ? MPI_SUCCESS : call_errhandler(handler, MPI_COMM_NULL, error_code(__func__));
 }
 
@@ -240,8 +249,8 @@ static bool from_groups(const char *name, const group *own, int leader, MPI_Grou
         return other;
     const group *first = own->members[0] < other->members[0] ? own : other;
     group *both = join_disjoint(first, first == own ? other : own);
-    bool made =
-        both && give_equipped(from_group(both, first->size, tag, FOR_THE_PROGRAM), hints, handler, result);
+    bool made = both && give_equipped(from_group(both, first->size, tag, FOR_THE_PROGRAM), name, hints,
+                                      handler, result);
     release(both);
     release(other);
     return made;

@@ -1,4 +1,5 @@
 /* What all kinds of topology share (MPI 3.1, section 7.5). Ranks are never reordered. */
+#include "mpi/requests/transfer.h"
 #include "mpi/topologies/topology.h"
 
 #define TOPOLOGY_KIND 0x30000000
@@ -48,10 +49,9 @@ bool check_rank_below(int rank, int size) {
 
 bool attach_topology(topology *self, communicator *parent, const char *name, int color, MPI_Comm *result) {
     communicator *comm = NULL;
-    /* A distributed graph has all ranks, in their order, so it takes no round. A rank that skips the call is
-     * found when its neighbours wait for it. */
+    /* A distributed graph has all ranks, in their order, so there is nothing to gather. */
     bool made = self &&
-                (self->kind == MPI_DIST_GRAPH ? (comm = duplicate_privately(parent)) != NULL
+                (self->kind == MPI_DIST_GRAPH ? barrier(parent, name) && (comm = duplicate_privately(parent))
                                               : split(parent, name, color, 0, &comm)) &&
                 give_comm(comm, result);
     release(comm ? comm->topology : self);

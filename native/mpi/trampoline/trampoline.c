@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define CREATION_TAG 0x7a78
+#define CREATION_TAG (-0x7a78) /* a negative one waits for no other rank */
 
 API const int mpiabi_version_major = 2, mpiabi_version_minor = 10, mpiabi_version_patch = 0;
 API const int mpiwrapper_version_major = 2, mpiwrapper_version_minor = 11, mpiwrapper_version_patch = 0;
@@ -28,7 +28,6 @@ _Noreturn void stop(const char *reason) {
 
 /* For Python */
 
-/* In this library, making a communicator from a group waits for no other rank. */
 API MPI_Comm collrt_expect_clique(const int *ranks, int size) {
     MPI_Group world, members;
     MPI_Comm comm;
