@@ -15,33 +15,40 @@ if TYPE_CHECKING:
         shutdown,
         wait_all,
     )
-    from ._api.messages import irecv_object, isend_object, probe, recv_object, send_object
-    from ._api.objects import all_gather_object, broadcast_object, gather_object, scatter_object
     from ._api.reduce_op import ReduceOp
     from ._api.shared_arrays import empty, share, shared_allocations, zeros
     from ._api.split import split_group
     from ._api.survival import abort, shrink
-    from ._api.work import Work
     from ._diagnostics.errors import CollectiveError, CollectiveTimeoutError, MismatchError, PeerLostError
     from ._native import (
+        Work,
         all_gather,
         all_gather_coalesced,
+        all_gather_object,
         all_reduce,
         all_reduce_coalesced,
         all_to_all,
         all_to_all_single,
         barrier,
         broadcast,
+        broadcast_object,
         gather,
+        gather_object,
         irecv,
+        irecv_object,
         isend,
+        isend_object,
+        probe,
         recv,
+        recv_object,
         reduce,
         reduce_scatter,
         reduce_scatter_coalesced,
         scan,
         scatter,
+        scatter_object,
         send,
+        send_object,
         sendrecv,
         wait_any,
     )
@@ -50,65 +57,19 @@ if TYPE_CHECKING:
     from ._runners.spawn import spawn
 del TYPE_CHECKING
 
-__all__ = [
-    "CollectiveError",
-    "CollectiveTimeoutError",
-    "MismatchError",
-    "PeerLostError",
-    "Pool",
-    "ProcessGroup",
-    "ReduceOp",
-    "Work",
-    "abort",
-    "all_gather",
-    "all_gather_coalesced",
-    "all_gather_object",
-    "all_reduce",
-    "all_reduce_coalesced",
-    "all_to_all",
-    "all_to_all_single",
-    "barrier",
-    "broadcast",
-    "broadcast_object",
-    "empty",
-    "functional",
-    "gather",
-    "gather_object",
-    "get_rank",
-    "get_world_size",
-    "init",
-    "irecv",
-    "irecv_object",
-    "is_initialized",
-    "isend",
-    "isend_object",
-    "jagged",
-    "new_group",
-    "outstanding",
-    "probe",
-    "recv",
-    "recv_object",
-    "reduce",
-    "reduce_scatter",
-    "reduce_scatter_coalesced",
-    "scan",
-    "scatter",
-    "scatter_object",
-    "send",
-    "send_object",
-    "sendrecv",
-    "sharding",
-    "share",
-    "shared_allocations",
-    "shrink",
-    "shutdown",
-    "simulate",
-    "spawn",
-    "split_group",
-    "wait_all",
-    "wait_any",
-    "zeros",
-]
+__all__ = ["CollectiveError", "CollectiveTimeoutError", "MismatchError", "PeerLostError"]
+__all__ += ["ProcessGroup", "get_rank", "get_world_size", "init", "is_initialized", "shutdown"]
+__all__ += ["abort", "new_group", "shrink", "split_group"]
+__all__ += ["ReduceOp", "all_reduce", "reduce", "reduce_scatter", "scan"]
+__all__ += ["all_gather", "all_to_all", "all_to_all_single", "barrier", "broadcast", "gather", "scatter"]
+__all__ += ["all_gather_coalesced", "all_reduce_coalesced", "reduce_scatter_coalesced"]
+__all__ += ["all_gather_object", "broadcast_object", "gather_object", "scatter_object"]
+__all__ += ["irecv", "isend", "probe", "recv", "send", "sendrecv"]
+__all__ += ["irecv_object", "isend_object", "recv_object", "send_object"]
+__all__ += ["Work", "outstanding", "wait_all", "wait_any"]
+__all__ += ["empty", "share", "shared_allocations", "zeros"]
+__all__ += ["Pool", "simulate", "spawn"]
+__all__ += ["functional", "jagged", "sharding"]
 
 # Where each name lives; the rest are the extension's.
 _HOMES = {
@@ -118,10 +79,7 @@ _HOMES = {
     "_api.reduce_op": "ReduceOp",
     "_api.survival": "abort shrink",
     "_api.split": "split_group",
-    "_api.work": "Work",
     "_api.shared_arrays": "empty share shared_allocations zeros",
-    "_api.messages": "irecv_object isend_object probe recv_object send_object",
-    "_api.objects": "all_gather_object broadcast_object gather_object scatter_object",
     "_runners.pool": "Pool",
     "_runners.simulate": "simulate",
     "_runners.spawn": "spawn",
@@ -139,7 +97,8 @@ def __getattr__(name: str) -> object:
         return import_module(f".{name}", __name__)
     home = next((home for home, names in _HOMES.items() if name in names.split()), "_native")
     value = globals()[name] = getattr(import_module(f".{home}", __name__), name)
-    value.__module__ = __name__  # a pickle names it, and only the public path is kept
+    if value.__module__ != __name__:
+        value.__module__ = __name__  # a pickle names it, and only the public path is kept
     return value
 
 

@@ -1,7 +1,5 @@
 """Checks of the arguments of the calls that are written in Python."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .. import _native

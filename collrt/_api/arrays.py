@@ -1,7 +1,5 @@
 """Where an argument becomes an ndarray. native/python/arrays/views.c does the same for memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -25,11 +23,8 @@ def to_ndarray(x: Any, what: str = "the array", dtype: DTypeLike | None = None) 
     if isinstance(x, bytes):
         x = np.frombuffer(x, np.uint8)  # NumPy would make one string of it.
     array = np.asarray(x := _readable(x, what, _MAX_AXES), dtype)
-    if (
-        dtype is None
-        and array.dtype.kind in "fc"
-        and (isinstance(x, (list, tuple)) or hasattr(x, "columns") or hasattr(x, "iloc"))
-    ):
+    may_mix = isinstance(x, (list, tuple)) or hasattr(x, "columns") or hasattr(x, "iloc")
+    if dtype is None and array.dtype.kind in "fc" and may_mix:
         _refuse_rounded_integers(x, array, what)
     return array
 
@@ -86,3 +81,14 @@ def _view_of_tensor(tensor: Any, what: str) -> Any:
         raise TypeError(f"{what} has dtype {name}, for which NumPy needs the package ml_dtypes") from None
     bits = tensor.view(torch.int16 if tensor.itemsize == 2 else torch.int8)
     return bits.numpy().view(getattr(ml_dtypes, name))
+
+
+def to_tensor(array: NDArray[Any]) -> Any:
+    """The way back. It shares the array's memory if PyTorch can."""
+    import torch
+
+    if not (array.flags.writeable and array.dtype.isnative) or min(array.strides, default=0) < 0:
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if not array.dtype.name.startswith(("bfloat", "float8")):
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

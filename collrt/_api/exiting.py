@@ -1,7 +1,5 @@
 """Closing worlds when the process exits."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

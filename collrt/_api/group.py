@@ -17,11 +17,10 @@ from .. import _native
 from .._backends.fake import FakeCommunicator
 from .._backends.interface import Backend, Communicator
 from .._backends.tracking import CallTracker
-from .._diagnostics.activity import WORLD_ID
 from .._diagnostics.errors import CollectiveError, MismatchError
 from .._platform.lifetime import is_failure
 from .._platform.locks import Lock
-from .._system import name_ranks
+from .._system import WORLD_ID, name_ranks
 
 # A failing rank's pending calls may need calls that its peers will never make, so it waits only this long.
 FAILING_SECONDS = 1.0

@@ -1,7 +1,5 @@
 """init and shutdown, and the functions on the calling rank's world."""
 
-from __future__ import annotations
-
 import contextvars
 import datetime
 import operator
@@ -10,15 +8,14 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from .. import _native, _system
-from .._backends.fake import FakeBackend
+from .._backends.fake import FakeBackend, WorkerBackend
 from .._backends.interface import Backend
-from .._backends.shm.backend import ShmBackend
+from .._backends.shm import ShmBackend
 from .._platform import lifetime
 from .._platform.environment import HostsPlacement, Placement, find_placement, fresh_job_name
 from .._platform.settings import timeout_seconds
 from .exiting import close_at_exit
 from .group import ProcessGroup, World
-from .worker import WorkerBackend
 
 
 class ThreadRank:
@@ -29,9 +26,7 @@ class ThreadRank:
         self.world: World | None = None
 
 
-thread_rank: contextvars.ContextVar[ThreadRank | None] = contextvars.ContextVar(
-    "collrt_thread_rank", default=None
-)
+thread_rank = contextvars.ContextVar[ThreadRank | None]("collrt_thread_rank", default=None)
 
 
 class _Default(int):

@@ -1,17 +1,14 @@
 """Public calls of several steps. native/python/work/operation.h says what an operation guarantees."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 from _blake2 import blake2b  # hashlib's, without loading OpenSSL in every rank
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from .. import _native
-from .._diagnostics.errors import MismatchError
+from .._diagnostics.errors import CollectiveError
 from .group import ProcessGroup
-from .work import Work
 
 
 def signature_of(*values: object) -> int:
@@ -43,14 +40,14 @@ class _Task:
 
 def start(
     operation: _native.Operation, group: ProcessGroup, function: Callable[[], list[Any]], outputs: Any = ()
-) -> Work:
+) -> _native.Work:
     """The async form: take the group's next place now, and run the function on a thread when its turn comes.
 
     What it returns is the Work's result. `outputs` is a tuple of the arrays that it writes, or their plan.
     """
     context = contextvars.copy_context()  # it holds the world of a simulated rank
     task = _Task(group, lambda work: context.run(operation.resume, work, function))
-    return cast(Work, operation.start(group, task, outputs))
+    return operation.start(group, task, outputs)
 
 
 def raise_shared(error: BaseException) -> NoReturn:
@@ -59,8 +56,8 @@ def raise_shared(error: BaseException) -> NoReturn:
     raise error
 
 
-def raise_mismatch(message: str, group: ProcessGroup) -> NoReturn:
-    """End the group over a mismatch that every member has seen. Its later calls repeat the error."""
-    group._communicator.explanation = MismatchError, message
-    group._communicator.abort(message.partition(":")[0])
-    raise MismatchError(message)
+def end_group(group: ProcessGroup, error: CollectiveError, call: str) -> NoReturn:
+    """Break the group in the call of that name, and raise. Its later calls repeat the error."""
+    group._communicator.explanation = type(error), str(error)
+    group._communicator.abort(call)
+    raise error

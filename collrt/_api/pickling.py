@@ -1,7 +1,5 @@
 """The pickler of the object calls. native/python/objects/pickling.c runs it."""
 
-from __future__ import annotations
-
 import pickle
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Arrays that peers use in place."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +12,6 @@ from .. import _native, _system
 from .arguments import membership, position_of
 from .arrays import to_ndarray
 from .group import ProcessGroup
-from .objects import broadcast_object
 from .operation import raise_shared
 
 _EVERY_ARRAY = _native.heap_allocator(0)
@@ -71,7 +68,7 @@ def _share(array: npt.ArrayLike | None, root: int, group: ProcessGroup) -> npt.N
     is_source = root == group.rank or (array is not None and group._supplies_data_of(root))
     with contextlib.ExitStack() as stack:
         copy = _make_copy(array, stack) if is_source else None
-        copy = broadcast_object(copy, src, group)
+        copy = _native.broadcast_object(copy, src, group)
         if copy is None:
             raise ValueError(
                 "under the fake backend, pass an array on every rank: nothing else tells its shape"

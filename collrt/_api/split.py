@@ -1,13 +1,10 @@
 """Dividing a group by colour."""
 
-from __future__ import annotations
-
 import os
 
 from .. import _native
 from .group import ProcessGroup
 from .init import integer, resolve
-from .objects import all_gather_object
 
 
 def split_group(
@@ -26,11 +23,9 @@ def split_group(
 
 def _split(parent: ProcessGroup, color: int | str | None, key: int) -> ProcessGroup | None:
     # A random token from the first member tells the new group from every other one with the same members.
-    choices = all_gather_object((color, key, os.urandom(8)), parent)
+    choices = _native.all_gather_object((color, key, os.urandom(8)), parent)
     if color is None:
         return None
-    members = sorted(
-        (m for m, choice in enumerate(choices) if choice[0] == color), key=lambda m: choices[m][1]
-    )
+    members = sorted((m for m, each in enumerate(choices) if each[0] == color), key=lambda m: choices[m][1])
     ranks = tuple(parent.ranks[member] for member in members)
     return parent._world.new_group(ranks, parent._timeout, kind=f"split {choices[0][2].hex()}")

@@ -5,8 +5,6 @@ applies the function to them in the members' order. The members then learn wheth
 only after that write their outputs. Each element is computed once, so all members get the same result.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import types
@@ -21,7 +19,6 @@ from .._diagnostics.errors import CollectiveError
 from .arrays import to_ndarray
 from .group import ProcessGroup
 from .operation import raise_shared, signature_of, start
-from .work import Work
 
 Array = NDArray[Any]
 _CAUSE_BYTES = 2000
@@ -63,7 +60,7 @@ def _dtype_of(argument: object) -> np.dtype[Any]:
     return dtype if dtype.names else dtype.newbyteorder("=")
 
 
-def _identity(function: Callable[..., Any], dtype: np.dtype[Any]) -> Any:
+def identity_of(function: Callable[..., Any], dtype: np.dtype[Any]) -> Any:
     smallest = function in (np.minimum, np.fmin)
     if smallest or function in (np.maximum, np.fmax):
         if dtype.kind == "b":
@@ -80,10 +77,8 @@ def _identity(function: Callable[..., Any], dtype: np.dtype[Any]) -> Any:
 class _Reduction:
     def __init__(self, plan: _native.Work, function: Callable[..., Any], results: list[Any]) -> None:
         form = (function.nin, function.nout, function.signature) if isinstance(function, np.ufunc) else None
-        name, essence = (
-            getattr(function, "__name__", type(function).__name__),
-            signature_of(essence_of(function)),
-        )
+        name = getattr(function, "__name__", type(function).__name__)
+        essence = signature_of(essence_of(function))
         if form not in (None, (2, 1, None)):
             raise TypeError(f"op must work elementwise on two arrays and give one, unlike {name}")
         self.plan, self.function, self.results = plan, function, results
@@ -93,10 +88,9 @@ class _Reduction:
         self.send, self.recv = [data for data, _ in send], [data for data, _ in recv]
         self.dtypes = function.dtypes if isinstance(function, JointReduction) else [*map(_dtype_of, results)]
         self.scans, self.exclusive = self.kind.endswith("scan"), self.kind == "exclusive scan"
-        self.identity = _identity(function, self.dtypes[0]) if self.exclusive else None
-        self.name = f"{text} op={name}" + (
-            f" #{essence % 0x10000:04x}" if name in ("<lambda>", "partial") else ""
-        )
+        self.identity = identity_of(function, self.dtypes[0]) if self.exclusive else None
+        mark = f" #{essence % 0x10000:04x}" if name in ("<lambda>", "partial") else ""
+        self.name = f"{text} op={name}{mark}"
         self.operation = _native.Operation(self.name, signature_of(signature, essence), (self.group,))
 
     def _slices(self, column: int) -> list[Array]:
@@ -184,7 +178,7 @@ class _Reduction:
 
 def reduce_with(
     plan: _native.Work, function: Callable[..., Any], results: list[Any], async_op: object
-) -> Work | None:
+) -> _native.Work | None:
     """The extension calls this in place of issuing the plan."""
     reduction = _Reduction(plan, function, results)
     if async_op:

@@ -1,7 +1,5 @@
 """The fake back end: one rank of any world, with no peers. native/python/backends/fake.c runs its calls."""
 
-from __future__ import annotations
-
 from .._diagnostics.errors import CollectiveError
 from .interface import Backend, Communicator, Explanation
 
@@ -37,3 +35,18 @@ class FakeBackend(Backend):
         return FakeCommunicator()
 
     def close(self, failing: bool) -> None: ...
+
+
+class _WorkerCommunicator(FakeCommunicator):
+    has_peers = True
+    data_path = (
+        "a rank's worker process is no rank, and cannot communicate; if this call is at the script's "
+        'top level, put it under `if __name__ == "__main__":`'
+    )
+
+
+class WorkerBackend(FakeBackend):
+    """For a rank's worker that imports the script again: it has the rank's place, but makes no calls."""
+
+    def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> FakeCommunicator:
+        return _WorkerCommunicator()

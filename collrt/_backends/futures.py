@@ -1,7 +1,5 @@
 """The future of an async call."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import traceback

@@ -4,8 +4,6 @@ A back end checks no argument and has no handles of its own. The extension plans
 the communicator's `data_path`; native/python/backends/interface.h is that half of the interface.
 """
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """collrt-mpicc, collrt-mpicxx and collrt-mpifort: run a compiler with the flags for collrt's MPI library."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -4,8 +4,6 @@ A running job has no name, so it is found through the descriptors that its ranks
 locked, so looking never disturbs a job. Only --stacks sends the ranks a signal.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os
@@ -19,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .. import _system
-from .._diagnostics import activity, stacks
+from .._diagnostics import stacks
 from .._system import name_ranks
 
 _SHOWN_ROWS = 16
@@ -36,6 +34,16 @@ class Holder(NamedTuple):
 
     pid: int
     fd: str
+
+
+class Activity(NamedTuple):
+    pid: int
+    state: str  # "present", "left" or "died"
+    group_id: int  # 0 before its first call
+    number: int  # 0 for a message
+    call: str  # for instance "call 7 of a subgroup, barrier"
+    waiting_for: int  # a world rank, or -1 for any
+    waiting_since: int  # time.monotonic_ns(), or 0 if it is not waiting
 
 
 class Rank(NamedTuple):
@@ -103,11 +111,11 @@ def _state(fd: int, rank: int, pid: int, waits: bool) -> str:
 
 
 def _working_ranks(fd: int, pids: dict[int, int]) -> list[Rank]:
-    records, now = activity.read(fd), time.monotonic_ns()
+    records, now = [Activity(*fields) for fields in _system.inspect_job(fd)], time.monotonic_ns()
     in_world = {
         rank: record.number
         for rank, record in enumerate(records)
-        if record.group_id == 0 or (record.group_id == activity.WORLD_ID and record.number)
+        if record.group_id == 0 or (record.group_id == _system.WORLD_ID and record.number)
     }
     # A waiting rank records only the first peer that it lacks.
     behind = {
@@ -239,7 +247,7 @@ def _describe_deadlock(ranks: list[Rank]) -> Iterator[str]:
         yield f"    ... and {len(deadlocked) - _SHOWN_ROWS} more"
 
 
-def describe(job: Job, all_ranks: bool = False) -> str:
+def describe(job: Job, all_ranks: bool = False, with_stacks: bool = False) -> str:
     if not job.ranks:
         return f"job of another version of collrt, in process {job.pid}: {job.command}"
     if all_ranks or len(job.ranks) <= _SHOWN_ROWS:
@@ -253,10 +261,11 @@ def describe(job: Job, all_ranks: bool = False) -> str:
     lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if omitted:
         lines.append(f"  ... and {omitted} more; --all-ranks shows each")
-    return "\n".join([*lines, *_describe_deadlock(job.ranks)])
+    lines += _describe_deadlock(job.ranks)
+    return "\n".join([*lines, *(_describe_stacks(job) if with_stacks else ())])
 
 
-def describe_stacks(job: Job) -> str:
+def _describe_stacks(job: Job) -> Iterator[str]:
     """Ranks with the same stacks share an entry, and the rarest come first."""
     live = [rank for rank in job.ranks if rank.pid and rank.state in ("running", "waiting")]
     dumps = stacks.collect(rank.pid for rank in live)
@@ -264,10 +273,8 @@ def describe_stacks(job: Job) -> str:
     for rank in live:
         text = _THREAD_ID.sub("Thread", dumps.get(rank.pid, "no answer")).strip()
         alike[text].append(rank.number)
-    lines = []
     for text, ranks in sorted(alike.items(), key=lambda entry: len(entry[1])):
-        lines += ["", f"  {name_ranks(ranks)}:", *(f"    {line}" for line in text.splitlines() if line)]
-    return "".join(f"\n{line}" for line in lines)
+        yield from ["", f"  {name_ranks(ranks)}:", *(f"    {line}" for line in text.splitlines() if line)]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -276,19 +283,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="Show this user's live collrt jobs: each rank's call, and whom it waits for.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "-a",
-        "--all-ranks",
-        action="store_true",
-        help=f"one line per rank; otherwise, in a job of over {_SHOWN_ROWS}, ranks in one state share a line",
-    )
+    otherwise = f"in a job of over {_SHOWN_ROWS}, ranks in one state share a line"
+    parser.add_argument("-a", "--all-ranks", action="store_true", help=f"one line per rank; else {otherwise}")
     parser.add_argument("-s", "--stacks", action="store_true", help="also show the ranks' Python stacks")
     parser.add_argument("pid", type=int, nargs="?", help="show only the job that has this process as a rank")
     options = parser.parse_args(argv)
     jobs = [job for job in find_jobs() if options.pid in (None, job.pid, *(rank.pid for rank in job.ranks))]
-    report = "\n\n".join(
-        describe(job, options.all_ranks) + (describe_stacks(job) if options.stacks else "") for job in jobs
-    )
+    report = "\n\n".join(describe(job, options.all_ranks, options.stacks) for job in jobs)
     try:
         print(report or "no live jobs", flush=True)
     except BrokenPipeError:

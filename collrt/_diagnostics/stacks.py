@@ -4,8 +4,6 @@ On a signal, the rank's faulthandler writes them to an anonymous file that the c
 That needs neither the GIL nor the right to trace the process, so it also works on a rank that is stuck in C.
 """
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import fcntl
@@ -100,6 +98,4 @@ def collect(pids: Iterable[int]) -> dict[int, str]:
             before, sizes = sizes, {pid: os.fstat(fd).st_size for pid, fd in files.items()}
             if sizes == before and all(sizes.values()):
                 break
-        return {
-            pid: os.pread(files[pid], size, 0).decode(errors="replace") for pid, size in sizes.items() if size
-        }
+        return {pid: os.pread(files[pid], n, 0).decode(errors="replace") for pid, n in sizes.items() if n}

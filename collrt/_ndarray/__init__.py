@@ -1,1 +1,1 @@
-"""What sharded and jagged arrays share, so that both behave as ndarrays do."""
+"""What our array types share, so that they behave as ndarrays do."""

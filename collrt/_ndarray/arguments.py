@@ -1,8 +1,7 @@
 """Shapes, axes, arrays and dtypes, as NumPy's functions take them."""
 
-from __future__ import annotations
-
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,6 +41,12 @@ def as_axes(value: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
+def cut(length: int, parts: int) -> list[int]:
+    """Any length is cut among ranks so: pieces of ceil(length / parts), the last ones short or empty."""
+    piece = -(-length // parts)
+    return [max(0, min(piece, length - index * piece)) for index in range(parts)]
+
+
 def as_array(value: Any, what: str) -> Array:
     if value is None:
         raise TypeError(f"{what} must be an array, not None")
@@ -49,6 +54,20 @@ def as_array(value: Any, what: str) -> Array:
     if array.dtype.hasobject:
         raise TypeError(f"{what} has dtype {array.dtype}, whose Python objects cannot be sharded")
     return array if (dtype := builtin(array.dtype)) is array.dtype else array.view(dtype)
+
+
+def leaves(value: Any) -> list[Any]:
+    return [leaf for each in value for leaf in leaves(each)] if isinstance(value, tuple | list) else [value]
+
+
+def mapped(kinds: type | tuple[type, ...], change: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with each instance of `kinds` in its dicts, lists and tuples changed."""
+    if isinstance(value, dict):
+        return {key: mapped(kinds, change, each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [mapped(kinds, change, each) for each in value]
+        return getattr(value, "_make", tuple)(items) if isinstance(value, tuple) else items
+    return change(value) if isinstance(value, kinds) else value
 
 
 def builtin(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -1,7 +1,5 @@
 """The table in which an array type finds its forms of NumPy's functions."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import operator

@@ -1,7 +1,5 @@
 """The ndarray methods that are the NumPy functions of their names."""
 
-from __future__ import annotations
-
 import copy
 import weakref
 from collections.abc import Callable
@@ -12,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 
 def method(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(self: ArrayMethods, *args: Any, **kwargs: Any) -> Any:
+    def call(self: "ArrayMethods", *args: Any, **kwargs: Any) -> Any:
         return self._call(function, (self, *args), kwargs)
 
     call.__name__ = call.__qualname__ = function.__name__

@@ -1,7 +1,5 @@
 """How many CPUs this process may use."""
 
-from __future__ import annotations
-
 import os
 
 from .. import _system

@@ -1,7 +1,5 @@
 """Which job this process belongs to, according to whoever started it."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 
@@ -47,8 +45,6 @@ def find_placement() -> Placement | HostsPlacement | None:
     if not (found := _system.find_placement()):
         return None
     job, rank, size, board, launcher, spans_hosts = found
-    return (
-        HostsPlacement(launcher, rank, size)
-        if spans_hosts
-        else Placement(job, rank, size, board or None, launcher=launcher)
-    )
+    if spans_hosts:
+        return HostsPlacement(launcher, rank, size)
+    return Placement(job, rank, size, board or None, launcher=launcher)

@@ -1,8 +1,7 @@
-"""The start and end of a Python process: whether it is a worker, whether it fails, and its last act."""
-
-from __future__ import annotations
+"""The start and end of a Python process: its seeds, whether it is a worker or fails, and its last acts."""
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -53,6 +52,22 @@ def is_importing_main_again() -> bool:
     """Whether this is a fresh worker of multiprocessing that is running its script's top level."""
     modules = filter(None, map(sys.modules.get, _PROCESS_MODULES))
     return any(getattr(module.current_process(), "_inheriting", False) for module in modules)
+
+
+def renew_random_seeds() -> None:
+    """After a fork, unless the program chose them: the system's seeds are longer. `random` sees to itself."""
+    if random := sys.modules.get("numpy.random"):
+        bits = random.get_bit_generator()
+        if isinstance(entropy := getattr(bits.seed_seq, "entropy", None), int) and entropy >> 64:
+            random.set_bit_generator(type(bits)())
+    if (torch := sys.modules.get("torch")) and torch.initial_seed() >> 32:
+        torch.default_generator.seed()
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
 
 
 def call_last(function: Callable[[bool], None]) -> None:

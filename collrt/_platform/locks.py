@@ -5,8 +5,6 @@ Python 3.14 does so even between a lock's `__enter__` and the `with` block (pyth
 So these locks are taken by the step of a `for`, which is no call, and released by C code.
 """
 
-from __future__ import annotations
-
 import _thread
 import operator
 import threading

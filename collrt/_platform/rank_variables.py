@@ -1,7 +1,5 @@
 """The environment variables that the launcher, spawn and Pool all give their ranks."""
 
-from __future__ import annotations
-
 import _socket  # `socket` takes many times longer to import
 import contextlib
 from collections.abc import Mapping

@@ -1,20 +1,13 @@
 """Checks of time-outs. The COLLRT_* settings are read in native/api/settings.c."""
 
-from __future__ import annotations
-
 import datetime
 import numbers
 
 
-def as_seconds(timeout: float | datetime.timedelta) -> float:
+def timeout_seconds(timeout: float | datetime.timedelta) -> float:
     seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
     if not isinstance(seconds, numbers.Real):
         raise TypeError(f"timeout must be seconds or a timedelta, not {type(timeout).__name__}")
-    return float(seconds)
-
-
-def timeout_seconds(timeout: float | datetime.timedelta) -> float:
-    """A group's time-out."""
-    if not (seconds := as_seconds(timeout)) > 0:
+    if not float(seconds) > 0:
         raise ValueError(f"timeout must be more than zero seconds, not {timeout!r}")
-    return seconds
+    return float(seconds)

@@ -1,23 +1,15 @@
 """The BLAS and OpenMP libraries that this process has loaded, and their numbers of threads."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-_OPENBLAS = [
-    f"{prefix}openblas_%s_num_threads{end}" for prefix in ("", "scipy_") for end in ("", "64_", "_64")
-]
+_OPENBLAS = [f"{head}openblas_%s_num_threads{end}" for head in ("", "scipy_") for end in ("", "64_", "_64")]
 # The start of a file's name, the variable that the library reads, and its getters and setters.
 _KINDS = [
-    (
-        r"lib(scipy_)?openblas|libblas",
-        "OPENBLAS_NUM_THREADS",
-        [(name % "get", name % "set") for name in _OPENBLAS],
-    ),
+    (r"lib(scipy_)?openblas|libblas", "OPENBLAS_NUM_THREADS", [(n % "get", n % "set") for n in _OPENBLAS]),
     (r"libmkl_rt", "MKL_NUM_THREADS", [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")]),
     (r"libblis", "BLIS_NUM_THREADS", [("bli_thread_get_num_threads", "bli_thread_set_num_threads")]),
     (r"lib[gi]?omp", "OMP_NUM_THREADS", [("omp_get_max_threads", "omp_set_num_threads")]),

@@ -51,9 +51,8 @@ def _options_of(node: pytest.Item) -> _Options | None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_REGISTRY] = fixtures.Registry()
-    config.addinivalue_line(
-        "markers", "collrt(ranks=2, *, runner='spawn', timeout=None): run the test on each number of ranks"
-    )
+    usage = "collrt(ranks=2, *, runner='spawn', timeout=None): run the test on each number of ranks"
+    config.addinivalue_line("markers", usage)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -99,9 +98,8 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Gen
     joined = (fixtures.is_rank() and not was_rank) or fixtures.is_group(value)
     if not is_marked and (joined or registry.knows_any(fixturedef.argnames)):
         fixture = registry.describe(fixturedef, request)
-    registry.note(
-        fixturedef.argname, value, fixture if fixture and (joined or fixture.depends_on_world) else None
-    )
+    is_per_rank = fixture and (joined or fixture.depends_on_world)
+    registry.note(fixturedef.argname, value, fixture if is_per_rank else None)
 
 
 @contextlib.contextmanager
@@ -206,9 +204,7 @@ def _run_rank(item: pytest.Function, test: Callable[[], Any], options: _Options)
     except BaseException as caught:
         error = caught
         if isinstance(caught, pytest.fail.Exception | SystemExit):
-            reason = (
-                f"the test called sys.exit({caught.code!r})" if isinstance(caught, SystemExit) else caught
-            )
+            reason = f"the test called sys.exit({error.code!r})" if isinstance(error, SystemExit) else error
             error = _Outcome("fail", str(reason)).with_traceback(caught.__traceback__)
         # Frames do not cross to another process, so the report is made where they are.
         report = item.repr_failure(pytest.ExceptionInfo.from_current()) if options.runner == "spawn" else None

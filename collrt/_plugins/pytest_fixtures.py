@@ -89,9 +89,8 @@ def is_rank() -> bool:
 
 
 def asked_for_world(error: BaseException | None) -> bool:
-    return isinstance(error, NeedsWorld) or (
-        isinstance(error, RuntimeError) and "collrt.init()" in str(error)
-    )
+    lacked_init = isinstance(error, RuntimeError) and "collrt.init()" in str(error)
+    return lacked_init or isinstance(error, NeedsWorld)
 
 
 @contextlib.contextmanager
@@ -133,9 +132,8 @@ class RankFixtures:
         if not isinstance(fixture, PerRank):
             return fixture
         if id(fixture) not in self._values:
-            value = fixture.function(
-                **{name: self.value_of(each) for name, each in fixture.arguments.items()}
-            )
+            arguments = {name: self.value_of(each) for name, each in fixture.arguments.items()}
+            value = fixture.function(**arguments)
             if inspect.isgeneratorfunction(fixture.function):
                 generator, value = value, next(value)
                 self.teardown.callback(functools.partial(next, generator, None))

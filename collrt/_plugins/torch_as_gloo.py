@@ -4,8 +4,6 @@ PyTorch has no public way to replace a built-in backend, so this wraps the priva
 every group, after checking that it is as expected.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import warnings
@@ -36,10 +34,8 @@ def _check_internals() -> None:
     if torch.__version__ < _OLDEST_VERSION:  # type: ignore[operator]
         stop("it needs 2.13 or later")
     maker = getattr(c10d, _MAKER, None)
-    if (
-        not callable(maker)
-        or not {"backend", "backend_options"} <= inspect.signature(maker).parameters.keys()
-    ):
+    parameters = set(inspect.signature(maker).parameters) if callable(maker) else set()
+    if not {"backend", "backend_options"} <= parameters:
         stop(f"its {_MAKER} is missing, or has unknown parameters")
     for name in "init_process_group", "_new_group_with_tag":
         code = getattr(inspect.unwrap(getattr(c10d, name, stop)), "__code__", None)

@@ -28,16 +28,8 @@ from .pickling import Computed
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 _ABSENT = object()
-_CONSTANTS = (
-    str,
-    bytes,
-    tuple,
-    type,
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    types.ModuleType,
-    np.dtype,
-)
+_DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+_CONSTANTS = (str, bytes, tuple, np.dtype, *_DEFINITIONS)
 
 
 class Sent(NamedTuple):
@@ -134,9 +126,7 @@ class _Update(_CallPickler):
         if self._known:  # it costs a call for every object
             self.persistent_id = lambda obj, known=self._known: known.get(id(obj))
         values = {key: survey.value for key, survey in changed.items()}
-        steps = [
-            Computed(definitions.set_global, *key, each) if key[1] else each for key, each in values.items()
-        ]
+        steps = [Computed(definitions.set_global, *key, x) if key[1] else x for key, x in values.items()]
         self.dump((steps, self))
 
     def __reduce__(self) -> Any:

@@ -90,6 +90,4 @@ def receive(end: socket.socket) -> tuple[Any, list[list[Any]]]:
     # A view keeps the whole file, so lesser buffers are copied.
     least = max(_MAPPED_BYTES, len(memory) // 8)
     parcels = [[memory[start:stop] for start, stop in parts] for parts in spans]
-    return note, [
-        [own, *(each if len(each) >= least else each.copy() for each in rest)] for own, *rest in parcels
-    ]
+    return note, [[own, *(x if len(x) >= least else x.copy() for x in rest)] for own, *rest in parcels]

@@ -1,7 +1,5 @@
 """Where a rank keeps the globals and classes that its caller has sent."""
 
-from __future__ import annotations
-
 import abc
 import enum
 import functools

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._diagnostics.errors import PeerLostError
+from .._ndarray.arguments import leaves
 from ..sharding import ShardedArray
 from . import shards
 
@@ -92,7 +93,7 @@ class ArrayHandle(NDArrayOperatorsMixin):
         vars(self).update(ndim=len(shape), size=size, itemsize=dtype.itemsize, nbytes=size * dtype.itemsize)
 
     def _forward(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        operands = shards.leaves([args, *kwargs.values()])
+        operands = leaves([args, *kwargs.values()])
         # As in NumPy, Ctrl-C waits for the call and leaves no array half written, unless it runs Python code.
         runs_code = any(callable(each) and not isinstance(each, type | np.ufunc) for each in operands)
         result, outputs = self._pool._call((shards.apply, (function, args, kwargs), {}), runs_code)[0]
@@ -122,9 +123,8 @@ class ArrayHandle(NDArrayOperatorsMixin):
             raise AttributeError(f"neither a handle nor a ShardedArray has an attribute {name!r}")
         if not callable(method := getattr(ShardedArray, name)):
             return self._forward(getattr, (self, name), {})
-        return functools.wraps(method)(
-            lambda *args, **kwargs: self._forward(_call_method, (self, name, *args), kwargs)
-        )
+        call = functools.partial(self._forward, _call_method)
+        return functools.wraps(method)(lambda *args, **kwargs: call((self, name, *args), kwargs))
 
     def __dir__(self) -> list[str]:
         return [name for name in dir(ShardedArray) if not name.startswith("_") and name != "local"]

@@ -1,7 +1,5 @@
 """What spawn, simulate and Pool have in common: their arguments, a rank's life, and whose error to raise."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -72,12 +70,8 @@ class Outcomes:
         """Of the ranks that failed, the first with an error of its own; else the first that crashed."""
 
         def remoteness(rank: int) -> tuple[bool, ...]:
-            error = self.errors[rank]
-            return (
-                isinstance(error, CollectiveError),
-                isinstance(error, PeerLostError),
-                rank not in self._crashed,
-            )
+            error, survived = self.errors[rank], rank not in self._crashed
+            return isinstance(error, CollectiveError), isinstance(error, PeerLostError), survived
 
         return min(self.errors, key=remoteness)
 

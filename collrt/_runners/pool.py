@@ -16,10 +16,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .._diagnostics.board import Board
-from .._platform import names, rank_variables
+from .._platform import rank_variables
 from .._platform.environment import fresh_job_name
 from .._platform.locks import Lock
-from .._system import describe_exit
+from .._system import describe_exit, sweep_segments
 from . import pool_rank, process, shards
 from .calls import Call, CallPacker
 from .channel import Message
@@ -89,9 +89,7 @@ class _Job:
                 self._send(run, packed, interruptible)
                 run.wait(self._board)
             finally:
-                for (
-                    worker
-                ) in run.busy.values():  # only after a failure here; its report would answer the next call
+                for worker in run.busy.values():  # after a failure; its report would answer the next call
                     worker.kill()
                 flags = run.flags or dict.fromkeys(self.workers, 0)
                 failed = [rank for rank, each in flags.items() if not each & pool_rank.LOADED]
@@ -131,7 +129,7 @@ class _Job:
                 self.workers.popitem()[1].close()
             self._cohorts.clear()
             self._board.close()
-            names.sweep()
+            sweep_segments()
 
 
 class Pool:

@@ -1,7 +1,5 @@
 """The caller's wait for one call on all ranks of a Pool, through their output, failures and interrupts."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each value, which is slow
 import contextlib
 import itertools
@@ -72,9 +70,7 @@ class PoolCall:
         self._interrupt_at = math.inf
         self._noticed = self._insisted = False
         self._window: tuple[float, dict[int, float]] | None = None  # its start, and the ranks' CPU times then
-        self._outputs = {
-            each.pipe.fileno(): each for one in workers for each in one.outputs if not each.ended
-        }
+        self._outputs = {out.pipe.fileno(): out for one in workers for out in one.outputs if not out.ended}
         self._heard: set[Output] = set()
         self._poll = select.poll()
         for fd in self._outputs:
@@ -130,9 +126,8 @@ class PoolCall:
             return False
         used = {fd: worker.cpu_seconds() for fd, worker in self.busy.items()}
         self._window = time.monotonic(), used
-        return window is not None and all(
-            used[fd] - window[1][fd] < _COMPUTING * _KILL_SECONDS for fd in used
-        )
+        least = _COMPUTING * _KILL_SECONDS
+        return window is not None and all(used[fd] - window[1][fd] < least for fd in used)
 
     def _collect(self, fd: int, board: Board, died: bool = False) -> None:
         worker = self.busy.pop(fd)

@@ -1,7 +1,5 @@
 """A rank of a Pool: it runs one call after the other."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import math
@@ -17,7 +15,8 @@ from .. import _native
 from .._api import init
 from .._diagnostics.errors import CollectiveError
 from .._platform.environment import Placement
-from . import calls, channel, process, reports, shards, surroundings
+from .._platform.lifetime import flush_output
+from . import calls, channel, reports, shards, surroundings
 from .outcome import result_of
 
 # Flags in the note of a report.
@@ -103,7 +102,7 @@ class _Rank:
             report = channel.Message(flags, parcel)
         except BaseException as error:
             report = channel.Message(flags, reports.pack_error(error))
-        process.flush_output()
+        flush_output()
         with report:
             report.send(requests)
         if not flags & JOINED:  # only after the report, so that the peers' errors come second

@@ -1,7 +1,5 @@
 """The caller's end of one rank of a Pool: its process, its requests and its output."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import multiprocessing

@@ -1,7 +1,5 @@
 """A rank as a process of `multiprocessing`, so that its queues, managers and shared values work there."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import gc
@@ -15,7 +13,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from .._api import init
-from .._platform import cpus, rank_variables, thread_pools
+from .._platform import cpus, lifetime, rank_variables, thread_pools
 from .._platform.locks import Lock
 from . import definitions
 from .calls import reimports_main
@@ -72,23 +70,13 @@ def start(start_method: str, name: str, target: Callable[..., None], *args: Any)
     return process
 
 
-def _renew_random_seeds() -> None:
-    """Unless the program chose them: the system's seeds are longer. `random` sees to itself at a fork."""
-    if random := sys.modules.get("numpy.random"):
-        bits = random.get_bit_generator()
-        if isinstance(entropy := getattr(bits.seed_seq, "entropy", None), int) and entropy >> 64:
-            random.set_bit_generator(type(bits)())
-    if (torch := sys.modules.get("torch")) and torch.initial_seed() >> 32:
-        torch.default_generator.seed()
-
-
 def _run(target: Callable[..., None], args: tuple[Any, ...]) -> None:
     gc.freeze()  # the caller's garbage is not ours to finalize, and a finalizer would swallow a Ctrl-C
     for name in [name for name in os.environ if name.startswith(("COLLRT_TRACE", "TORCHELASTIC_"))]:
         del os.environ[name]  # those of a job around this one
     if (torch := sys.modules.get("torch")) and (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         torch.set_num_threads(min(int(threads) or 1, torch.get_num_threads()))  # its MKL is linked in
-    _renew_random_seeds()
+    lifetime.renew_random_seeds()
     for table in definitions.classes, definitions.addresses, definitions.parts:
         table.clear()  # if the caller is a rank too, these are by its own caller's addresses
     init.leave(finish_work=False)  # a world that the script joined as it was imported again
@@ -107,12 +95,6 @@ def keep_lines_whole() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.write_through and not stream.closed:
             stream.reconfigure(write_through=False, line_buffering=True)
-
-
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
 
 
 def _after_fork() -> None:

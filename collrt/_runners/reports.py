@@ -1,7 +1,5 @@
 """Pickles a rank's result or exception, which the caller gets as instances of its own classes."""
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import sys

@@ -1,7 +1,5 @@
 """The ranks' side of handles: the arrays that they keep for the caller, and the calls on them."""
 
-from __future__ import annotations
-
 import contextvars
 import weakref
 from collections.abc import Callable, Iterable
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._api.init import get_rank, get_world_size
+from .._ndarray.arguments import leaves
 from ..sharding import Mesh, Partial, Replicate, Shard, ShardedArray, Sharding
 from . import definitions, reports
 
@@ -77,10 +76,6 @@ def piece_of(array: ShardedArray) -> tuple[tuple[slice, ...], Any] | None:
     if any(position for placement, position in places if not isinstance(placement, Shard)):
         return None
     return array.sharding.addressable_indices_map(array.shape)[get_rank()], shard
-
-
-def leaves(value: Any) -> list[Any]:
-    return [leaf for each in value for leaf in leaves(each)] if isinstance(value, tuple | list) else [value]
 
 
 def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

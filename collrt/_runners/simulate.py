@@ -1,7 +1,5 @@
 """All ranks as threads of this process, on the real engine."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 from collections.abc import Callable, Iterable
@@ -9,7 +7,7 @@ from typing import Any
 
 from .. import _native
 from .._api import init
-from .._backends.shm.backend import ShmBackend
+from .._backends.shm import ShmBackend
 from .._diagnostics.board import Board
 from .._platform.environment import Placement, fresh_job_name
 from .outcome import Outcomes, Result, check_arguments, run_as_rank
@@ -21,7 +19,7 @@ class _Rank(threading.Thread):
     def __init__(self, placement: Placement, program: Callable[[], Any], outcomes: Outcomes) -> None:
         super().__init__(name=f"rank {placement.rank}", daemon=True)
         self.state = init.ThreadRank(placement)
-        self._program, self._outcomes = program, outcomes
+        self._program, self._outcomes, self.failed = program, outcomes, False
 
     def run(self) -> None:
         contextvars.Context().run(self._run)
@@ -33,11 +31,8 @@ class _Rank(threading.Thread):
             self._outcomes.add(self.state.placement.rank, self._program(), None)
         except BaseException as error:
             self._outcomes.add(self.state.placement.rank, None, error)
+            self.failed = True
             init.leave(finish_work=False)
-
-    @property
-    def failed(self) -> bool:
-        return self.state.placement.rank in self._outcomes.errors
 
     @property
     def job(self) -> _native.Job | None:

@@ -1,7 +1,5 @@
 """One new process for each rank."""
 
-from __future__ import annotations
-
 import contextlib
 import multiprocessing.connection
 import os
@@ -14,9 +12,10 @@ from typing import Any
 from .._api import init
 from .._diagnostics.board import Board
 from .._diagnostics.errors import PeerLostError
-from .._platform import names, prctl, rank_variables
+from .._platform import rank_variables
 from .._platform.environment import Placement, fresh_job_name
-from .._system import describe_exit
+from .._platform.lifetime import flush_output
+from .._system import describe_exit, die_with_parent, sweep_segments
 from . import calls, channel, definitions, process, reports
 from .outcome import Outcomes, Result, check_arguments, run_as_rank
 
@@ -28,7 +27,7 @@ def _run_rank(
 ) -> None:
     """Without `fn`, the call comes through the pipe, and `args` is what could not."""
     # This follows the spawning thread, which stays in `spawn` for as long as the ranks live.
-    prctl.die_with_parent(parent)
+    die_with_parent(parent)
     os.environ.update(variables)
     process.keep_lines_whole()
 
@@ -38,12 +37,11 @@ def _run_rank(
         return fn(*args)
 
     try:
-        report = channel.Message(
-            None, reports.ReportPickler().pack((run_as_rank(fn or run_sent_call, args), None))
-        )
+        result = run_as_rank(fn or run_sent_call, args)
+        report = channel.Message(None, reports.ReportPickler().pack((result, None)))
     except BaseException as error:
         report = channel.Message(None, reports.pack_error(error))
-    process.flush_output()
+    flush_output()
     with report:
         report.send(pipe)
     init.leave(finish_work=False)
@@ -99,9 +97,8 @@ class _Ranks:
         if report is None:
             self.processes[rank].join()
             status = self.processes[rank].exitcode
-            self.outcomes.add_crash(
-                rank, PeerLostError(f"rank {rank} {describe_exit(status)} without a result")
-            )
+            death = PeerLostError(f"rank {rank} {describe_exit(status)} without a result")
+            self.outcomes.add_crash(rank, death)
         else:
             self.outcomes.add(rank, *reports.unpack(report, rank))
             status = int(rank in self.outcomes.errors)
@@ -119,7 +116,7 @@ class _Ranks:
             child.join()
             child.close()
         self.board.close()
-        names.sweep()
+        sweep_segments()
 
 
 def spawn(

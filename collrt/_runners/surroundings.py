@@ -20,9 +20,8 @@ def _spec_of(module: object) -> Any:
 
 def _edited_at(spec: Any) -> int:
     with contextlib.suppress(OSError):
-        return (
-            0 if spec.origin.startswith((sys.prefix, sys.base_prefix)) else os.stat(spec.origin).st_mtime_ns
-        )
+        if not spec.origin.startswith((sys.prefix, sys.base_prefix)):
+            return os.stat(spec.origin).st_mtime_ns
     return 0
 
 

@@ -1,8 +1,5 @@
-"""What the functional calls accept as a group, an array and an axis."""
+"""What the functional calls accept as a group and as an array."""
 
-from __future__ import annotations
-
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -46,11 +43,3 @@ def as_arrays(xs: Any) -> list[NDArray[Any]]:
     if hasattr(xs, "dtype"):
         raise TypeError("xs must be a list of arrays, not one array")
     return [as_array(x) for x in xs]
-
-
-def checked_axis(axis: int, ndim: int) -> int:
-    """`axis` counted from the front."""
-    axis = operator.index(axis)
-    if not -ndim <= axis < ndim:
-        raise np.exceptions.AxisError(axis, ndim)
-    return axis % ndim

@@ -1,7 +1,6 @@
 """The result of a functional collective: an array that cannot be read before it is complete."""
 
-from __future__ import annotations
-
+import functools
 import operator
 from collections.abc import Callable, Generator
 from typing import Any
@@ -11,14 +10,12 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from .. import _native
-from .._api.tensors import to_tensor
+from .._api.arrays import to_tensor
+from .._ndarray.arguments import mapped
 
 
 def _after_waiting(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: AsyncArray, *args: Any) -> Any:
-        return function(self.wait(), *args)
-
-    return method
+    return lambda self, *args: function(self.wait(), *args)
 
 
 class AsyncArray(_native.PendingArray, NDArrayOperatorsMixin):
@@ -116,28 +113,11 @@ class AsyncArray(_native.PendingArray, NDArrayOperatorsMixin):
         values = np.array2string(self.wait(), separator=", ", prefix="AsyncArray(")
         return f"AsyncArray({values}, dtype={self.dtype})"
 
-    __getitem__ = _after_waiting(operator.getitem)
-    __setitem__ = _after_waiting(operator.setitem)
-    __contains__ = _after_waiting(operator.contains)
-    __iter__ = _after_waiting(iter)
-    __index__ = _after_waiting(operator.index)
-    __bool__ = _after_waiting(bool)
-    __int__ = _after_waiting(int)
-    __float__ = _after_waiting(float)
-    __complex__ = _after_waiting(complex)
-    __bytes__ = _after_waiting(bytes)
-    __str__ = _after_waiting(str)
-    __format__ = _after_waiting(format)
+    __getitem__, __setitem__ = _after_waiting(operator.getitem), _after_waiting(operator.setitem)
+    __contains__, __iter__ = _after_waiting(operator.contains), _after_waiting(iter)
+    __bool__, __index__ = _after_waiting(bool), _after_waiting(operator.index)
+    __int__, __float__, __complex__ = _after_waiting(int), _after_waiting(float), _after_waiting(complex)
+    __bytes__, __str__, __format__ = _after_waiting(bytes), _after_waiting(str), _after_waiting(format)
 
 
-def _waited(value: Any) -> Any:
-    """`value` with each AsyncArray in it replaced by its ndarray."""
-    if isinstance(value, AsyncArray):
-        return value.wait()
-    if isinstance(value, dict):
-        return {key: _waited(entry) for key, entry in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_waited, value))
-    if isinstance(value, list):
-        return [_waited(entry) for entry in value]
-    return value
+_waited = functools.partial(mapped, AsyncArray, AsyncArray.wait)

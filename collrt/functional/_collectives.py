@@ -4,8 +4,6 @@ all_reduce, broadcast and the calls that discover sizes are single calls of the 
 their input and start the matching in-place collective, under their own name.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
@@ -16,10 +14,9 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._api.arguments import integers, position_of, split_sizes
-from .._api.cuts import cut
-from .._api.objects import scatter_object
 from .._api.reduce_op import ReduceOp
-from ._arguments import GroupLike, as_array, as_arrays, as_group, checked_axis, group_and_rank
+from .._ndarray.arguments import as_axis, cut
+from ._arguments import GroupLike, as_array, as_arrays, as_group, group_and_rank
 from ._async_array import AsyncArray
 
 _Integers = Sequence[int] | NDArray[np.integer[Any]]
@@ -93,7 +90,7 @@ def scatter(
     group = as_group(group)
     root = position_of(src, "src", group)
     pieces = _cut_up(as_array(x), split_sizes, axis, group.size) if group._supplies_data_of(root) else None
-    return AsyncArray(scatter_object(pieces, group.ranks[root], group, async_op=True))
+    return AsyncArray(_native.scatter_object(pieces, group.ranks[root], group, async_op=True))
 
 
 @_one_collective
@@ -162,9 +159,8 @@ def _exchange_known_sizes(
     sent = split_sizes(input_splits, "input_split_sizes", group.size, len(x))
     received = split_sizes(output_splits, "output_split_sizes", group.size, None)
     array = _native.new_result((sum(received), *x.shape[1:]), x.dtype)
-    result = AsyncArray(
-        _native.all_to_all_single(array, _copy(x), received, sent, group, async_op=True), array
-    )
+    work = _native.all_to_all_single(array, _copy(x), received, sent, group, async_op=True)
+    result = AsyncArray(work, array)
     result._known_split_sizes = received
     return result
 
@@ -172,7 +168,7 @@ def _exchange_known_sizes(
 def _gather_along(x: Any, axis: int, dst: Any, group: GroupLike) -> AsyncArray:
     """`dst` is Ellipsis for all ranks."""
     x = np.atleast_1d(as_array(x))
-    axis = checked_axis(axis, x.ndim)
+    axis = as_axis(axis, x.ndim)
     result: AsyncArray = _native.gather_new((_to_front(x, axis),), axis, dst, group)
     if axis:
         result._work._then(lambda arrays: [_copy(np.moveaxis(arrays[0], 0, axis))])
@@ -180,7 +176,7 @@ def _gather_along(x: Any, axis: int, dst: Any, group: GroupLike) -> AsyncArray:
 
 
 def _cut_up(x: NDArray[Any], lengths: _Integers | None, axis: int, parts: int) -> list[NDArray[Any]]:
-    axis = checked_axis(axis, x.ndim)
+    axis = as_axis(axis, x.ndim)
     total = x.shape[axis]
     sizes = cut(total, parts) if lengths is None else split_sizes(lengths, "split_sizes", parts, total)
     return [_copy(piece) for piece in np.split(x, list(accumulate(sizes[:-1])), axis)]
@@ -190,7 +186,7 @@ def _prepare_scatter(
     x: NDArray[Any], axis: int, size: int, rank: int
 ) -> tuple[NDArray[Any], NDArray[Any], Any]:
     """The result, the view of it that the core fills, and the core's input."""
-    axis = checked_axis(axis, x.ndim)
+    axis = as_axis(axis, x.ndim)
     snapshot = _copy(_to_front(x, axis))
     lengths = cut(len(snapshot), size)
     result = _native.new_result((*x.shape[:axis], lengths[rank], *x.shape[axis + 1 :]), x.dtype)

@@ -1,7 +1,5 @@
 """Values and a layout from the three forms in which users hold uneven data."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from typing import Any

@@ -18,9 +18,10 @@ from .. import _native
 from .._api.arguments import alone, membership, position_of
 from .._api.group import ProcessGroup
 from .._api.init import resolve
-from .._api.objects import all_gather_object, broadcast_object
-from .._api.operation import raise_mismatch, start
+from .._api.operation import end_group, start
 from .._api.reduce_op import ReduceOp
+from .._diagnostics.errors import MismatchError
+from .._native import all_gather_object, broadcast_object
 from ._array import JaggedArray
 from ._layout import Layout, first
 
@@ -147,7 +148,8 @@ def _agreed_kind(name: str, kinds: list[_Kind | None], group: ProcessGroup) -> _
     known = [(rank, kind) for rank, kind in zip(group.ranks, kinds, strict=True) if kind is not None]
     for rank, kind in known:
         if str(kind) != str(known[0][1]):
-            raise_mismatch(f"{name}: rank {known[0][0]} has {known[0][1]}, but rank {rank} has {kind}", group)
+            difference = f"rank {known[0][0]} has {known[0][1]}, but rank {rank} has {kind}"
+            end_group(group, MismatchError(f"{name}: {difference}"), name)
     return known[0][1] if known else None
 
 
@@ -156,12 +158,7 @@ def _from_rows(rows: NDArray[Any], layout: Layout, axis: int) -> JaggedArray:
 
 
 def _exchange(
-    name: str,
-    j: JaggedArray,
-    splits: Any,
-    group: ProcessGroup | None,
-    async_op: bool,
-    with_splits: bool = False,
+    name: str, j: JaggedArray, splits: Any, group: Any, async_op: bool, with_splits: bool = False
 ) -> Any:
     """`splits` is Ellipsis to send all items to every rank."""
     rows, axis = _checked(j)._packed_rows(), j._ragged_axis
@@ -219,7 +216,8 @@ def _all_reduce(name: str, j: JaggedArray, op: Any, group: ProcessGroup) -> Jagg
     agreed = _agreed_kind(name, list(map(_decoded, kinds)), group) if len(set(kinds)) > 1 else own
     if len(set(digests)) > 1:
         odd = next(index for index, digest in enumerate(digests) if digest != digests[0])
-        raise_mismatch(f"{name}: {_different_lengths(layout, item_counts, odd, group)}", group)
+        difference = _different_lengths(layout, item_counts, odd, group)
+        end_group(group, MismatchError(f"{name}: {difference}"), name)
     if own is None and agreed is not None:
         return _from_rows(np.empty((0, *agreed.row_shape), agreed.dtype), layout, agreed.ragged_axis)
     if eager is None:
@@ -240,6 +238,5 @@ def _different_lengths(layout: Layout, item_counts: Sequence[int], odd: int, gro
         return f"rank {one} has {item_counts[0]} items, but rank {other} has {item_counts[odd]}"
     lengths = all_gather_object(layout.lengths if group.rank in (0, odd) else None, group)
     item = first(lengths[0] != lengths[odd])
-    return (
-        f"item {item} has length {lengths[0][item]} on rank {one}, but {lengths[odd][item]} on rank {other}"
-    )
+    ours, theirs = lengths[0][item], lengths[odd][item]
+    return f"item {item} has length {ours} on rank {one}, but {theirs} on rank {other}"

@@ -1,7 +1,5 @@
 """Elementwise functions, changes of the axes, and joining."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -65,9 +63,8 @@ def transpose(j: JaggedArray, axes: Any = None) -> JaggedArray:
         raise ValueError(
             f"the axes {order} must order all {j.ndim}, with axis 0, which counts the items, first"
         )
-    return j._trusted(
-        j.values.transpose([axis - 1 for axis in order[1:]]), j._layout, order.index(j.ragged_axis)
-    )
+    values = j.values.transpose([axis - 1 for axis in order[1:]])
+    return j._trusted(values, j._layout, order.index(j.ragged_axis))
 
 
 @implements_each("swapaxes moveaxis")
@@ -100,10 +97,9 @@ def diff(j: Any, n: int = 1, axis: int = -1) -> Any:
     axis = as_axis(axis, j.ndim)
     if n < 0:
         raise ValueError(f"the order of a difference must not be negative, but is {n}")
+    step = np.not_equal if j.dtype == bool else np.subtract
     for _ in range(n):
-        j = (np.not_equal if j.dtype == bool else np.subtract)(
-            _at(j, axis, slice(1, None)), _at(j, axis, slice(-1))
-        )
+        j = step(_at(j, axis, slice(1, None)), _at(j, axis, slice(-1)))
     return j
 
 
@@ -144,9 +140,8 @@ def concatenate(arrays: Any, axis: int = 0, **options: Any) -> JaggedArray:
         return lead._like(np.concatenate([lead._operand(batch) for batch in batches], axis - 1, **options))
     values = np.concatenate([batch._packed_values() for batch in batches], lead.ragged_axis - 1, **options)
     if not axis:
-        return lead._trusted(
-            values, Layout.packed(np.concatenate([x.lengths for x in batches])), lead.ragged_axis
-        )
+        layout = Layout.packed(np.concatenate([batch.lengths for batch in batches]))
+        return lead._trusted(values, layout, lead.ragged_axis)
     if (odd := first(np.array([len(batch) != len(lead) for batch in batches]))) is not None:
         raise ValueError(f"cannot join the items of batches of {len(lead)} and {len(batches[odd])}")
     # The pieces lie batch by batch, and are wanted item by item.

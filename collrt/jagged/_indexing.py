@@ -1,7 +1,5 @@
 """Reading and assigning. The first entry of an index selects items, and the rest index each of those."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any, NamedTuple
 
@@ -64,11 +62,8 @@ def _select(j: JaggedArray, items: Any, inner: list[Any], place: int) -> JaggedA
     if isinstance(entry, JaggedArray):
         return _Selection(source, *_rows_by_jagged(starts, lengths, entry))
     if not isinstance(entry, slice):
-        index = (
-            np.asarray(entry, np.intp)
-            if isinstance(entry, list) and not entry
-            else to_ndarray(entry, "an index")
-        )
+        is_blank = isinstance(entry, list) and not entry
+        index = np.asarray(entry, np.intp) if is_blank else to_ndarray(entry, "an index")
         if not isinstance(items, slice):  # two arrays pair up, as in NumPy
             if index.ndim > 1 or (index.ndim and axis > 1):
                 raise IndexError("arrays of items and of rows pair up only if both are flat and adjacent")
@@ -82,9 +77,8 @@ def _select(j: JaggedArray, items: Any, inner: list[Any], place: int) -> JaggedA
         values = source.values[source._along(slice(int(offsets[0]), int(offsets[-1])))]
         offsets -= offsets[0]
         offsets[:-1] += begins
-        return j._trusted(
-            values, Layout(offsets, None if np.array_equal(np.diff(offsets), counts) else counts), axis
-        )
+        has_gaps = not np.array_equal(np.diff(offsets), counts)
+        return j._trusted(values, Layout(offsets, counts if has_gaps else None), axis)
     layout = Layout.packed(np.array(counts))
     return _Selection(source, np.repeat(starts + begins, counts) + step * layout.positions(), layout)
 
@@ -101,10 +95,8 @@ def _slice_each(entry: slice, lengths: Indices) -> tuple[Any, Indices, int]:
         given = max(-longest, min(longest, operator.index(given)))
         return np.clip(lengths + given if given < 0 else given, lowest, highest)
 
-    start, stop = (
-        end(entry.start, lowest if step > 0 else highest),
-        end(entry.stop, highest if step > 0 else lowest),
-    )
+    start = end(entry.start, lowest if step > 0 else highest)
+    stop = end(entry.stop, highest if step > 0 else lowest)
     return start, np.maximum(0, -((start - stop) // step)), step
 
 

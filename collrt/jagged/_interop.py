@@ -1,14 +1,12 @@
 """To and from `torch.nested` and Arrow, which are imported only here and only when needed."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._api.tensors import to_tensor
+from .._api.arrays import to_tensor
 from ._layout import Indices, Layout
 
 # PyTorch combines two nested tensors only if they have the very same tensor of offsets.
@@ -31,14 +29,11 @@ def nested_tensor(values: NDArray[Any], layout: Layout, ragged_axis: int) -> Any
     import torch
 
     if layout not in _tensors:
-        _tensors[layout] = (
-            torch.tensor(layout.offsets),
-            torch.tensor(layout.lengths) if layout.has_gaps else None,
-        )
+        lengths = torch.tensor(layout.lengths) if layout.has_gaps else None
+        _tensors[layout] = torch.tensor(layout.offsets), lengths
     offsets, lengths = _tensors[layout]
-    return torch.nested.nested_tensor_from_jagged(
-        to_tensor(values), offsets, lengths, ragged_axis, layout.min_length, layout.max_length
-    )
+    extremes = layout.min_length, layout.max_length
+    return torch.nested.nested_tensor_from_jagged(to_tensor(values), offsets, lengths, ragged_axis, *extremes)
 
 
 def parts_of_arrow(lists: Any) -> tuple[NDArray[Any], Indices]:

@@ -1,7 +1,5 @@
 """Matrix products of each item."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -22,11 +20,9 @@ def matmul(left: Any, right: Any) -> Any:
         return j._like(values, j.ragged_axis - (other.ndim == 1 and summed < j.ragged_axis))
     if left.ndim == right.ndim == 3 and len(left) == len(right):
         if isinstance(other, np.ndarray) and summed != j.ragged_axis:
-            return (
-                _with_own_matrices(left, right)
-                if j is left
-                else _with_own_matrices(j.mT, other.swapaxes(1, 2)).mT
-            )
+            if j is left:
+                return _with_own_matrices(left, right)
+            return _with_own_matrices(j.mT, other.swapaxes(1, 2)).mT
         if isinstance(other, JaggedArray) and (left.ragged_axis, right.ragged_axis) == (2, 1):
             return _over_rows(left, right)
     raise ValueError(
@@ -39,9 +35,8 @@ def _with_own_matrices(j: JaggedArray, matrices: Any) -> JaggedArray:
     rows = j._packed_rows()
     result = np.empty((len(rows), matrices.shape[2]), (rows[:0] @ matrices[:0]).dtype)
     for bucket in buckets(j._layout.compact):
-        result[bucket.places[bucket.filled]] = (bucket.padded(rows) @ matrices[bucket.segments])[
-            bucket.filled
-        ]
+        products = bucket.padded(rows) @ matrices[bucket.segments]
+        result[bucket.places[bucket.filled]] = products[bucket.filled]
     return j._like(result)
 
 

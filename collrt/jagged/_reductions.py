@@ -4,8 +4,6 @@ Along an axis of fixed length they are NumPy's own, on the values. Along the rag
 work on segments.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -36,9 +34,8 @@ def _reduce_with(
     if ufunc.identity is None and initial is None:
         _require_rows(layout, ufunc.__name__, "; pass initial= to give it one")
     wanted = ufunc.reduce(np.ones(1, rows.dtype), dtype=dtype, keepdims=True).dtype
-    result = reduce_segments(
-        ufunc, rows, layout, np.float32 if ufunc is np.add and is_half(wanted) else dtype
-    )
+    accumulator = np.float32 if ufunc is np.add and is_half(wanted) else dtype
+    result = reduce_segments(ufunc, rows, layout, accumulator)
     if initial is not None:
         start = np.array(checked_fill(initial, result.dtype), result.dtype)
         ufunc(start, result, out=result)
@@ -91,9 +88,7 @@ def _quantile(skip_nan: bool, fraction: float | None, rows: Rows, layout: Layout
     ordered, valid = sort_segments(np.sort, rows, layout, None), reduce_segments(np.add, rows == rows, layout)
     place = np.maximum(valid - 1, 0) * (0.5 if fraction is None else fraction)
     starts = np.minimum(per_segment(layout.offsets[:-1], rows), len(rows) - 1)
-    low, high = (
-        np.take_along_axis(ordered, starts + f(place).astype(np.intp), 0) for f in (np.floor, np.ceil)
-    )
+    low, high = (np.take_along_axis(ordered, starts + f(place).astype(int), 0) for f in (np.floor, np.ceil))
     weight = place % 1
     with np.errstate(invalid="ignore"):
         result = np.where(low == high, low, low * (1 - weight) + high * weight)
@@ -102,22 +97,15 @@ def _quantile(skip_nan: bool, fraction: float | None, rows: Rows, layout: Layout
 
 
 def _reduce(
-    dense: Any,
-    segmented: Any,
-    j: JaggedArray,
-    axis: Any = None,
-    *args: Any,
-    keepdims: bool = False,
-    **options: Any,
+    dense: Any, segmented: Any, j: Any, axis: Any = None, *args: Any, keepdims: bool = False, **options: Any
 ) -> Any:
     """`dense` is NumPy's function, and `segmented` does the same for each segment."""
     ragged = j.ragged_axis
     axes = (ragged,) if axis is None else as_axes(axis, j.ndim)
     if (0 in axes) == (ragged in axes):
         within = tuple(each - 1 for each in axes if each)
-        values = dense(
-            j._packed_values(), within[0] if len(within) == 1 else within, *args, keepdims=keepdims, **options
-        )
+        along = within[0] if len(within) == 1 else within
+        values = dense(j._packed_values(), along, *args, keepdims=keepdims, **options)
         if 0 in axes:
             return values[None] if keepdims else values
         return j._like(values, ragged if keepdims else ragged - sum(each < ragged for each in axes))
@@ -152,28 +140,16 @@ _ARG_FUNCTIONS = {
     np.nanargmin: functools.partial(_nanarg, np.argmin, math.inf),
     np.nanargmax: functools.partial(_nanarg, np.argmax, -math.inf),
 }
-_UFUNCS = {
-    np.sum: np.add,
-    np.prod: np.multiply,
-    np.min: np.minimum,
-    np.amin: np.minimum,
-    np.max: np.maximum,
-    np.amax: np.maximum,
-    np.nanmin: np.fmin,
-    np.nanmax: np.fmax,
-}
+_UFUNCS = {np.sum: np.add, np.prod: np.multiply, np.nanmin: np.fmin, np.nanmax: np.fmax}
+_UFUNCS |= dict.fromkeys([np.min, np.amin], np.minimum) | dict.fromkeys([np.max, np.amax], np.maximum)
 _SEGMENTED: dict[Any, Callable[..., Rows]] = {
     **{function: functools.partial(_reduce_with, ufunc) for function, ufunc in _UFUNCS.items()},
     np.all: lambda rows, layout: _reduce_with(np.logical_and, rows.astype(bool), layout),
     np.any: lambda rows, layout: _reduce_with(np.logical_or, rows.astype(bool), layout),
     np.count_nonzero: lambda rows, layout: _reduce_with(np.add, rows.astype(bool), layout),
     np.nansum: lambda rows, *args, **options: _reduce_with(np.add, without_nan(rows, 0), *args, **options),
-    np.nanprod: lambda rows, *args, **options: _reduce_with(
-        np.multiply, without_nan(rows, 1), *args, **options
-    ),
-    np.ptp: lambda rows, layout: (
-        _reduce_with(np.maximum, rows, layout) - _reduce_with(np.minimum, rows, layout)
-    ),
+    np.nanprod: lambda x, *args, **options: _reduce_with(np.multiply, without_nan(x, 1), *args, **options),
+    np.ptp: lambda x, layout: _reduce_with(np.maximum, x, layout) - _reduce_with(np.minimum, x, layout),
     np.mean: functools.partial(_mean, False),
     np.nanmean: functools.partial(_mean, True),
     np.var: functools.partial(_variance, False, False),

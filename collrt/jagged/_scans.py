@@ -1,7 +1,5 @@
 """Scans and sorts, which keep the shape, along any axis."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -26,9 +24,8 @@ def _along(
     order, columns = by_position(layout)
     result = segmented(j._packed_rows()[order], columns)
     if gives_indices:  # count all items, not only those that reach a position
-        result = layout.item_numbers()[order][
-            per_segment(np.repeat(columns.offsets[:-1], columns.lengths), result) + result
-        ]
+        starts = per_segment(np.repeat(columns.offsets[:-1], columns.lengths), result)
+        result = layout.item_numbers()[order][starts + result]
     rows = np.empty_like(result)
     rows[order] = result
     return j._from_rows(rows, layout)

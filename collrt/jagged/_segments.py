@@ -4,8 +4,6 @@ A segment is what an operation runs along: an item's rows, or for axis 0 the row
 position. `rows` holds the segments end to end along its first axis.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -38,9 +36,8 @@ def buckets(layout: Layout) -> Iterator[Bucket]:
         segments = np.flatnonzero(sizes == size)
         lengths = layout.lengths[segments, None]
         steps = np.arange(lengths.max())
-        yield Bucket(
-            segments, layout.offsets[segments, None] + np.minimum(steps, lengths - 1), steps < lengths
-        )
+        places = layout.offsets[segments, None] + np.minimum(steps, lengths - 1)
+        yield Bucket(segments, places, steps < lengths)
 
 
 def map_segments(function: Callable[[Rows], Rows], rows: Rows, layout: Layout, fill: Any) -> Rows:

@@ -1,7 +1,5 @@
 """Finds a compiled program's groups of ranks, and has XLA make them; see native/mpi/trampoline."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import threading

@@ -3,8 +3,6 @@
 This compiler pass sends them as float32, as XLA itself does with bfloat16.
 """
 
-from __future__ import annotations
-
 import re
 
 from jax.extend.xla import register_hlo_module_transformation
@@ -45,11 +43,9 @@ def _widen(serialized: bytes) -> bytes | None:
             lines.append(f"{new} = {shape} convert({new}.wide)")
         return "\n".join([*lines, f"{root}{name} = {result} tuple({', '.join(outputs)})"])
 
-    def add_wide_copy(computation: re.Match[str]) -> str:
-        copy = (
-            re.sub(r"%[\w.-]+", r"\g<0>.wide", _wide(computation[0])) if computation[1] in operators else ""
-        )
-        return f"{computation[0]}\n{copy}"
+    def add_wide_copy(found: re.Match[str]) -> str:
+        copy = re.sub(r"%[\w.-]+", r"\g<0>.wide", _wide(found[0])) if found[1] in operators else ""
+        return f"{found[0]}\n{copy}"
 
     text = re.sub(r"(?ms)^(%\S+) \(.*?^\}", add_wide_copy, _REFUSED.sub(rewrite, text))
     return bytes(hlo_module_from_text(text).as_serialized_hlo_module_proto())

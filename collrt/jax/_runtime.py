@@ -1,7 +1,5 @@
 """What `jax.distributed.initialize` and `shutdown` do under `collrt-launch --jax`."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import inspect
@@ -52,9 +50,8 @@ def initialize(usual: Callable[..., None], state: Any, *args: Any, **options: An
         # JAX's shutdown and destructors wait for the peers, which may be waiting for a rank that fails.
         if _system.exit_is_failure() or is_failure(sys.exc_info()[1] or getattr(sys, "last_value", None)):
             atexit.unregister(api.clean_up)
-            ctypes.pythonapi.Py_IncRef(
-                ctypes.py_object([*vars(state).values(), *xla_bridge._backends.values()])
-            )
+            kept = [*vars(state).values(), *xla_bridge._backends.values()]
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
         else:
             _cliques.leave()
             shutdown(state)

@@ -297,10 +297,8 @@ class ShardedArray(NumPyMethods):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         local, shape, sharding, rank, boxes, spread, uneven = state + (None, (), ())[len(state) - 4 :]
         layout = layout_of(sharding, len(shape))._replace(uneven=uneven)
-        self._local, self._sharding = as_array(local, "the shard"), sharding
-        self._geometry = (
-            Geometry(shape, layout, rank, boxes, spread) if boxes else standard(shape, layout, rank)
-        )
+        geometry = Geometry(shape, layout, rank, boxes, spread) if boxes else standard(shape, layout, rank)
+        self._local, self._geometry, self._sharding = as_array(local, "the shard"), geometry, sharding
 
     def __repr__(self) -> str:
         return (

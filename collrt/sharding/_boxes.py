@@ -1,7 +1,5 @@
 """Rectangular regions of an array: a (start, stop) pair for each axis."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

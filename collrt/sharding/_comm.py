@@ -1,7 +1,5 @@
 """All the communication of sharded arrays. `members` are world ranks, and each makes the same call."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +10,8 @@ import numpy as np
 from .. import _native
 from .._api.group import ProcessGroup
 from .._api.init import get_rank, is_initialized, private_group, resolve
-from .._api.objects import all_gather_object
 from .._api.operation import raise_shared
+from .._native import all_gather_object
 from .._ndarray.arguments import Array
 
 T = TypeVar("T")

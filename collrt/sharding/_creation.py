@@ -1,7 +1,5 @@
 """Making a sharded array from a whole one, or from the shards that the ranks already have."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The table of NumPy's functions that have a sharded form."""
 
-from __future__ import annotations
-
 from typing import NoReturn
 
 from .._ndarray.functions import Functions

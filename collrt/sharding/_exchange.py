@@ -3,8 +3,6 @@
 The boxes held within a group are disjoint, so a pair of ranks has one overlap and an element travels once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

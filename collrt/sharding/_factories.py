@@ -1,7 +1,5 @@
 """New sharded arrays, of which each rank makes only its own shard."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

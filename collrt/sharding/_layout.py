@@ -9,8 +9,7 @@ import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._api.cuts import cut
-from .._ndarray.arguments import Shape
+from .._ndarray.arguments import Shape, cut
 from ._boxes import Box
 from ._mesh import Mesh, flat_index
 

@@ -1,7 +1,5 @@
 """The ndarray methods that only a sharded array has, and its conversions to Python's values."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 Data goes through pread and pwrite. In a memory map, a full disk or a truncated file would be a SIGBUS.
 """
 
-from __future__ import annotations
-
 import ast
 import io
 import math
@@ -121,10 +119,9 @@ def read_header(fd: int, path: str) -> Header:
 def _read_fields(text: str) -> tuple[Shape, bool, np.dtype[Any]]:
     """NumPy's public reader takes only Latin-1, so other characters of field names go in as escapes."""
     body = text.encode("latin1", "backslashreplace")
+    stream = io.BytesIO(len(body).to_bytes(4, "little") + body)
     with _parsing:
-        return npy_format.read_array_header_2_0(
-            io.BytesIO(len(body).to_bytes(4, "little") + body), max_header_size=len(body)
-        )
+        return npy_format.read_array_header_2_0(stream, max_header_size=len(body))
 
 
 def write_at(fd: int, data: memoryview, offset: int) -> None:

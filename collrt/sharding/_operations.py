@@ -4,8 +4,6 @@ Each call runs as one operation of the core, under the user's name for it and a 
 Ranks that disagree get a MismatchError, and a rank that fails midway ends the call on all of them.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

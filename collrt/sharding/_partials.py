@@ -1,7 +1,5 @@
 """Finishing a pending reduction, and writing a finished array as one."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

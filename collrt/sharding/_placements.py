@@ -1,7 +1,5 @@
 """What one mesh axis does to an array."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +8,8 @@ import numpy as np
 from .._ndarray.arguments import as_integer, kind_of
 
 # The dtype kinds that the collectives take for each reduction.
-_KINDS = {
-    "sum": "biufc",
-    "avg": "fc",
-    "prod": "biufc",
-    "min": "biuf",
-    "max": "biuf",
-    "band": "biu",
-    "bor": "biu",
-    "bxor": "biu",
-}
+_KINDS = {"sum": "biufc", "avg": "fc", "prod": "biufc", "min": "biuf", "max": "biuf"}
+_KINDS |= dict.fromkeys(["band", "bor", "bxor"], "biu")
 
 
 def is_reducible(dtype: np.dtype[Any], op: str) -> bool:

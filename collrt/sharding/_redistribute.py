@@ -1,7 +1,5 @@
 """From any geometry to any other: at most one reduction, then at most one exchange."""
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

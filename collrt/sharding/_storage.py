@@ -4,8 +4,6 @@ Every step that touches the file system ends with the ranks comparing outcomes, 
 fills a temporary file beside the target, and renames it only when every rank's data is on the disk.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import math
@@ -34,10 +32,8 @@ def save(local: Array, source: Geometry, path: Any) -> None:
     members = everyone(source.layout.mesh)
     shape, dtype = source.shape, local.dtype
     subject = f"{shape} {dtype} {sharding_of(source.layout)!r}"
-    ranks, paths, subjects, tokens = zip(
-        *on_every_rank(members, lambda: (source.rank, _real_path(path), subject, secrets.token_hex(8))),
-        strict=True,
-    )
+    calls = on_every_rank(members, lambda: (source.rank, _real_path(path), subject, secrets.token_hex(8)))
+    ranks, paths, subjects, tokens = zip(*calls, strict=True)
     require_same("the path", members, paths)
     require_same("the array", members, subjects)
     with checked_alike():

@@ -1,7 +1,5 @@
 """A layout drawn as text."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 

@@ -1,7 +1,5 @@
 """The "collrt" backend of torch.distributed. PyTorch finds it without this import."""
 
-from __future__ import annotations
-
 import torch.distributed as _dist
 
 from .._plugins.torch import register as _register

@@ -1,7 +1,5 @@
 """AVG of integers, which the core lacks: exact, and rounded towards zero as by NCCL."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,9 +24,7 @@ class Average(JointReduction):
             table[-1] = sum(table.to(torch.promote_types(table.dtype, torch.float32))) / size
             return
         wide = np.int64 if table.dtype.is_signed else np.uint64
-        wholes, rests = np.divmod(
-            table.numpy().astype(wide), wide(size)
-        )  # their sums cannot overflow the mean
+        wholes, rests = np.divmod(table.numpy().astype(wide), wide(size))  # their sums cannot overflow
         carry, rest = np.divmod(rests.sum(0), wide(size))
         floor = wholes.sum(0) + carry
         table.numpy()[-1] = floor + ((floor < 0) & (rest > 0))

@@ -6,8 +6,6 @@ root, a reduction and a time-out in its place. C++ and the functions of torch.di
 The calls that raise their outputs' version counters are those in which Gloo does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -123,9 +121,8 @@ class Calls(Issuer):
         if opts.rootRank == self._rank:
             return self._reduce_in_place(_native.reduce, (self._target(tensor), root), tensors, opts)
         reduction = reduction_of(opts, tensors)
-        return self._issue(
-            _native.reduce, (self._source(*scaled(opts, tensors)), root, reduction), tensors, opts
-        )
+        arguments = (self._source(*scaled(opts, tensors)), root, reduction)
+        return self._issue(_native.reduce, arguments, tensors, opts)
 
     def broadcast(self, tensors: Any, opts: Any = None, *more: Any, **named: Any) -> dist.Work:
         tensors, opts = listed(tensors), read_options(BroadcastOptions, opts, more, named)
@@ -170,12 +167,9 @@ class Calls(Issuer):
                 f"of {len(input_list)} tensors each, but their lengths are {lengths}"
             )
         by_input = [self._targets(outputs) for outputs in zip(*output_lists, strict=True)]
-        return self._change(
-            _native.all_gather_coalesced,
-            (by_input, self._sources(input_list)),
-            [tensor for outputs in output_lists for tensor in outputs],
-            opts or AllgatherOptions(),
-        )
+        arguments, opts = (by_input, self._sources(input_list)), opts or AllgatherOptions()
+        outputs = [tensor for outputs in output_lists for tensor in outputs]
+        return self._change(_native.all_gather_coalesced, arguments, outputs, opts)
 
     def reduce_scatter(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *more: Any, **named: Any

@@ -1,8 +1,6 @@
 """Makes DistributedDataParallel's gradient buckets zero-copy. Its reducer allocates them in C++ and has no
 hook for that, so each is moved into shared memory when its first all-reduce has ended."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from types import FrameType
 

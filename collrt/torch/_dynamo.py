@@ -1,8 +1,6 @@
 """Keeps torch.compile out of this package. It compiles every Python frame that runs under it, and fails on
 ours. Marking the code costs nothing at a call, where `torch.compiler.disable` would wrap each function."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Iterator

@@ -5,8 +5,6 @@ race, ranks would make them in different orders. So a callback is an operation, 
 rank makes its calls as if each callback had run the moment it was attached.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar

@@ -4,8 +4,6 @@ Gloo compares no shapes between ranks, copies bytes whatever their dtype, receiv
 takes several tensors from one rank.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -25,16 +23,8 @@ from ._tensors import Form, pointer_maker
 _flat_source, _flat_target = pointer_maker(Form.FLAT), pointer_maker(Form.FLAT | Form.WRITTEN)
 _byte_source = pointer_maker(Form.FLAT | Form.BYTES)
 _byte_target = pointer_maker(Form.FLAT | Form.BYTES | Form.WRITTEN)
-_COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "sum": torch.add,
-    "avg": torch.add,
-    "product": torch.mul,
-    "min": torch.minimum,
-    "max": torch.maximum,
-    "band": torch.bitwise_and,
-    "bor": torch.bitwise_or,
-    "bxor": torch.bitwise_xor,
-}
+_COMBINE: dict[str, Any] = dict(sum=torch.add, avg=torch.add, product=torch.mul, min=torch.minimum)
+_COMBINE |= dict(max=torch.maximum, band=torch.bitwise_and, bor=torch.bitwise_or, bxor=torch.bitwise_xor)
 
 
 def _packing(make_pointer: Callable[[Tensor], Any]) -> Any:
@@ -90,9 +80,7 @@ class GlooCalls(Calls):
         name = REDUCTIONS.get(hash(opts.reduceOp), "sum")
 
         def steps() -> Tensor:
-            total: Tensor = functools.reduce(
-                _COMBINE[name], [each.detach() for each in scaled(opts, tensors)]
-            )
+            total: Tensor = functools.reduce(_COMBINE[name], map(Tensor.detach, scaled(opts, tensors)))
             self._issue_now(_native.all_reduce, (_flat_target(total), name))
             return total
 

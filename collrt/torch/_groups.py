@@ -1,7 +1,5 @@
 """Making PyTorch's process groups."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

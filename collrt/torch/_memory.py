@@ -1,7 +1,5 @@
 """Tensors in shared memory, which peers use in place."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from typing import Any

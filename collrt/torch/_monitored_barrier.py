@@ -3,18 +3,17 @@
 Ranks are numbered within the group. The errors have the phrases by which programs recognise Gloo's.
 """
 
-from __future__ import annotations
-
 import time
-from typing import NoReturn
 
 import numpy as np
 
 from .. import _native
 from .._api.group import ProcessGroup
+from .._api.operation import end_group
 from .._diagnostics.errors import CollectiveError, CollectiveTimeoutError
 from ._timeouts import ends_within, outlasting, seconds_left
 
+_CALL = "monitored_barrier"
 _TAG = 1 << 40  # PyTorch's tags have 32 bits
 _NOTHING = np.empty(0, np.uint8)
 
@@ -41,14 +40,11 @@ def monitored_barrier(group: ProcessGroup, seconds: float, wait_all_ranks: bool)
 
 def _collect(group: ProcessGroup, seconds: float, wait_all_ranks: bool) -> None:
     if not seconds and group.size > 1:
-        _time_out(group, "Rank 0 timed out in monitoredBarrier after 0 ms")
+        end_group(group, CollectiveTimeoutError("Rank 0 timed out in monitoredBarrier after 0 ms"), _CALL)
     start = time.monotonic()
     reports = [_native.irecv(_NOTHING, rank, group, _TAG) for rank in group.ranks[1:]]
-    absent = [
-        rank
-        for rank, report in enumerate(reports, 1)
-        if not ends_within(report, seconds_left(seconds, start)) or report.exception()
-    ]
+    came = [ends_within(each, seconds_left(seconds, start)) and not each.exception() for each in reports]
+    absent = [rank for rank, has_come in enumerate(came, 1) if not has_come]
     if not absent:
         return
     cause = next(filter(None, (report.exception() for report in reports)), None)
@@ -56,11 +52,4 @@ def _collect(group: ProcessGroup, seconds: float, wait_all_ranks: bool) -> None:
     message = f"[Rank 0]: {who} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms"
     if cause:
         raise type(cause)(f"{message}: {cause}")
-    _time_out(group, message)
-
-
-def _time_out(group: ProcessGroup, message: str) -> NoReturn:
-    """End the group, which frees the ranks that have come. Its later calls on this rank repeat the error."""
-    group._communicator.explanation = CollectiveTimeoutError, message
-    group._communicator.abort("monitored_barrier")
-    raise CollectiveTimeoutError(message)
+    end_group(group, CollectiveTimeoutError(message), _CALL)  # which frees the ranks that have come

@@ -1,7 +1,5 @@
 """Reading the arguments that PyTorch passes to a process group."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Sequence
 from typing import Any, TypeVar

@@ -4,8 +4,6 @@ PyTorch's dispatcher costs more than a small call does, so a call goes through i
 must see it: a dispatch mode, a tracer, a tensor subclass or another device, a hook, or the debug wrapper.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from functools import partial
@@ -48,9 +46,8 @@ class GroupBase(dist.ProcessGroup):
         calls = group.calls
         for name in (*COLLECTIVES, *MESSAGES):
             dispatch = partial(self._dispatch, name)
-            self._set_method(
-                name, _native.Router(getattr(calls, name), dispatch, _OBSERVERS, self._is_foreign)
-            )
+            router = _native.Router(getattr(calls, name), dispatch, _OBSERVERS, self._is_foreign)
+            self._set_method(name, router)
         for name in "monitored_barrier", "set_timeout", "start_coalescing", "end_coalescing":
             self._set_method(name, getattr(calls, name))
         self._set_method("_start_coalescing", calls.start_coalescing)
@@ -67,14 +64,12 @@ class GroupBase(dist.ProcessGroup):
 
     def _is_foreign(self, *arguments: Any, **named: Any) -> bool:
         """Whether the dispatcher may know what to do with arguments that the core has refused."""
-        tensors = [*tensors_in([arguments, *named.values()])]
+        tensors = tensors_in(*arguments, **named)
         return any(map(_has_no_data, tensors)) or self._leave_to_gloo(tensors)
 
     def _leave_to_gloo(self, tensors: list[Tensor]) -> bool:
         """A group that stands in for Gloo's makes a real one when it first meets a GPU's tensors."""
-        device = next(
-            (tensor.device for tensor in tensors if not (tensor.is_cpu or _has_no_data(tensor))), CPU
-        )
+        device = next((each.device for each in tensors if not (each.is_cpu or _has_no_data(each))), CPU)
         if device.type not in (self._open.gloo_devices or ()):
             return False
         if torch.device(device.type) not in self._plain._device_types:
@@ -132,7 +127,7 @@ class Group(GroupBase):
         return getattr(self._plain, register)(*arguments, **named)
 
     def _dispatch(self, name: str, /, *arguments: Any, **named: Any) -> Any:
-        self._leave_to_gloo([*tensors_in([arguments, *named.values()])])
+        self._leave_to_gloo(tensors_in(*arguments, **named))
         with recording_work() as ours:
             work = getattr(self._plain, name)(*arguments, **named)
         return ours[0] if len(ours) == 1 and self._returns_own_work() else work
@@ -146,7 +141,7 @@ class Group(GroupBase):
         return super()._is_foreign(*arguments, **named) or any(
             type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
             and type(tensor).__name__ not in ("DTensor", "AsyncCollectiveTensor")
-            for tensor in tensors_in([arguments, *named.values()])
+            for tensor in tensors_in(*arguments, **named)
         )
 
 

@@ -1,13 +1,10 @@
 """all_reduce of sparse tensors: every rank gathers all entries, and adds them up in rank order."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
 from .. import _native
 from .._api.group import ProcessGroup
-from .._api.objects import all_gather_object
 from .._diagnostics.errors import MismatchError
 from ._tensors import source, target
 
@@ -42,7 +39,7 @@ def all_reduce(tensor: Tensor, reduction: str, group: ProcessGroup) -> None:
 
 def _gather_counts(own: Tensor, group: ProcessGroup) -> list[int]:
     form = f"shape {tuple(own.shape)} with {own.sparse_dim()} sparse axes"
-    counts, forms = zip(*all_gather_object((len(own.values()), form), group), strict=True)
+    counts, forms = zip(*_native.all_gather_object((len(own.values()), form), group), strict=True)
     for rank, other in zip(group.ranks, forms, strict=True):
         if other != forms[0]:
             raise MismatchError(

@@ -1,15 +1,14 @@
 """Tensors as memory for the core's calls. native/python/arrays/tensors.c checks them."""
 
-from __future__ import annotations
-
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from .. import _native
+from .._ndarray.arguments import leaves
 
 
 class Form(enum.IntFlag):
@@ -30,9 +29,5 @@ def pointer_maker(form: Form) -> Callable[[Tensor], Any]:
 source, target = pointer_maker(Form.READ), pointer_maker(Form.WRITTEN)
 
 
-def tensors_in(argument: Any) -> Iterator[Tensor]:
-    if isinstance(argument, Tensor):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for item in argument:
-            yield from tensors_in(item)
+def tensors_in(*arguments: Any, **named: Any) -> list[Tensor]:
+    return [each for each in leaves([arguments, *named.values()]) if isinstance(each, Tensor)]

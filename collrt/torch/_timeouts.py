@@ -1,15 +1,13 @@
 """Waiting with a time-out other than the group's."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time
 from collections.abc import Iterator
 
 from .._api.group import ProcessGroup
-from .._api.work import Work as CoreWork
 from .._diagnostics.errors import CollectiveError
+from .._native import Work as CoreWork
 
 
 @contextlib.contextmanager

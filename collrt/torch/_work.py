@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._api.group import ProcessGroup
-from .._api.work import Work as CoreWork
 from .._diagnostics.errors import CollectiveTimeoutError
+from .._native import Work as CoreWork
 from . import _ddp
 from ._future import CallFuture, call_in_turn
 from ._timeouts import ends_within, group_timeout, seconds_left

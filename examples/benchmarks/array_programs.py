@@ -109,7 +109,7 @@ def measure(rival, program, scale, ranks):
 
 
 def start(rival, program, args):
-    launcher = ["-m", "collrt._cli.launch", "-n", str(args.ranks)] if rival == "collrt" else []
+    launcher = ["-m", "collrt", "-n", str(args.ranks)] if rival == "collrt" else []
     options = ["--measure", rival, "--programs", program, "--scale", str(args.scale), "-n", str(args.ranks)]
     threads = {} if rival == "NumPy" else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     output = subprocess.check_output(

@@ -22,7 +22,7 @@ options = parser.parse_args()
 
 
 def microseconds(*words):
-    command = [sys.executable, "-m", "collrt._cli.launch", "-n", options.n, *words, EXAMPLE]
+    command = [sys.executable, "-m", "collrt", "-n", options.n, *words, EXAMPLE]
     return float(re.search(r"took (\d+) us", subprocess.check_output(command, text=True))[1])
 
 

@@ -1,7 +1,6 @@
 /* The native half of ProcessGroup, and which group is the world. */
 #include "python/group.h"
 #include "python/backends/engine_group.h"
-#include "python/backends/relay.h"
 #include "python/parameters.h"
 
 static PyObject *process_world;
@@ -93,15 +92,15 @@ static PyObject *group_attach(Group *self, PyObject *args) {
     self->tracker = (struct CallTracker *)Py_NewRef(tracker);
     self->communicator = Py_NewRef(communicator);
     self->data_path = Py_NewRef(path);
-    if (Py_IS_TYPE(path, &EngineGroupType)) {
+    if (PyObject_TypeCheck(path, &SpanningGroupType)) {
+        self->backend = &python_backend;
+    } else if (PyObject_TypeCheck(path, &EngineGroupType)) {
         const cr_comm *comm = &((EngineGroup *)path)->comm;
         self->ring_bytes = cr_comm_tuning(comm)->ring_bytes;
         self->smallest_shared = smallest_shared(self->ring_bytes, (size_t)self->size);
         self->patience_per_kib = patience_per_kib(cr_session_machine(comm->session));
         self->backend = &shm_backend;
         self->kernels = cr_session_kernels(comm->session);
-    } else if (PyObject_TypeCheck(path, &SpanningGroupType)) {
-        self->backend = &python_backend;
     } else if (path != Py_None) {
         self->backend = &refusing_backend;
     }

@@ -18,7 +18,7 @@ slow = pytest.mark.slow, pytest.mark.timeout(900)
 
 
 def launch(size, filters):
-    command = [sys.executable, "-m", "collrt._cli.launch", "-n", str(size), run.__file__, *filters]
+    command = [sys.executable, "-m", "collrt", "-n", str(size), run.__file__, *filters]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return [line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok ")]

@@ -23,8 +23,7 @@ import numpy as np
 
 import collrt
 from collrt._diagnostics.board import Board
-from collrt._platform import names
-from collrt._system import name_ranks
+from collrt._system import name_ranks, sweep_segments
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from faults.chaos_trials import MpiTrial, PoolTrial, ShrinkTrial
@@ -122,7 +121,7 @@ class Trial:
             self._strike(job, board)
             self._judge(job)
         if self.fault == "kill in start-up":
-            names.sweep()  # as the launcher does
+            sweep_segments()  # as the launcher does
         assert not os.path.exists(job.segment_path), "its name was left"
 
     def _strike(self, job, board):

@@ -6,7 +6,7 @@ import os
 import platform
 import struct
 
-from collrt._platform import prctl
+from collrt._system import die_with_parent
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
@@ -68,7 +68,7 @@ def enter_own_pid_namespace():
     _check(_libc.unshare(_CLONE_NEWPID))
     if child := os.fork():
         os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    prctl.die_with_parent(0)  # a parent outside the namespace has that pid
+    die_with_parent(0)  # a parent outside the namespace has that pid
     _own_mounts()
     _check(_libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(0), None))
 

@@ -6,14 +6,14 @@ import textwrap
 import pytest
 from faults.forked_job import PATIENCE, ForkedJob
 
-from collrt._platform import names
+from collrt._system import sweep_segments
 
 
 @pytest.fixture
 def fork_job():
     """Makes ForkedJobs, and ends what is left of them."""
     with contextlib.ExitStack() as stack:
-        stack.callback(names.sweep)
+        stack.callback(sweep_segments)
         yield lambda *args, **kwargs: stack.enter_context(ForkedJob(*args, **kwargs))
 
 
@@ -28,7 +28,7 @@ def launch(tmp_path, pytestconfig):
             "import numpy as np, collrt; rank = int(os.environ['RANK'])\n"
         )
         script.write_text(prelude + textwrap.dedent(body))
-        command = [*prefix, sys.executable, "-m", "collrt._cli.launch", "--timeout", str(2 * PATIENCE)]
+        command = [*prefix, sys.executable, "-m", "collrt", "--timeout", str(2 * PATIENCE)]
         return subprocess.run(
             [*command, *options.split(), script],
             cwd=tmp_path,

@@ -16,8 +16,8 @@ import numpy as np
 
 import collrt
 from collrt import _system
-from collrt._platform import names, prctl
 from collrt._platform.environment import Placement, fresh_job_name
+from collrt._system import die_with_parent, segment_path
 
 for _name in ("init", "empty"):  # loaded once here, not by every rank
     getattr(collrt, _name)
@@ -69,14 +69,14 @@ class ForkedJob:
         return self.segment_path_of(os.geteuid())
 
     def segment_path_of(self, uid):
-        return f"{names.SHM_FOLDER}/{names.segment_name(self.name)}".replace(f"-{os.geteuid()}-", f"-{uid}-")
+        return segment_path(os.fsencode(self.name)).replace(f"-{os.geteuid()}-", f"-{uid}-")
 
     def start(self, rank):
         reader, writer = os.pipe()
         parent, pid = os.getpid(), os.fork()
         if pid == 0:
             try:
-                prctl.die_with_parent(parent)
+                die_with_parent(parent)
                 self._be_rank(rank, writer)
                 os._exit(0)
             except BaseException:

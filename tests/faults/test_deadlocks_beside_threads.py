@@ -26,7 +26,7 @@ def test_the_threads_of_a_c_program(tmp_path):
     subprocess.run(["cc", "-pthread", source, mpi.library(), "-o", program], check=True)
 
     def run(kind):
-        launcher = [sys.executable, "-m", "collrt._cli.launch", "--mpi", "--no-python", "-n", "2"]
+        launcher = [sys.executable, "-m", "collrt", "--mpi", "--no-python", "-n", "2"]
         done = subprocess.run(
             [*launcher, "--timeout", "50", program, kind], stdin=subprocess.DEVNULL, capture_output=True
         )

@@ -17,7 +17,6 @@ from faults.traffic import Traffic
 from faults.waits import small
 
 import collrt
-from collrt._platform import names
 
 TINY_RINGS = {"COLLRT_RING_BYTES": "1024"}
 
@@ -52,10 +51,10 @@ def test_a_clean_run_prints_nothing_and_leaves_no_name(launch):
     result = launch(
         "-n 3",
         """
-        from collrt._platform import names
+        from collrt._system import segment_path
         from faults.traffic import Traffic
         world = collrt.init()
-        assert names.segment_name(os.environ["COLLRT_JOB"]) not in os.listdir("/dev/shm")
+        assert not os.path.exists(segment_path(os.environb[b"COLLRT_JOB"]))
         Traffic(world).run_all(100)
         Traffic(collrt.new_group(range(3)), collrt.empty, async_op=True).run_all(20_000)
         kept = collrt.share(np.arange(5)), collrt.zeros(1000)
@@ -241,7 +240,7 @@ PLANTS = {
 @pytest.mark.parametrize("plant", PLANTS)
 def test_something_else_under_the_jobs_name_is_refused(fork_job, plant):
     job = fork_job(None, ranks=[])
-    path, other = job.segment_path, f"{names.SHM_FOLDER}/other-{job.name}"
+    path, other = job.segment_path, f"{os.path.dirname(job.segment_path)}/other-{job.name}"
     staged, held = f"{other}-staged", []
     try:
         with open(os.open(other, os.O_CREAT | os.O_WRONLY, 0o600), "w") as file:

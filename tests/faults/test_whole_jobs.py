@@ -115,7 +115,7 @@ collrt.init()
 collrt.all_reduce(array := collrt.zeros(1 << 20))
 collrt.recv(array)
 """
-    command = [sys.executable, "-m", "collrt._cli.launch", "-n", "2", "--timeout", "40", "-c", program]
+    command = [sys.executable, "-m", "collrt", "-n", "2", "--timeout", "40", "-c", program]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as launcher:
         try:
             pids = {launcher.pid, *(int(pid) for _ in range(2) for pid in launcher.stdout.readline().split())}

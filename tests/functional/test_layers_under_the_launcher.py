@@ -23,6 +23,6 @@ print("checked")
 def test_every_call_under_the_launcher(tmp_path):
     script = tmp_path / "program.py"
     script.write_text(PROGRAM)
-    command = [sys.executable, "-m", "collrt._cli.launch", "-n", "3", script, Path(__file__).parents[1]]
+    command = [sys.executable, "-m", "collrt", "-n", "3", script, Path(__file__).parents[1]]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr, done.stdout.count("checked")) == (0, "", 3)

@@ -13,7 +13,7 @@ rank = comm.rank
 
 
 def _launch(ranks, *words, flags=("--mpi",), timeout=50, **options):
-    launcher = [sys.executable, "-m", "collrt._cli.launch", "--timeout", timeout, "-n", ranks, *flags]
+    launcher = [sys.executable, "-m", "collrt", "--timeout", timeout, "-n", ranks, *flags]
     command = [str(word) for word in (*launcher, *words)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.run(command, text=True, **streams | options)

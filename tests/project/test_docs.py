@@ -63,7 +63,7 @@ BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 
 
 def run(ranks, program, *args, flags=()):
-    launcher = ["-m", "collrt._cli.launch", "-n", str(ranks), *flags] if ranks else []
+    launcher = ["-m", "collrt", "-n", str(ranks), *flags] if ranks else []
     command = [sys.executable, *launcher, program, *args]
     done = subprocess.run(command, cwd=program.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

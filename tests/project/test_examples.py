@@ -13,7 +13,7 @@ few_ranks = pytest.mark.parametrize("ranks", [pytest.param(1, marks=slow), pytes
 
 
 def run(name, *args, ranks=None):
-    launcher = ["-m", "collrt._cli.launch", "-n", str(ranks)] if ranks else []
+    launcher = ["-m", "collrt", "-n", str(ranks)] if ranks else []
     done = subprocess.run([sys.executable, *launcher, EXAMPLES / name, *args], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout

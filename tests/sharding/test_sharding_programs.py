@@ -11,7 +11,7 @@ slow = pytest.mark.slow
 
 
 def launch(ranks, script, *args):
-    command = [sys.executable, "-m", "collrt._cli.launch", "-n", str(ranks), EXAMPLES / script, *args]
+    command = [sys.executable, "-m", "collrt", "-n", str(ranks), EXAMPLES / script, *args]
     return subprocess.check_output(command, text=True)
 
 

@@ -1,7 +1,5 @@
 """A reduction in two stages, within hosts and between them, that still rounds and divides only once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

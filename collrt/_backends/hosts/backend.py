@@ -1,16 +1,14 @@
 """The back end of a job that spans hosts: shared memory within each host, and a link between them."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 from ... import _native
-from ..._diagnostics.activity import WORLD_ID
 from ..._diagnostics.errors import CollectiveError
 from ..._platform.environment import Placement
+from ..._system import WORLD_ID
 from ..interface import Backend, Communicator
-from ..shm.backend import ShmBackend
+from ..shm import ShmBackend
 from ..tracking import CallTracker
 from .communicator import HostsCommunicator
 from .hierarchy import StepGroup
@@ -57,9 +55,7 @@ class HostsBackend(Backend):
             raise
 
     def _open_local(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> StepGroup:
-        return StepGroup(
-            ranks, self.rank, self._steps, self._shm.open_group(ranks, group_id, timeout).data_path
-        )
+        return StepGroup(ranks, self.rank, self._steps, self._shm.open_group(ranks, group_id, timeout))
 
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> Communicator:
         here = tuple(rank for rank in ranks if self.shares_host_with(rank))

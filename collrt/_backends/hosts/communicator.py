@@ -1,7 +1,5 @@
 """A group whose members are on several hosts. The core runs its messages, and this its collectives."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -33,8 +31,6 @@ class HostsCommunicator(_native.SpanningGroup, Communicator):
 
     A thread for each busy group keeps groups that overlap from blocking each other.
     """
-
-    shrink = Communicator.shrink  # type: ignore[assignment]
 
     def start(self, relay: Relay, ranks: tuple[int, ...], host_of: Sequence[int], local: StepGroup) -> None:
         self.data_path, self._relay, self.flush = self, relay, relay.flush
@@ -107,11 +103,11 @@ class HostsCommunicator(_native.SpanningGroup, Communicator):
     def _run(self, plan: Plan) -> None:
         succeeded = False
         try:
-            plan.pack()
+            _native.stage_plan(plan.work, False)
             self._run_collective(plan)
             while _native.advance_plan(plan.work):
                 self._run_collective(Plan(plan.work))
-            plan.unpack()
+            _native.stage_plan(plan.work, True)
             succeeded = True
         except CollectiveError:
             pass

@@ -1,7 +1,5 @@
 """Which ranks share a host: those that see each other's marks in one shared-memory segment."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time
@@ -10,38 +8,38 @@ from collections.abc import Callable
 import posix_ipc
 
 from ... import _system
-from ..._platform import names
 from ..._platform.environment import Placement, fresh_job_name
 from ..interface import Backend
-from ..shm.backend import ShmBackend
+from ..shm import ShmBackend
 from .link import Link
 
 Swap = Callable[[str], list[str]]  # gives every rank's word, in rank order
 
 
-def _mark_presence(name: str, rank: int) -> posix_ipc.SharedMemory:
+def _mark_presence(path: str, rank: int) -> posix_ipc.SharedMemory:
     """Open this host's segment and lock the rank's byte. Until then, any job's sweep may remove it."""
+    folder, name = os.path.split(path)
     while True:
         with contextlib.suppress(posix_ipc.ExistentialError):
-            segment = posix_ipc.SharedMemory(name, posix_ipc.O_CREAT, mode=0o600)
+            segment = posix_ipc.SharedMemory(f"/{name}", posix_ipc.O_CREAT, mode=0o600)
             if _system.claim_rank(segment.fd, rank) and os.fstat(segment.fd).st_nlink:
                 return segment
             segment.close_fd()
-        if not os.path.isdir(names.SHM_FOLDER):
-            raise FileNotFoundError(f"ranks meet in {names.SHM_FOLDER}, which does not exist")
+        if not os.path.isdir(folder):
+            raise FileNotFoundError(f"ranks meet in {folder}, which does not exist")
         time.sleep(0.001)
 
 
 def _find_hosts(job: str, rank: int, size: int, timeout: float, swap: Swap) -> list[int]:
     """For each rank, the lowest rank on its host."""
-    segment = _mark_presence(f"/{names.segment_name(f'{job}/roll')}", rank)
+    segment = _mark_presence(_system.segment_path(f"{job}/roll".encode()), rank)
     try:
         swap("")
         first = next((other for other in range(rank) if _system.rank_lives(segment.fd, other)), rank)
         return [int(word) for word in swap(str(first))]
     finally:
         segment.close_fd()
-        names.sweep()
+        _system.sweep_segments()
 
 
 def join(rank: int, size: int, timeout: float, swap: Swap, connect: Callable[[], Link]) -> Backend:

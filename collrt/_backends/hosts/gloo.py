@@ -1,7 +1,5 @@
 """The link through Gloo. Its transfers can only be waited for, so each peer has threads that do."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import os

@@ -3,8 +3,6 @@
 A step that fails raises a bare `CollectiveError`. The core has the cause, and words it for the call.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -112,11 +110,14 @@ class Hierarchy:
             work.wait()
         self._leaders_agree = True
 
+    def gather_between_hosts(self, blocks: list[Bytes]) -> None:
+        """A leader sends its host's block to all others, and receives theirs."""
+        self.between_hosts(dict.fromkeys(self.other_hosts, blocks[self.host]), dict(enumerate(blocks)))
+
     def agree(self) -> None:
         """Wait until every member has made this very call. Before that, no output may be written."""
         if self.leads:
-            everyone = dict.fromkeys(self.other_hosts, NOTHING)
-            self.between_hosts(everyone, everyone)
+            self.gather_between_hosts([NOTHING] * len(self.hosts))
         self.within_host(_native.barrier)
 
     def scatter_within_host(self, pieces: Sequence[Bytes], own: Bytes) -> None:

@@ -1,7 +1,5 @@
 """Joining a job that its launcher has placed over several machines."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import datetime
@@ -12,7 +10,7 @@ import stat
 from ..._diagnostics.errors import CollectiveError
 from ..._platform.environment import HostsPlacement
 from ..interface import Backend
-from ..shm.backend import ShmBackend
+from ..shm import ShmBackend
 from . import discovery
 from .store import join_through_store
 

@@ -1,7 +1,5 @@
 """What collrt needs from an engine that moves bytes between hosts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Protocol
 

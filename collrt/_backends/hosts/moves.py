@@ -1,7 +1,5 @@
 """The collectives that only move data across hosts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from ... import _native
@@ -16,9 +14,8 @@ def broadcast(hierarchy: Hierarchy, plan: Plan) -> None:
     data, source = plan.send[0][0], hierarchy.host_of(plan.root)
     takers = [host for host in range(len(hierarchy.hosts)) if host != source]
     in_slices = data.size > INLINE_BYTES and len(takers) > 1
-    slices = dict(
-        zip(takers, cut_evenly(data, len(takers)) if in_slices else [data] * len(takers), strict=True)
-    )
+    pieces = cut_evenly(data, len(takers)) if in_slices else [data] * len(takers)
+    slices = dict(zip(takers, pieces, strict=True))
     if hierarchy.host == source:
         hierarchy.within_host(_native.broadcast, data, hierarchy.ranks[plan.root])
         if hierarchy.leads:
@@ -40,9 +37,7 @@ def all_gather(hierarchy: Hierarchy, plan: Plan) -> None:
     own = Joined(plan.stream(plan.send)).read()
     hierarchy.within_host(_native.all_gather, cut(blocks[hierarchy.host], sizes[hierarchy.host]), own)
     if hierarchy.leads:
-        hierarchy.between_hosts(
-            dict.fromkeys(hierarchy.other_hosts, blocks[hierarchy.host]), dict(enumerate(blocks))
-        )
+        hierarchy.gather_between_hosts(blocks)
     start = total_size(blocks[: hierarchy.host])
     for others in (output.whole[:start], output.whole[start + blocks[hierarchy.host].size :]):
         hierarchy.within_host(_native.broadcast, others, hierarchy.leader)
@@ -53,9 +48,8 @@ def exchange(hierarchy: Hierarchy, plan: Plan) -> None:
     """All-to-all, gather and scatter."""
     everyone, root = range(len(hierarchy.ranks)), [plan.root]
     leaves = everyone if hierarchy.member == plan.root else []
-    targets, sources = {"gather": (root, leaves), "scatter": (leaves, root)}.get(
-        plan.kind, (everyone, everyone)
-    )
+    rooted = {"gather": (root, leaves), "scatter": (leaves, root)}
+    targets, sources = rooted.get(plan.kind, (everyone, everyone))
     exchange_pieces(hierarchy, plan.send, plan.recv, targets, sources)
 
 

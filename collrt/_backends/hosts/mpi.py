@@ -1,7 +1,5 @@
 """The link through MPI. MPI's own waits spin, so one thread polls, ever more slowly while idle."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

@@ -1,7 +1,5 @@
 """A call whose arguments the extension has checked, as flat bytes."""
 
-from __future__ import annotations
-
 from ... import _native
 from .link import Bytes
 
@@ -19,9 +17,3 @@ class Plan:
 
     def stream(self, spans: list[Span], member: int = 0) -> list[Bytes]:
         return [data for data, _ in spans[member * self.width : (member + 1) * self.width]]
-
-    def pack(self) -> None:
-        _native.stage_plan(self.work, False)
-
-    def unpack(self) -> None:
-        _native.stage_plan(self.work, True)

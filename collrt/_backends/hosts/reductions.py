@@ -5,8 +5,6 @@ all hosts' partial results, reduces them in host order, and sends the slice to w
 2 (H - 1) / H of an all-reduced array, however many ranks it has.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
@@ -57,17 +55,12 @@ def _reduce_between_hosts(hierarchy: Hierarchy, math: Arithmetic, slices: list[B
 def _all_reduce_tile(hierarchy: Hierarchy, math: Arithmetic, tile: Bytes, agreed: bool) -> None:
     partial, hosts = _reduce_within_host(hierarchy, math, tile, overwrite=agreed), len(hierarchy.hosts)
     if hierarchy.leads and (not agreed or (hosts == 2 and not math.widens)):
-        _reduce_between_hosts(
-            hierarchy, math, [partial] * hosts, tile
-        )  # one round, since two would save no time
+        _reduce_between_hosts(hierarchy, math, [partial] * hosts, tile)  # two rounds would save no time
     elif hierarchy.leads:
         results = cut_evenly(tile, hosts)
-        _reduce_between_hosts(
-            hierarchy, math, cut_evenly(partial, hosts, math.growth), results[hierarchy.host]
-        )
-        hierarchy.between_hosts(
-            dict.fromkeys(hierarchy.other_hosts, results[hierarchy.host]), dict(enumerate(results))
-        )
+        slices = cut_evenly(partial, hosts, math.growth)
+        _reduce_between_hosts(hierarchy, math, slices, results[hierarchy.host])
+        hierarchy.gather_between_hosts(results)
     hierarchy.within_host(_native.broadcast, tile, hierarchy.leader)
 
 
@@ -92,9 +85,8 @@ def reduce(hierarchy: Hierarchy, plan: Plan) -> None:
         if hierarchy.leads:
             result = np.empty_like(tile)
             results = cut_evenly(result, hosts)
-            _reduce_between_hosts(
-                hierarchy, math, cut_evenly(partial, hosts, math.growth), results[hierarchy.host]
-            )
+            slices = cut_evenly(partial, hosts, math.growth)
+            _reduce_between_hosts(hierarchy, math, slices, results[hierarchy.host])
             collected = dict(enumerate(results)) if hierarchy.host == root_host else {}
             hierarchy.between_hosts({root_host: results[hierarchy.host]}, collected)
         pieces = [result if member == plan.root else NOTHING for member in hierarchy.neighbours]
@@ -104,19 +96,15 @@ def reduce(hierarchy: Hierarchy, plan: Plan) -> None:
 def reduce_scatter(hierarchy: Hierarchy, plan: Plan) -> None:
     outputs = plan.stream(plan.recv)
     for math, columns in _columns_by_type(hierarchy, plan):
-        inputs = [
-            [plan.send[member * plan.width + c][0] for c in columns] for member in range(len(hierarchy.ranks))
-        ]
+        streams = [plan.stream(plan.send, member) for member in range(len(hierarchy.ranks))]
+        inputs = [[stream[column] for column in columns] for stream in streams]
         sizes = [[total_size(inputs[member]) for member in members] for members in hierarchy.hosts]
-        by_host = Joined(
-            [part for members in hierarchy.hosts for member in members for part in inputs[member]]
-        )
+        by_host = Joined([part for host in hierarchy.hosts for member in host for part in inputs[member]])
         partial, pieces = _reduce_within_host(hierarchy, math, by_host.read(), overwrite=False), []
         if hierarchy.leads:
             result = np.empty(sum(sizes[hierarchy.host]), np.uint8)
-            _reduce_between_hosts(
-                hierarchy, math, cut(partial, (sum(host) * math.growth for host in sizes)), result
-            )
+            slices = cut(partial, (sum(host) * math.growth for host in sizes))
+            _reduce_between_hosts(hierarchy, math, slices, result)
             pieces = cut(result, sizes[hierarchy.host])
         own = Joined([outputs[column] for column in columns])
         hierarchy.scatter_within_host(pieces, own.whole)

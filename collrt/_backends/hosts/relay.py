@@ -1,7 +1,5 @@
 """Carries the core's parcels over the link. The protocol is in native/api/relay.h."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

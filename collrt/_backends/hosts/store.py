@@ -1,7 +1,5 @@
 """Joining through a torch.distributed Store, with Gloo between hosts."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from typing import Any

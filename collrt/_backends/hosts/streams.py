@@ -1,7 +1,5 @@
 """Several buffers as one, and one as several."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 

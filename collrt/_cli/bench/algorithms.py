@@ -1,7 +1,5 @@
 """`--report`: time every algorithm on this machine, so that its owner can check the default's choices."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

@@ -1,7 +1,5 @@
 """`collrt-bench`: choose the libraries, run them in turns, and deliver the report."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import json
@@ -45,9 +43,8 @@ def _choose(args: argparse.Namespace) -> tuple[Library, list[Library]]:
 def _show_progress(line: str) -> None:
     """One line that rewrites itself on a terminal, and a line per case elsewhere. An empty one clears it."""
     if sys.stderr.isatty():
-        print(
-            f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True
-        )
+        width = shutil.get_terminal_size().columns - 1
+        print(f"\r\033[K{line[:width]}", end="", file=sys.stderr, flush=True)
     elif line:
         print(line, file=sys.stderr)
 
@@ -114,9 +111,8 @@ def _show(text: str) -> None:
 def _deliver(args: argparse.Namespace, report: Report) -> bool:
     """True if all was written. One destination that fails does not cost the others their figures."""
     text, json_to_stdout = json.dumps(report, indent=1), str(args.json) == "-"
-    writers: dict[object, Callable[[], object]] = {
-        "stdout": lambda: _show(text if json_to_stdout else table(report))
-    }
+    shown = text if json_to_stdout else table(report)
+    writers: dict[object, Callable[[], object]] = {"stdout": lambda: _show(shown)}
     if args.json and not json_to_stdout:
         writers[args.json] = lambda: args.json.write_text(text + "\n")
     if args.report:

@@ -1,7 +1,5 @@
 """One run of one library: start its ranks, pass on results as they come, leave nothing running."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -85,12 +83,7 @@ def run(
 def worker_command(library: Library, ranks: int, plan: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
     plan = plan | {"library": library.name, "api": library.api, "ranks": ranks}
     plan |= {"shared": library.shared, "async": library.asynchronous}
-    command, environment = library.launch(
-        ranks, ["-m", "bench_worker", json.dumps(plan, separators=(",", ":"))]
-    )
-    folders = [str(Path(__file__).parent), environment.get("PYTHONPATH", "")]
+    command, environment = library.launch(ranks, ["-m", "bench_worker", json.dumps(plan).replace(" ", "")])
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), environment.get("PYTHONPATH", "")]))
     # The working folder may be a clone, whose `collrt` has no extension. Python heeds this from 3.11.
-    return command, environment | {
-        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
-        "PYTHONSAFEPATH": "1",
-    }
+    return command, environment | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}

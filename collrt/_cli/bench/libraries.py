@@ -1,7 +1,5 @@
 """Where each library is installed, and the launch line that shows it at its best."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os
@@ -60,7 +58,7 @@ class Library:
             return [python, *program], environment
         if self.name in LAUNCHED:
             flags = {"mpi-collrt": ["--mpi"], "jax-collrt": ["--jax"]}.get(self.name, [])
-            return [python, "-m", "collrt._cli.launch", *flags, "-n", str(ranks), *program], environment
+            return [python, "-m", "collrt", *flags, "-n", str(ranks), *program], environment
         if self.name == "gloo":
             where = "--nnodes=1 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
             torchrun = [python, "-m", "torch.distributed.run", *where.split()]
@@ -81,12 +79,8 @@ class Library:
             folders = [str(self.python.parents[1] / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
             return [], {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)), **yielding}
         if self.name == "mpich" and oversubscribed:
-            throttle = (
-                "POLLS_BEFORE_YIELD",
-                "CH4_PROGRESS_THROTTLE",
-                "CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT",
-            )
-            return [], {f"MPIR_CVAR_{setting}": "1" for setting in throttle}
+            throttle = "POLLS_BEFORE_YIELD CH4_PROGRESS_THROTTLE CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT"
+            return [], {f"MPIR_CVAR_{setting}": "1" for setting in throttle.split()}
         return ["-bind-to", "core"] if self.name == "mpich" else [], {}
 
 
@@ -101,9 +95,8 @@ def default_folder() -> Path:
 @functools.cache
 def _own_mpi() -> str | None:
     """Which MPI this Python's mpi4py loads, if it loads one and has a launcher."""
-    if not importlib.util.find_spec("mpi4py") or not shutil.which(
-        "mpiexec", path=_search_path(Path(sys.executable))
-    ):
+    mpiexec = shutil.which("mpiexec", path=_search_path(Path(sys.executable)))
+    if not mpiexec or not importlib.util.find_spec("mpi4py"):
         return None
     probe = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.get_vendor()[0])"
     answer = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True)

@@ -1,7 +1,5 @@
 """The command line. Whatever can be refused is refused here, before anything is measured."""
 
-from __future__ import annotations
-
 import argparse
 import importlib.util
 import math

@@ -1,7 +1,5 @@
 """The report as a picture: one panel per operation, one row per rank count and dtype."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -81,9 +79,7 @@ def draw(report: Report, path: Path) -> None:
                 axes.set_ylabel(f"{ranks_text(ranks)}, {dtype}".rstrip(", "), fontsize=11)
             if lead := mean_lead(rows):
                 text = f"lead {lead:.1f}\N{MULTIPLICATION SIGN}"
-                axes.text(
-                    0.04, 0.96, text, transform=axes.transAxes, va="top", color=SUBJECT_COLOUR, weight="bold"
-                )
+                axes.annotate(text, (0.04, 0.96), xycoords=axes, va="top", c=SUBJECT_COLOUR, weight="bold")
             legend.update({line.get_label(): line for line in axes.get_lines()})
     machine = report["machine"]
     title = f"Time per call, lower is better ({machine['cpu']}, {machine['cores']} cores)"

@@ -1,8 +1,5 @@
 """From single measurements to the report: medians, leads, and the table that shows them."""
 
-from __future__ import annotations
-
-import contextlib
 import os
 import platform
 import re
@@ -28,10 +25,8 @@ def ranks_text(ranks: int) -> str:
 
 
 def _machine() -> dict[str, Any]:
-    cpu = platform.machine()
-    with contextlib.suppress(OSError):
-        if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            cpu = match[1]
+    found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    cpu = found[1] if found else platform.machine()
     cores = len(os.sched_getaffinity(0))
     return {"cpu": cpu, "cores": cores, "kernel": platform.release(), "python": platform.python_version()}
 
@@ -112,19 +107,15 @@ def table(report: Report) -> str:
     subject, peers = report["subject"], report["peers"]
     header = ["op", "dtype", "size", subject, "bus GB/s", "copy", *([*peers, "lead"] if peers else [])]
     summaries = {entry["ranks"]: entry for entry in report["summary"]}
-    blocks = []
+    blocks, legend = [], f"; lead = fastest peer / {subject}" if peers else ""
     for ranks in dict.fromkeys(row["ranks"] for row in report["cases"]):
         grid = [header, *(_cells(report, row) for row in report["cases"] if row["ranks"] == ranks)]
         if not grid[1][1]:  # a suite's programs have no dtype, bandwidth or copy
             grid = [[cells[0], *cells[2:4], *cells[6:]] for cells in grid]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        lines = [
-            f"{ranks_text(ranks)}, microseconds a call" + f"; lead = fastest peer / {subject}" * bool(peers)
-        ]
+        lines = [f"{ranks_text(ranks)}, microseconds a call{legend}"]
         for cells in grid:
-            lines.append(
-                "  ".join(f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(cells))
-            )
+            lines.append("  ".join((c.ljust if i < 2 else c.rjust)(widths[i]) for i, c in enumerate(cells)))
         if entry := summaries.get(ranks):
             mean, worst = entry["mean_lead"], entry["worst_lead"]
             lines.append(f"{ranks_text(ranks)}: geometric mean lead {mean:.2f}, worst case {worst:.2f}")

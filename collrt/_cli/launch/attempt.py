@@ -1,7 +1,5 @@
 """One run of all ranks: start them, wait, and end whatever is left."""
 
-from __future__ import annotations
-
 import os
 import signal
 import time
@@ -146,9 +144,8 @@ class Attempt:
         try:
             server.start(environment.common | environment.thread_counts(smallest), mask)
             for rank, cpus in self._new_ranks(places):
-                server.fork(
-                    rank, environment.of_rank(rank.number, smallest), cpus, rank.number == options.stdin
-                )
+                variables = environment.of_rank(rank.number, smallest)
+                server.fork(rank, variables, cpus, rank.number == options.stdin)
         finally:
             if len(self.ranks) < options.size or self._is_ending():
                 self.call_off(signal.SIGKILL)  # none of them has begun
@@ -174,9 +171,8 @@ class Attempt:
         except OSError as error:
             is_limit = isinstance(error, BlockingIOError)
             cause = "too many processes (see ulimit -u and pids.max)" if is_limit else error.strerror
-            raise LaunchError(
-                f"cannot start rank {len(self.ranks)} of {self._options.size}: {cause}"
-            ) from None
+            rank, size = len(self.ranks), self._options.size
+            raise LaunchError(f"cannot start rank {rank} of {size}: {cause}") from None
 
     def _wait_in_grace(self, condition: Callable[[], object], seconds: float) -> None:
         self._loop.wait(lambda: condition() or self.hurried, seconds)

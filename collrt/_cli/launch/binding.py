@@ -1,7 +1,5 @@
 """Chooses each rank's CPUs for `--bind`, among those that the launcher itself may use."""
 
-from __future__ import annotations
-
 import contextlib
 
 _SYSTEM = "/sys/devices/system"

@@ -1,7 +1,5 @@
 """What `breakpoint()` does in a rank without stdin, where a debugger would quit and fail the job."""
 
-from __future__ import annotations
-
 import os
 import sys
 

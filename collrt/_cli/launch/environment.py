@@ -1,11 +1,9 @@
 """The environment variables of the ranks."""
 
-from __future__ import annotations
-
 import os
 
 from ..._platform import cpus, rank_variables
-from . import jax, mpi
+from . import mpi
 from .errors import BAD_USAGE, LaunchError
 from .options import Options
 
@@ -23,6 +21,17 @@ def _inherited() -> dict[str, str]:
     if variables.get("PYTHONBREAKPOINT") == _SKIP_BREAKPOINTS:
         del variables["PYTHONBREAKPOINT"]
     return variables
+
+
+def _jax_variables(python_path: str) -> dict[str, str]:
+    """With these, the ranks' JAX loads collrt's MPI library and collrt/jax/_runtime.py."""
+    startup = os.path.normpath(os.path.join(__file__, "../../../jax/_startup"))
+    coordinator = "{MASTER_ADDR}:{MASTER_PORT}".format(**rank_variables.for_torch())  # on a port of its own
+    return {
+        "MPITRAMPOLINE_LIB": os.path.join(os.path.dirname(mpi.library()), "libmpiwrapper.so"),
+        "JAX_COORDINATOR_ADDRESS": coordinator,
+        "PYTHONPATH": ":".join(dict.fromkeys(filter(None, [startup, *python_path.split(":")]))),
+    }
 
 
 class Environment:
@@ -56,7 +65,7 @@ class Environment:
             self.common["COLLRT_TRACE"] = trace_folder
         mpi.choose_library(self.common, options)
         if options.jax:
-            self.common |= jax.variables(self.common)
+            self.common |= _jax_variables(self.common.get("PYTHONPATH", ""))
         if options.gloo:
             self.common["COLLRT_AS_GLOO"] = "1"
 

@@ -1,7 +1,5 @@
 """`--preload`, in the process that imports the modules and forks the ranks. preload.py is its other side."""
 
-from __future__ import annotations
-
 import _socket
 import builtins
 import gc
@@ -22,12 +20,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ..._platform import prctl
+from ..._platform.lifetime import renew_random_seeds
+from ..._system import die_with_parent
 from .quick_exit import QuickExit
 from .rank import attach
 
 _REQUEST_BYTES = 1 << 16
-_LARGEST_CHOSEN_SEED = 1 << 32  # PyTorch's own seed has 53 random bits or more
 
 
 def _prepare_program(words: list[str]) -> Callable[[dict[str, Any]], object]:
@@ -74,25 +72,6 @@ def _import(names: list[str]) -> None:
         print(f"collrt-launch: --preload: {problem}", file=sys.stderr)
 
 
-class _Generators:
-    """The global random generators. Each rank gets its own stream, unless an import has set a seed."""
-
-    def __init__(self) -> None:
-        random.gauss(0, 1)  # keeps a second number for later, which seeding drops
-        self._spare = random.getstate()[-1]
-
-    def note_imports(self) -> None:
-        self._state = random.getstate()
-
-    def reseed(self) -> None:
-        if self._state[-1] != self._spare:
-            random.setstate(self._state)  # a fork reseeds this one by itself
-        if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
-            numpy.seed()
-        if (torch := sys.modules.get("torch")) and torch.initial_seed() > _LARGEST_CHOSEN_SEED:
-            torch.default_generator.seed()
-
-
 def _serve(socket: _socket.socket) -> None:
     """Forks a rank for each request. Returns only in the ranks."""
     while True:
@@ -130,21 +109,24 @@ def main() -> None:
     for fd in channel, gate:
         os.set_inheritable(fd, False)
     supervisor = os.getppid()
-    quick_exit, generators, run = QuickExit(), _Generators(), _prepare_program(words)
+    random.gauss(0, 1)  # keeps a second number for later, which seeding drops
+    quick_exit, spare, run = QuickExit(), random.getstate()[-1], _prepare_program(words)
     gc.disable()  # imports make little garbage, and looking for it is a good part of their time
     _import(modules.split(","))
-    generators.note_imports()
+    state = random.getstate()
     quick_exit.note_imports()
     gc.freeze()  # a collection in a rank would write to every object, and so copy its page
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fork")  # about the idle threads of BLAS, which survives a fork
         _serve(_socket.socket(fileno=channel))
     gc.enable()
-    generators.reseed()
+    renew_random_seeds()
+    if state[-1] != spare:  # an import has set a seed, which the fork has replaced
+        random.setstate(state)
     if not os.read(gate, 1):
         os._exit(1)
     os.close(gate)
-    prctl.die_with_parent(supervisor)
+    die_with_parent(supervisor)
     signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
     try:
         run(_new_main())

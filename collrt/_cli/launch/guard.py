@@ -5,16 +5,13 @@ runs the job and is the ranks' parent. Both adopt orphans, so no descendant slip
 ranks stay in the user's process group: Ctrl-C, Ctrl-Z and reading the terminal work as for one process.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal
 import sys
 from collections.abc import Callable
 
-from ..._platform import names, prctl
-from ..._system import describe_exit
+from ..._system import adopt_orphans, describe_exit, set_process_name, sweep_segments
 from . import linux
 from .errors import LAUNCHER_FAILED, LaunchError, shell_status
 
@@ -100,8 +97,8 @@ def _watch(supervisor: int, relay: int, numbers: set[int]) -> int:
 def _supervise(work: Callable[[], int]) -> None:
     status = LAUNCHER_FAILED
     try:
-        prctl.adopt_orphans()
-        prctl.set_process_name(b"collrt-job")
+        adopt_orphans()
+        set_process_name(b"collrt-job")
         status = work()
     except (LaunchError, OSError) as error:
         status = error.status if isinstance(error, LaunchError) else status
@@ -120,7 +117,7 @@ def run(work: Callable[[Signals], int]) -> int:
     numbers.add(signal.SIGCHLD)
     original_mask = set(signal.pthread_sigmask(signal.SIG_BLOCK, {*numbers, _PING, signal.SIGWINCH}))
     inherited = linux.descendants() if linux.has_children() else []  # from a shell that ran `exec`
-    prctl.adopt_orphans()
+    adopt_orphans()
     guard = os.getpid()
     try:
         relay_out, relay_in = os.pipe()
@@ -134,7 +131,7 @@ def run(work: Callable[[Signals], int]) -> int:
     returncode = _watch(supervisor, relay_in, {*numbers, _PING})
     if returncode < 0 or returncode == LAUNCHER_FAILED:
         _kill_descendants(inherited)
-        names.sweep()
+        sweep_segments()
     if returncode < 0:
         raise LaunchError(f"the job's supervisor {describe_exit(returncode)}", shell_status(returncode))
     return returncode

@@ -1,14 +1,12 @@
 """The supervisor's work: attempts at the job, signals, the time limit and the exit status."""
 
-from __future__ import annotations
-
 import os
 import resource
 import select
 import signal
 import time
 
-from ..._platform import names
+from ..._system import sweep_segments
 from . import mpi, summary
 from .attempt import Attempt
 from .errors import LAUNCHER_FAILED, TIMED_OUT, LaunchError, shell_status
@@ -65,7 +63,7 @@ class Job:
             status, last_lines = self._run_attempts(recording)
         except LaunchError as error:
             status, last_lines = error.status, [str(error)]
-        names.sweep()
+        sweep_segments()
         if recording:
             self._save(recording)
         if self._output.stdout.error and not self._output.reader_left:
@@ -83,7 +81,7 @@ class Job:
         restarts, allowed = 0, self._options.max_restarts
         while True:
             attempt = self._attempt
-            names.sweep()
+            sweep_segments()
             attempt.run(restarts, recording.new_folder(attempt.ranks) if recording else None)
             if not (chain := attempt.blame_chain()):
                 reason = [self._stop_reason] if self._stop_reason else []

@@ -1,7 +1,5 @@
 """The process controls of Linux that Python's `os` lacks."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

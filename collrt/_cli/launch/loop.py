@@ -1,7 +1,5 @@
 """The supervisor's event loop: it sleeps until a descriptor is ready or a timer is due."""
 
-from __future__ import annotations
-
 import select
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Makes collrt's libmpi.so.12 the ranks' MPI library. In any other, each rank would be a world of one."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Sequence

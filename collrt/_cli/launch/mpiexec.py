@@ -1,7 +1,5 @@
 """`collrt-mpiexec`: the launcher with `--mpi --no-python`, and the command line of MPICH and Open MPI."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select

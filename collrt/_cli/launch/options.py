@@ -1,7 +1,5 @@
 """The command line. argparse would cost more to import than starting eight ranks does."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys
@@ -85,9 +83,7 @@ def _count(text: str, least: int = 0, most: int = sys.maxsize) -> int:
 
 
 def _size(text: str) -> int:
-    if text != "auto":
-        return _count(text, 1, MAX_RANKS)
-    return cpus.usable()
+    return cpus.usable() if text == "auto" else _count(text, 1, MAX_RANKS)
 
 
 def _duration(text: str) -> float:

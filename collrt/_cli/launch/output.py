@@ -11,6 +11,7 @@ from .loop import Loop
 from .options import Options
 from .sink import Sink, open_sinks
 
+_LOG = "{}/rank{}.{}"
 _READ_BYTES = 1 << 16
 _LONGEST_LINE = 16 << 20  # a longer one is passed on in parts
 _LONGEST_REPEAT = 4096
@@ -165,7 +166,7 @@ class Output:
                 os.makedirs(folder, exist_ok=True)
                 for rank in range(self._options.size):
                     for kind in "out", "err":
-                        open(self._log_path(folder, rank, kind), "wb").close()
+                        open(_LOG.format(folder, rank, kind), "wb").close()
             except OSError as error:
                 raise LaunchError(f"--log-dir: cannot create {error.filename}: {error.strerror}") from None
 
@@ -200,17 +201,13 @@ class Output:
     def is_drained(self) -> bool:
         return not self.stdout.backlog and not self.stderr.backlog
 
-    @staticmethod
-    def _log_path(folder: str, rank: int, kind: str) -> str:
-        return os.path.join(folder, f"rank{rank}.{kind}")
-
     def _open_stream(self, rank: int, sink: Sink, kind: str) -> Stream:
         options = self._options
         alone = options.size == 1 or options.show_ranks == frozenset([rank])
         prompts = alone or (self._interactive and rank == options.stdin)
         tag = f"[{rank}] ".encode() if options.tag_output else b""
         lines = Lines(self.loop, sink, tag, prompts) if options.shows(rank) else None
-        log = self._log_path(options.log_dir, rank, kind) if options.log_dir else None
+        log = _LOG.format(options.log_dir, rank, kind) if options.log_dir else None
         self._terminals.pop((rank, kind), None)  # that of an earlier attempt
         if lines and sink.is_terminal and len(self._terminals) < _MOST_TERMINALS:
             from . import terminal

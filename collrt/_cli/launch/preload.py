@@ -4,8 +4,6 @@ The server exits after the last fork. That makes the ranks the supervisor's own 
 `--preload`, and only then does the supervisor let them run.
 """
 
-from __future__ import annotations
-
 import _socket
 import contextlib
 import marshal

@@ -4,8 +4,6 @@ Taking them apart would copy nearly every page that the rank shares with its pee
 the rest of a short job.
 """
 
-from __future__ import annotations
-
 import _io
 import atexit
 import contextlib

@@ -6,7 +6,7 @@ import errno
 import os
 import signal
 
-from ..._platform import prctl
+from ..._system import die_with_parent
 from .errors import CANNOT_RUN, NOT_FOUND
 
 TYPE_CHECKING = False
@@ -56,7 +56,7 @@ class Rank:
             if not self.pid:
                 status = CANNOT_RUN
                 try:
-                    prctl.die_with_parent(parent)
+                    die_with_parent(parent)
                     attach([stream.write_fd for stream in self.streams], cpus, reads_stdin)
                     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them; exec would keep that
                         signal.signal(number, signal.SIG_DFL)

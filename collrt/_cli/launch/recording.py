@@ -1,7 +1,5 @@
 """The temporary folders into which ranks log their calls for `--trace`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 

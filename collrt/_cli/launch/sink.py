@@ -1,7 +1,5 @@
 """The launcher's stdout and stderr. A slow reader holds up the ranks' writes, never the supervisor."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select

@@ -1,7 +1,5 @@
 """The words with which a failed job ends. The last line names the first failure and its cause."""
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Iterable
 

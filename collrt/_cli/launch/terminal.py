@@ -1,7 +1,5 @@
 """Pseudo-terminals for the ranks' output, so that they draw colours and progress bars."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os
@@ -14,9 +12,8 @@ _WINSIZE_BYTES = 8
 
 def copy_size(source: int, target: int) -> None:
     with contextlib.suppress(OSError):  # the terminal has hung up
-        fcntl.ioctl(
-            target, termios.TIOCSWINSZ, fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(_WINSIZE_BYTES))
-        )
+        size = fcntl.ioctl(source, termios.TIOCGWINSZ, bytes(_WINSIZE_BYTES))
+        fcntl.ioctl(target, termios.TIOCSWINSZ, size)
 
 
 def with_line_ends(fd: int, text: bytes) -> bytes:

@@ -4,8 +4,6 @@ Each rank is a process. Slices on one track must nest, so a call that overlaps a
 track. Events are written as they are read: only the calls in flight and the arrivals stay in memory.
 """
 
-from __future__ import annotations
-
 import functools
 import heapq
 import json
@@ -59,9 +57,7 @@ class _Timeline:
 
     def labels(self) -> Iterator[str]:
         def label(kind: str, track: int, **args: object) -> str:
-            return json.dumps(
-                {"ph": "M", "name": kind, "pid": self._pid, "tid": self._tid(track), "args": args}
-            )
+            return json.dumps(dict(ph="M", name=kind, pid=self._pid, tid=self._tid(track), args=args))
 
         yield label("process_name", 0, name=f"rank {self._rank}")
         yield label("process_sort_index", 0, sort_index=self._rank)

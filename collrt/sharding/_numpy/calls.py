@@ -1,22 +1,22 @@
 """From a call of NumPy's to its sharded form or, if it has none and no operand is cut, to NumPy's own."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..._ndarray.arguments import mapped
 from .. import _comm
 from .._array import ShardedArray
 from .._dispatch import FUNCTIONS, Unsupported, implements, unsupported
 from .._geometry import is_cut
 from .._operations import operation
 from .operands import lead_among, sharded
+
+_mapped = functools.partial(mapped, (ShardedArray, np.ndarray))
 
 
 @functools.cache
@@ -54,15 +54,6 @@ def _sharded_form(name: str, function: Any, args: tuple[Any, ...], kwargs: dict[
         raise ValueError(f"the output has shape {out.shape}, but the result has shape {np.shape(result)}")
     call(np.copyto, (out, result), {})
     return out
-
-
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with each array in it changed."""
-    if isinstance(value, dict):
-        return {key: _mapped(change, each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))([_mapped(change, each) for each in value])
-    return change(value) if isinstance(value, (ShardedArray, np.ndarray)) else value
 
 
 def on_replicas(name: str, function: Any, args: Any, kwargs: dict[str, Any], refusal: Unsupported) -> Any:

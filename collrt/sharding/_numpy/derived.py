@@ -1,7 +1,5 @@
 """Functions that are a few lines of other NumPy functions."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -24,9 +22,8 @@ implements("linalg.matrix_norm")(
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     axes = axes_of(axis, x.ndim)
     kept = [x.shape[each] for each in range(x.ndim) if each not in axes]
-    lanes = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(
-        *kept, math.prod(x.shape[each] for each in axes)
-    )
+    length = math.prod(x.shape[each] for each in axes)
+    lanes = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, length)
     result = np.linalg.norm(lanes, ord, -1)
     return np.expand_dims(result, axes) if keepdims else result[()] if axis is None else result
 
@@ -129,10 +126,8 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(xi)))
     axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
-    grids = [
-        x.reshape(replaced([1] * len(xi), axis, x.size))
-        for x, axis in zip(all_sharded(*xi), axes, strict=True)
-    ]
+    pairs = zip(all_sharded(*xi), axes, strict=True)
+    grids = [x.reshape(replaced([1] * len(xi), axis, x.size)) for x, axis in pairs]
     return tuple(grid.copy() if copy else grid for grid in (grids if sparse else np.broadcast_arrays(*grids)))
 
 

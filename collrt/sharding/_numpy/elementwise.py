@@ -1,7 +1,5 @@
 """Elementwise functions that are not ufuncs, copies, and questions about an array's type."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -64,11 +62,8 @@ def _lookup(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
 
 @implements("searchsorted")
 def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    if (
-        not isinstance(a, ShardedArray)
-        or a.ndim != 1
-        or (isinstance(v, ShardedArray) and v._own.layout.cutting)
-    ):
+    are_cut = isinstance(v, ShardedArray) and v._own.layout.cutting
+    if are_cut or not isinstance(a, ShardedArray) or a.ndim != 1:
         return _lookup(np.searchsorted, a, v, side)
     local, geometry = shard(a)
     counts = np.array(np.searchsorted(local, whole_array(v), side))

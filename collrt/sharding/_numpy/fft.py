@@ -5,8 +5,6 @@ matrix, by columns and then by rows (the four-step algorithm). A length without 
 a convolution of a length that has them (Bluestein's algorithm).
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Work on the rows of each key: `partition_by` and `unique`, and `map_shards`, which runs the user's own."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -69,9 +67,8 @@ def partition_by(a: ShardedArray, keys: Any, return_keys: bool) -> Any:
     rows = wrap(merge.forward(local.take(order, 0)), target)
     if not return_keys:
         return rows
-    return rows, wrap(
-        merge.keys.astype(keys.dtype, copy=False), target.like(keys.shape, target.layout.cuts[:1])
-    )
+    line = target.like(keys.shape, target.layout.cuts[:1])
+    return rows, wrap(merge.keys.astype(keys.dtype, copy=False), line)
 
 
 @implements("unique")

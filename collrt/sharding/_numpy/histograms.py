@@ -1,7 +1,5 @@
 """Histograms and counts. The ranks agree on the bins, count their shards, and add up."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -72,9 +70,8 @@ def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     shares_edges = np.iterable(bins) and len(bins) != 2  # type: ignore[arg-type]
-    counts, edges = histogramdd(
-        [x, y], [whole_array(bins)] * 2 if shares_edges else bins, range, density, weights
-    )
+    bins = [whole_array(bins)] * 2 if shares_edges else bins
+    counts, edges = histogramdd([x, y], bins, range, density, weights)
     return counts, *edges
 
 
@@ -102,6 +99,5 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     with _comm.checked_alike():
         length = len(np.bincount(extremes, minlength=minlength))
     counts = np.bincount(local, weights, length)
-    return _summed(
-        counts if weights is None or not geometry.largest else counts.astype(float, copy=False), geometry
-    )
+    is_weighted = weights is not None and geometry.largest
+    return _summed(counts.astype(float, copy=False) if is_weighted else counts, geometry)

@@ -1,7 +1,5 @@
 """Reading and assigning by NumPy's index forms. Integers and slices make a view, and arrays index that."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any, NamedTuple
 
@@ -98,9 +96,7 @@ def _is_field(key: Any) -> bool:
 
 
 def _integer_arrays(key: _Key) -> tuple[list[Any], Shape]:
-    indices = [
-        index for array in key.arrays for index in (np.nonzero(array) if array.dtype == bool else [array])
-    ]
+    indices = [index for x in key.arrays for index in (np.nonzero(x) if x.dtype == bool else [x])]
     try:
         return indices, np.broadcast_shapes(*(index.shape for index in indices))
     except ValueError:

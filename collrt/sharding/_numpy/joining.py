@@ -1,7 +1,5 @@
 """Joining, rolling, padding and repeating: each fills a new array by assigning to views of it."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from typing import Any
@@ -13,18 +11,7 @@ from ..._ndarray.arguments import as_array, as_axis, as_shape
 from .._array import ShardedArray, wrap
 from .._creation import join
 from .._dispatch import implements, implements_each, unsupported
-from .operands import (
-    aligned,
-    all_sharded,
-    along,
-    can_uncut,
-    empty,
-    lead_among,
-    map_lanes,
-    replaced,
-    shard,
-    whole_array,
-)
+from .operands import aligned, all_sharded, along, can_uncut, empty, lead_among, map_lanes, replaced, shard
 from .reshaping import flat, reshape
 from .tiles import assign
 from .views import broadcast_to, expand_dims
@@ -165,7 +152,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> ShardedArray:
 
 @implements("tile")
 def tile(A: ShardedArray, reps: Any) -> Any:
-    counts = as_shape(whole_array(reps), "reps")
+    counts = as_shape(reps.full() if isinstance(reps, ShardedArray) else reps, "reps")
     result = A[(*[None] * (len(counts) - A.ndim), ...)]
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         if count != 1:

@@ -5,8 +5,6 @@ matrix differs from the tall one by an orthogonal factor, so NumPy's own functio
 accurately as on the whole.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -56,10 +54,8 @@ def _condensed(
 
         return whole, own_rows
     # The top square is left as it is. LAPACK then meets the same pivots as in the whole, and picks its signs.
-    top = min(max(width - start, 0), stop - start)
-    blocks = [
-        slice(*ends) for ends in itertools.pairwise([0, *range(top, stop - start, block), stop - start])
-    ]
+    top = min(max(width - start, 0), held := stop - start)
+    blocks = [*itertools.starmap(slice, itertools.pairwise([0, *range(top, held, block), held]))]
     qs, rs = [], []
     for rows in blocks:
         values = np.hstack([part[rows] for part in parts], dtype=np.result_type(dtype, float))
@@ -75,9 +71,8 @@ def _condensed(
     small, expand_stack = _condensed([stack._shard_under(fewer)], fewer, with_q)
 
     def expand(x: Array) -> ShardedArray:
-        inner = expand_stack(x)._shard_under(
-            stack._geometry.like((len(stack), x.shape[1]), fewer.layout.cuts)
-        )
+        stacked = stack._geometry.like((len(stack), x.shape[1]), fewer.layout.cuts)
+        inner = expand_stack(x)._shard_under(stacked)
         result = result_of(x.shape[1])
         for rows, q, piece in zip(blocks, qs, np.split(inner, np.cumsum([len(r) for r in rs])), strict=False):
             np.matmul(q, piece, out=result._local[rows], casting="same_kind")

@@ -3,8 +3,6 @@
 An operand is a ShardedArray, a whole ndarray that every rank has, or a Python scalar.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -28,9 +26,7 @@ def operand(value: Any) -> Any:
         value._own  # noqa: B018 (it checks the rank, and waits for the values)
         return value
     # Python scalars stay as they are, because NumPy promotes them more weakly than arrays.
-    return (
-        value if value is None or isinstance(value, (int, float, complex)) else as_array(value, "an operand")
-    )
+    return value if isinstance(value, int | float | complex | None) else as_array(value, "an operand")
 
 
 def shape_of(value: Any) -> Shape:
@@ -63,10 +59,7 @@ def lead_among(operands: Iterable[Any]) -> Geometry:
 def _lead(geometries: list[Geometry]) -> Geometry:
     for other in geometries[1:]:
         require_same_ranks(geometries[0].layout.mesh, other.layout.mesh)
-    return max(
-        geometries,
-        key=lambda each: (bool(each.layout.cutting), math.prod(each.shape), bool(each.layout.uneven)),
-    )
+    return max(geometries, key=lambda x: (bool(x.layout.cutting), math.prod(x.shape), bool(x.layout.uneven)))
 
 
 def sharded(value: Any, like: Geometry) -> ShardedArray:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import string
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -52,9 +51,8 @@ def contract(
     summed = [label for label in lengths if label not in output]
     cuts = _assign_mesh_axes(operands, labels, lead, [] if is_reducible(dtype, "sum") else summed)
     partial = tuple(sorted(axis for label in summed for axis in cuts.get(label, ())))
-    layout = Layout(lead.layout.mesh, tuple(cuts.get(label, ()) for label in output), partial)._replace(
-        uneven=lead.layout.uneven
-    )
+    kept = tuple(cuts.get(label, ()) for label in output)
+    layout = Layout(lead.layout.mesh, kept, partial, uneven=lead.layout.uneven)
     geometry = standard(tuple(lengths[label] for label in output), layout, lead.rank)
 
     def needed(x: ShardedArray, own: Labels) -> Geometry:
@@ -181,14 +179,11 @@ def einsum(
     widths = [x.ndim - len(term.replace("...", "")) for x, term in zip(arrays, terms, strict=True)]
     batch = "".join(letter for letter in string.ascii_letters if letter not in subscripts)[: max(widths)]
     if not arrow:
-        output = "..." + "".join(
-            sorted(x for x, count in Counter(inputs).items() if count == 1 and x.isalpha())
-        )
+        output = "..." + "".join(sorted(x for x in inputs if inputs.count(x) == 1 and x.isalpha()))
     output = output.replace("...", batch)
     for index, (term, width) in enumerate(zip(terms, widths, strict=True)):
-        arrays[index], terms[index] = _without_repeats(
-            arrays[index], term.replace("...", batch[len(batch) - width :])
-        )
+        labels = term.replace("...", batch[len(batch) - width :])
+        arrays[index], terms[index] = _without_repeats(arrays[index], labels)
     if dtype is not None:
         arrays = [x.astype(dtype, casting=casting, copy=False) for x in arrays]
 

@@ -1,7 +1,5 @@
 """Medians and quantiles: NumPy's own where the axes can be made whole, else a selection in each lane."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -58,9 +56,8 @@ def _order_statistic(
             lane = flat(lanes[(*index, ...)])
             valid = count - int(np.count_nonzero(np.isnan(lane))) if kind_of(a.dtype) in "fcmM" else count
             has_answer = valid == count or (skip_nan and valid)
-            values[(..., *index)] = (
-                of_lane(lane, valid) if has_answer else local(lane.max(keepdims=True).full(), None)
-            )
+            answer = of_lane(lane, valid) if has_answer else local(lane.max(keepdims=True).full(), None)
+            values[(..., *index)] = answer
     front = trial.ndim
     stacked = geometry.like(trial.shape + a.shape, [()] * front + list(geometry.layout.cuts))
     result = reduced(values, stacked, tuple(front + each for each in axes), keepdims)

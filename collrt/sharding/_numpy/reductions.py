@@ -1,7 +1,5 @@
 """Reductions: each rank reduces its shard, then the ranks that share the reduced axes combine the results."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._api.operation import raise_shared
+from ..._api.user_reductions import identity_of
 from ..._ndarray.arguments import Array, as_array, as_axis, is_half, kind_of
 from .. import _comm
 from .._array import ShardedArray, wrap
@@ -91,9 +90,8 @@ def reduce_with(
         name = ASSOCIATIVE.get(ufunc) or ufunc.__name__
         raise ValueError(f"{name} of no elements: shape {a.shape} is empty along axes {axes}")
     # A trial on one element finds NumPy's result type, and raises its errors on every rank alike.
-    trial = ufunc.reduce(
-        np.ones(1, a.dtype), 0, dtype, keepdims=True, where=where is True or [True], **options
-    )
+    mask: Any = where is True or [True]
+    trial = ufunc.reduce(np.ones(1, a.dtype), 0, dtype, keepdims=True, where=mask, **options)
     result_type = as_array(trial, "the result").dtype
     work_type = np.dtype(np.float32) if ufunc is np.add and is_half(result_type) else result_type
     if ufunc not in ASSOCIATIVE and not can_uncut(a, axes):
@@ -108,13 +106,13 @@ def reduce_with(
     is_native = op is not None and is_reducible(work_type, op)
     may_lack = ufunc.identity is None and initial is None
     if may_lack and not _holds_some(geometry, axes, geometry.rank):
-        shape = _kept_shape(local, axes)
-        own = np.full(shape, identity(work_type, op), work_type) if is_native else np.zeros(shape, work_type)
+        own = np.zeros(_kept_shape(local, axes), work_type)
+        if is_native:
+            own[...] = identity_of(ufunc, work_type)
     else:
         is_default = work_type.kind in "mM" or (dtype is None and work_type == result_type)
-        own = np.asarray(
-            ufunc.reduce(local, axes, None if is_default else work_type, keepdims=True, **options), work_type
-        )
+        total = ufunc.reduce(local, axes, None if is_default else work_type, keepdims=True, **options)
+        own = np.asarray(total, work_type)
     if op and is_native:
         _comm.all_reduce(own, op, members)
     else:  # dates, long doubles and the order of complex numbers are known to NumPy alone
@@ -127,15 +125,6 @@ def _fitting(mask: Any, a: ShardedArray) -> Any:
     if np.broadcast_shapes(shape_of(mask), a.shape) != a.shape:
         raise ValueError(f"where has shape {shape_of(mask)}, which does not broadcast to {a.shape}")
     return mask
-
-
-def identity(dtype: np.dtype[Any], op: str | None) -> bool | int | float:
-    """What an empty shard gives to a minimum or maximum, to leave it unchanged."""
-    if dtype.kind == "b":
-        return op == "min"
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
-    return math.inf if op == "min" else -math.inf
 
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "nanmin": np.fmin, "nanmax": np.fmax}

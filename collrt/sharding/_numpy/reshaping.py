@@ -74,25 +74,20 @@ def _strides_of_view(a: ShardedArray, shape: Shape) -> Shape | None:
     if any(strides[axis - 1] != strides[axis] * a.shape[axis] for block in old for axis in block[1:]):
         return None
     pairs = zip(old, new, strict=True)
-    return tuple(
-        strides[was[-1]] * math.prod(shape[axis + 1 : now.stop]) for was, now in pairs for axis in now
-    )
+    return tuple(strides[was[-1]] * math.prod(shape[i + 1 : now.stop]) for was, now in pairs for i in now)
 
 
 def _blocks(old: Shape, new: Shape) -> tuple[Blocks, Blocks]:
     """Neither shape has a length below 2."""
     sizes = [[math.prod(shape[:count]) for count in range(len(shape) + 1)] for shape in (old, new)]
-    ends = [
-        [count for count, size in enumerate(each) if size in sizes[0] and size in sizes[1]] for each in sizes
-    ]
+    common = set(sizes[0]) & set(sizes[1])
+    ends = [[count for count, size in enumerate(each) if size in common] for each in sizes]
     return tuple(map(range, ends[0], ends[0][1:])), tuple(map(range, ends[1], ends[1][1:]))
 
 
 def _cut_first_axes(layout: Layout, old: Blocks, new: Blocks) -> Layout:
     pairs = zip(old, new, strict=True)
-    return layout.with_cuts(
-        layout.mesh_axes(was) if axis == now[0] else () for was, now in pairs for axis in now
-    )
+    return layout.with_cuts(layout.mesh_axes(was) if i == now[0] else () for was, now in pairs for i in now)
 
 
 def _ranges(box: Box, shape: Shape, blocks: Blocks) -> Box:

@@ -4,8 +4,6 @@ The arrays index the first axes. They broadcast to the leading axes of the selec
 handles a shard.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,9 +21,7 @@ from .reductions import ASSOCIATIVE
 from .tiles import assign
 
 ROUND = 1 << 14  # elements that a rank may always ask for in one round
-_MOST_SHARDS = (
-    2  # an array of up to this many shards of the selection is made whole, which spares the routing
-)
+_MOST_SHARDS = 2  # an array of up to this many shards of the selection is made whole, to spare the routing
 
 
 class _Route(NamedTuple):
@@ -69,9 +65,8 @@ def _index_geometry(source: Geometry, count: int, shape: Shape, guides: Sequence
     """Cut by the mesh axes of the indexed axes, and like the best of `guides` where the others allow."""
     crossed = source.layout.mesh_axes(range(count))
     taken = set(source.layout.cutting) - set(crossed)
-    near = [
-        x._own for x in guides if isinstance(x, ShardedArray) and x._own.layout.mesh == source.layout.mesh
-    ]
+    arrays = [x._own for x in guides if isinstance(x, ShardedArray)]
+    near = [x for x in arrays if x.layout.mesh == source.layout.mesh]
     guide = min((stretched(x, shape) for x in near), key=lambda x: x.largest, default=None)
     cuts = guide.layout.cuts if guide else [()] * len(shape)
     layout = source.like(shape, (tuple(axis for axis in cut if axis not in taken) for cut in cuts)).layout
@@ -99,9 +94,8 @@ def gather(a: ShardedArray, indices: Sequence[Any], shape: Shape) -> ShardedArra
         return result
     rows = result._local.reshape(own[0].size, *local.shape[count:])
     # In rounds, since all ranks might ask the same one.
-    step = max(
-        1, ROUND * places.largest // result._geometry.largest, places.largest // max(16, 2 * len(members))
-    )
+    share = places.largest // max(16, 2 * len(members))
+    step = max(1, ROUND * places.largest // result._geometry.largest, share)
     flat = [index.reshape(-1) if index.flags.c_contiguous else index.flat for index in own]
     for start in range(0, places.largest, step):
         route = _route(source, [index[start : start + step] for index in flat])
@@ -117,21 +111,15 @@ def accumulate(a: ShardedArray, indices: Sequence[Any], shape: Shape, values: An
         return False
     if ufunc(np.empty(0, a.dtype), np.empty(0, values.dtype)).dtype != a.dtype:  # each step would round
         return False
-    places = _index_geometry(
-        source.like(a.shape, [source.layout.cutting] + [()] * (a.ndim - 1)), count, shape, indices
-    )
-    terms = standard(
-        a.shape, Layout(source.layout.mesh, ((),) * a.ndim, places.layout.cutting, op), source.rank
-    )
+    by_rows = source.like(a.shape, [source.layout.cutting] + [()] * (a.ndim - 1))
+    places = _index_geometry(by_rows, count, shape, indices)
+    layout = Layout(source.layout.mesh, ((),) * a.ndim, places.layout.cutting, op)
+    terms = standard(a.shape, layout, source.rank)
     selection = places.like(shape + a.shape[count:], places.layout.cuts + terms.layout.cuts[count:])
     if a.size > max(ROUND, _MOST_SHARDS * selection.largest):
         return False
-    own, values, term = (
-        _own_indices(indices, places),
-        aligned(values, selection),
-        a._shard_under(terms, copy=True),
-    )
-    ufunc.at(term, tuple(own), values)
+    own, values = _own_indices(indices, places), aligned(values, selection)
+    ufunc.at(term := a._shard_under(terms, copy=True), tuple(own), values)
     assign(a, wrap(term, terms))
     return True
 
@@ -193,8 +181,6 @@ def _scatter_round(
             in_order = np.argsort(delivered(np.ravel(serials)), kind="stable")
         own = [requests[in_order] for requests in route.requests]
         if np.ndim(values):
-            rows = np.broadcast_to(values, selection.local_shape).reshape(
-                len(route.order), *local.shape[count:]
-            )
-            values = delivered(rows)[in_order]
+            rows = np.broadcast_to(values, selection.local_shape)
+            values = delivered(rows.reshape(len(route.order), *local.shape[count:]))[in_order]
     write(local, tuple(own), values)

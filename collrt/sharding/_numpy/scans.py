@@ -1,7 +1,5 @@
 """Running sums and their relatives, and differences."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,8 +1,6 @@
 """Sorting and selecting. An axis is made whole if the others can take the cut; else each lane is sorted over
 all its ranks, with one exchange."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from typing import Any

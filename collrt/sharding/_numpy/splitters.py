@@ -4,14 +4,11 @@ The splits are exact, also among equal keys, which go in the order of the ranks.
 exchange to even out the shards, and skewed keys cannot pile up on one rank.
 """
 
-from __future__ import annotations
-
 from operator import attrgetter
 
 import numpy as np
 
-from ..._api.objects import all_gather_object
-from ..._native import partition
+from ..._native import all_gather_object, partition
 from ..._ndarray.arguments import Array
 from .. import _comm
 from .._comm import Ranks
@@ -55,7 +52,7 @@ def splits_by_partition(keys: Array, geometry: Geometry) -> tuple[Array, Array]:
     """
     targets, members = np.array(geometry.layout.edges(0, geometry.shape[0])[1:-1]), geometry.ordered_peers(0)
     if windows := windows_around(targets, keys, geometry, PARTITIONED):
-        given, keys = np.require(keys, None, "CA"), _comm.new_array(keys.shape, keys.dtype)
+        given, keys = np.require(keys, None, ["C", "A"]), _comm.new_array(keys.shape, keys.dtype)
         own = np.array(_sort_windows(given, keys, windows[0]))[windows[1]]
         low, high = _comm.stacked(own, members).transpose(2, 0, 1)
         if ((low.sum(axis=0) <= targets) & (targets <= high.sum(axis=0))).all():  # or the sample misled

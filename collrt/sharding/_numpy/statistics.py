@@ -1,7 +1,5 @@
 """Means, variances and norms, in terms of the reductions."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -90,9 +88,8 @@ def average(
             )
         weights = np.moveaxis(weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes)
     dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
-    total = map_elements(lambda x, w: np.broadcast_to(w, x.shape), a, weights).sum(
-        axis, dtype, keepdims=keepdims
-    )
+    all_weights = map_elements(lambda x, w: np.broadcast_to(w, x.shape), a, weights)
+    total = all_weights.sum(axis, dtype, keepdims=keepdims)
     if np.any(total == 0):
         raise_shared(ZeroDivisionError("the weights sum to zero"))
     result = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total

@@ -4,8 +4,6 @@ A rank's piece of `a[1:]` is most of its own memory and an edge from a neighbour
 tiles, and the function runs once for each cell of the grid that all the operands' tiles make.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -64,13 +62,9 @@ def run(function: Callable[..., Any], outputs: Sequence[Array], inputs: Sequence
         return
     operands = [*outputs, *(_prepared(each, shape, outputs) for each in inputs)]
     starts = [{index[axis].start for tiles in tiled for index, _ in tiles} for axis in range(len(shape))]
-    spans = [
-        itertools.pairwise(sorted({*found, length})) for found, length in zip(starts, shape, strict=True)
-    ]
+    spans = [itertools.pairwise(sorted({*found, end})) for found, end in zip(starts, shape, strict=True)]
     for cell in itertools.product(*([slice(*span) for span in each] for each in spans)):
-        function(
-            *(_within(x, cell) if isinstance(x, list) else x[cell] if shape_of(x) else x for x in operands)
-        )
+        function(*(_within(x, cell) if type(x) is list else x[cell] if shape_of(x) else x for x in operands))
 
 
 def _prepared(value: Any, shape: Shape, outputs: Sequence[Array]) -> Any:
@@ -84,9 +78,7 @@ def _within(tiles: list[Tile], cell: tuple[slice, ...]) -> Any:
     for index, tile in tiles:
         pairs = list(zip(cell, index, strict=False))
         if all(outer.start <= inner.start < outer.stop for inner, outer in pairs):
-            return tile[
-                tuple(slice(inner.start - outer.start, inner.stop - outer.start) for inner, outer in pairs)
-            ]
+            return tile[tuple(slice(cut.start - own.start, cut.stop - own.start) for cut, own in pairs)]
     raise AssertionError("the tiles cover the shard")
 
 
@@ -100,9 +92,8 @@ def assignable(value: Any, dtype: np.dtype[Any], shape: Shape | None) -> Any:
     extra = value.ndim - len(shape)
     if extra > 0 and set(value.shape[:extra]) == {1}:
         value = value[(*[0] * extra, ...)]
-    if value.ndim > len(shape) or any(
-        n not in (1, m) for n, m in zip(value.shape[::-1], shape[::-1], strict=False)
-    ):
+    pairs = zip(value.shape[::-1], shape[::-1], strict=False)
+    if value.ndim > len(shape) or any(n not in (1, m) for n, m in pairs):
         raise_shared(ValueError(f"could not broadcast a value of shape {value.shape} into shape {shape}"))
     return value
 
@@ -113,9 +104,7 @@ def assign(target: ShardedArray, value: Any, where: Any = True) -> None:
     value = assignable(value, target.dtype, target.shape)
     with target._writing():
         geometry, outputs = target._own, [target._local]
-        inputs = [
-            fetch(value, geometry, outputs, where is True),
-            _apart(fetch(where, geometry, outputs), outputs),
-        ]
+        values, mask = fetch(value, geometry, outputs, where is True), fetch(where, geometry, outputs)
+        inputs = [values, _apart(mask, outputs)]
         if geometry.box is not None:
             run(lambda out, cell, mask: np.copyto(out, cell, "unsafe", mask), outputs, inputs)

@@ -1,7 +1,5 @@
 """Ufuncs, with NumPy's broadcasting over the global shapes, and their methods."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from ..._api.operation import raise_shared
 from ..._native import await_writers
-from ..._ndarray.arguments import Array, as_array
+from ..._ndarray.arguments import Array, Shape, as_array
 from .. import _comm
 from .._array import ShardedArray, wrap
 from .._dispatch import FUNCTIONS, HINT, Unsupported, implements, unsupported
@@ -39,9 +37,8 @@ def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
     try:
         if method == "__call__" and not ufunc.signature:
             return _call(ufunc, *inputs, **options)
-        function = (FUNCTIONS.get(ufunc) if method == "__call__" else _METHODS.get(method)) or unsupported(
-            name
-        )
+        function = FUNCTIONS.get(ufunc) if method == "__call__" else _METHODS.get(method)
+        function = function or unsupported(name)
         if method == "__call__" and set(options) - {"axis"}:
             raise Unsupported(
                 f"a ShardedArray's {name} does not take {', '.join(options)}; assign its result"
@@ -106,7 +103,7 @@ def _compute(ufunc: np.ufunc, operands: list[Any], outputs: list[Any], options: 
     targets: list[Any] = [None if output is None else output._local for output in outputs]
     pieces = [tiles.fetch(each, geometry, [output._local for output in given]) for each in operands]
     if len(given) < ufunc.nout:
-        targets = _allocate(ufunc, targets, operands[: ufunc.nin], pieces, geometry, options)
+        targets = _allocate(ufunc, targets, operands[: ufunc.nin], pieces, geometry.local_shape, options)
 
     def compute(*cells: Any) -> None:
         mask = {"where": cells[-1]} if len(operands) > ufunc.nin else {}
@@ -115,10 +112,8 @@ def _compute(ufunc: np.ufunc, operands: list[Any], outputs: list[Any], options: 
     if geometry.box is not None:
         tiles.run(compute, targets, pieces)
     spelling = next((x._sharding for x in operands if getattr(x, "_geometry", None) is geometry), None)
-    results = [
-        wrap(new, geometry, spelling) if old is None else old
-        for old, new in zip(outputs, targets, strict=True)
-    ]
+    pairs = zip(outputs, targets, strict=True)
+    results = [wrap(new, geometry, spelling) if old is None else old for old, new in pairs]
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
@@ -135,20 +130,12 @@ def _checked_geometry(outputs: list[Any], operands: list[Any]) -> Geometry:
 
 
 def _allocate(
-    ufunc: np.ufunc,
-    targets: list[Any],
-    inputs: list[Any],
-    pieces: list[Any],
-    geometry: Geometry,
-    options: Any,
+    ufunc: np.ufunc, targets: list[Any], inputs: list[Any], pieces: list[Any], shape: Shape, options: Any
 ) -> list[Any]:
     """The missing outputs, in the memory order of the inputs. A trial on no elements finds their dtypes."""
-    samples = [
-        np.empty(0, x.dtype) if shape_of(x) else piece for x, piece in zip(inputs, pieces, strict=False)
-    ]
+    samples = [np.empty(0, x.dtype) if shape_of(x) else own for x, own in zip(inputs, pieces, strict=False)]
     with np.errstate(all="ignore"):
         trials = ufunc(*samples, **options)
-    shape = geometry.local_shape
     model = next((x for x in pieces if isinstance(x, np.ndarray) and x.shape == shape), None)
 
     def new(trial: Any) -> Array:

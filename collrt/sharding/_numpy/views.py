@@ -27,9 +27,8 @@ def select(a: ShardedArray, key: BasicKey) -> ShardedArray:
 
     old = iter(strides_of(a))
     steps = [(entry, 0 if entry is None else next(old)) for entry in key]
-    return a._view(
-        derive, tuple(n * getattr(entry, "step", 0) for entry, n in steps if type(entry) is not int)
-    )
+    strides = tuple(n * getattr(entry, "step", 0) for entry, n in steps if type(entry) is not int)
+    return a._view(derive, strides)
 
 
 @implements("transpose")
@@ -98,9 +97,7 @@ def broadcast_to(array: ShardedArray, shape: Any, subok: bool = False) -> Sharde
         raise ValueError(f"cannot broadcast shape {array.shape} to {shape}")
     geometry = stretched(array._own, shape)
     result = wrap(np.broadcast_to(aligned(array, geometry), geometry.local_shape), geometry)
-    own = [
-        0 if length == 1 else stride for length, stride in zip(array.shape, strides_of(array), strict=True)
-    ]
+    own = [0 if length == 1 else step for length, step in zip(array.shape, strides_of(array), strict=True)]
     result._strides = (*[0] * (len(shape) - array.ndim), *own)
     return array._alias(result, is_copy=operand_of(geometry, array.shape) is not array._geometry)
 

@@ -11,7 +11,7 @@ typedef struct {
     cr_comm comm;
 } EngineGroup;
 
-extern PyTypeObject EngineGroupType;
+extern PyTypeObject EngineGroupType, SpanningGroupType; /* the second is a subtype; see relay.h */
 void engine_group_close(EngineGroup *group);
 
 #endif

@@ -18,7 +18,7 @@ typedef struct {
     cr_spanning *spanning; /* NULL once closed */
 } SpanningGroup;
 
-extern PyTypeObject RelayType, SpanningGroupType;
+extern PyTypeObject RelayType;
 
 static inline bool spanning_is_live(const SpanningGroup *self) {
     return self->spanning && !self->group.closed && job_is_open(self->group.job);

@@ -280,14 +280,14 @@ static PyMethodDef methods[] = {
     {"interrupt", METHOD(interrupt), METH_NOARGS, NULL},
     {"abort", METHOD(abort_method), METH_O, NULL},
     {"explain", METHOD(explain), METH_NOARGS, NULL},
-    {"shrink", METHOD(engine_group_shrink), METH_NOARGS, NULL},
+    {"find_survivors", METHOD(engine_group_shrink), METH_NOARGS, NULL},
     {0},
 };
 
 PyTypeObject EngineGroupType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.EngineGroup",
     .tp_basicsize = sizeof(EngineGroup),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_new = engine_group_new,
     .tp_dealloc = (destructor)engine_group_dealloc,
     .tp_methods = methods,

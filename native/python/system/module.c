@@ -3,6 +3,7 @@
 #include "python/errors.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/prctl.h>
 
 #include "api/launcher.h"
@@ -152,10 +153,14 @@ FUNCTION(is_stopped) {
     return PyArg_ParseTuple(args, "i", &pid) ? PyBool_FromLong(cr_process_stopped(pid)) : NULL;
 }
 
-FUNCTION(set_death_signal) {
-    unsigned long number;
-    return PyArg_ParseTuple(args, "k", &number) ? PyBool_FromLong(!prctl(PR_SET_PDEATHSIG, number, 0, 0, 0))
-                                                : NULL;
+FUNCTION(die_with_parent) {
+    int parent;
+    if (!PyArg_ParseTuple(args, "i", &parent))
+        return NULL;
+    bool agreed = !prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL, 0, 0, 0);
+    if (getppid() != parent) /* it died before the request */
+        _exit(1);
+    return PyBool_FromLong(agreed);
 }
 
 FUNCTION(adopt_orphans) {
@@ -238,7 +243,7 @@ static PyMethodDef functions[] = {
     {"name_ranks", name_ranks, METH_O, NULL},
     LISTED(cpu_quota),
     LISTED(is_stopped),
-    LISTED(set_death_signal),
+    LISTED(die_with_parent),
     LISTED(adopt_orphans),
     LISTED(set_process_name),
     LISTED(inspect_job),

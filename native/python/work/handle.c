@@ -145,17 +145,23 @@ static PyObject *get_watched(Work *work, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(cr_op_state(&work->op) & CR_OP_WATCHED);
 }
 
-/* collrt/_api/work.py documents these. */
+#define PLAIN_METHOD(name, text) {#name, METHOD(work_##name), METH_NOARGS, #name "($self, /)\n--\n\n" text}
+
 static PyMethodDef methods[] = {
-    {"wait", METHOD(work_wait), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"is_completed", METHOD(work_is_completed), METH_NOARGS, NULL},
-    {"exception", METHOD(work_exception), METH_NOARGS, NULL},
-    {"result", METHOD(work_result), METH_NOARGS, NULL},
-    {"source_rank", METHOD(work_source_rank), METH_NOARGS, NULL},
+    ENTRY("wait", work_wait, "$self, /, timeout=None",
+          "Wait for the call and return True, or raise its error.\n\n"
+          "If `timeout` passes first, raise a plain TimeoutError and leave the call pending."),
+    PLAIN_METHOD(is_completed, "Whether the call has ended, well or not."),
+    PLAIN_METHOD(exception, "The error of a call that has failed, else None. Does not wait."),
+    PLAIN_METHOD(result, "Wait, and return the list of the call's output arrays."),
+    PLAIN_METHOD(get_future,
+                 "A future of the result. Its callbacks may run on another thread, and may make calls."),
+    PLAIN_METHOD(source_rank, "Wait for an irecv, and return the sender's world rank."),
+    PLAIN_METHOD(tag, "Wait for an irecv, and return the tag of its message."),
+    PLAIN_METHOD(
+        cancel,
+        "Withdraw a receive that has matched nothing, and say whether it was. Its result is then `[]`."),
     {"_then", METHOD(work_then), METH_O, NULL},
-    {"tag", METHOD(work_tag), METH_NOARGS, NULL},
-    {"cancel", METHOD(work_cancel), METH_NOARGS, NULL},
-    {"get_future", METHOD(work_get_future), METH_NOARGS, NULL},
     {0},
 };
 

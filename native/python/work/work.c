@@ -189,8 +189,10 @@ void work_release_inputs(Work *work) {
 }
 
 PyTypeObject WorkType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt._native.Work",
-    .tp_doc = "The handle of an async call; see collrt.Work.",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collrt.Work",
+    .tp_doc = "An async call. It advances while Python computes or sleeps, keeps its arrays alive, and\n"
+              "finishes even if this handle is dropped. Leave its arrays alone until it has.\n"
+              "`await work` gives its result.",
     .tp_basicsize = sizeof(Work),
     .tp_itemsize = 1,
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,

@@ -33,7 +33,7 @@ PATIENCE = 20
 
 
 class Launcher:
-    command = (sys.executable, "-m", "collrt._cli.launch")
+    command = (sys.executable, "-m", "collrt")
 
     def __init__(self, folder):
         self.folder = folder

@@ -8,7 +8,7 @@ import pytest
 from collrt import _system
 from collrt._cli.launch import binding, environment
 from collrt._cli.launch.options import parse
-from collrt._platform import names
+from collrt._system import segment_path
 
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -157,7 +157,7 @@ def test_a_low_hard_limit_says_how_many_are_needed(launcher):
 
 
 def test_stray_names_go_before_and_after_a_job(launcher):
-    before, during = (f"{names.SHM_FOLDER}/{names.segment_name(os.urandom(8).hex())}" for _ in range(2))
+    before, during = (segment_path(os.urandom(8).hex().encode()) for _ in range(2))
     open(before, "w").close()
     result = launcher.run("-n 1 --no-python sh -c", None, f"test ! -e {before} && : > {during}")
     assert result.returncode == 0

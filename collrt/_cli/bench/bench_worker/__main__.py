@@ -1,7 +1,5 @@
 """Check, then time, each case of the plan. Rank 0 prints one `RESULT {json}` line per case."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import sys
@@ -11,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .adapters import Adapter, Call, Unsupported, join
+from .adapters import Adapter, Unsupported, join
 from .cases import Case, Cases, sweeps
-from .data import Data
+from .data import Call, Data
 from .timing import microseconds
 
 WARM_UP_CALLS = 20  # Open MPI opens its fast path after 16
@@ -53,9 +51,7 @@ def _measure(cases: Cases, op: str, size: int, plan: dict[str, Any]) -> dict[str
     case = cases.build(op, size // dtype.itemsize)
     returned = case.call()
     checks = case.checks if case.returns is None else [(np.asarray(returned), case.returns)]
-    if not all(
-        result.shape == expected.shape and cases.data.agree(result, expected) for result, expected in checks
-    ):
+    if not all(cases.data.agree(result, expected) for result, expected in checks):
         sys.exit(f"wrong result from {op} of {size} bytes of {dtype} on rank {library.rank}")
     if plan.get("live") and op != "copy":
         cost = _added_by_the_call(cases, case, plan["batch_seconds"])
@@ -85,9 +81,8 @@ def main() -> None:
     plan = json.loads(sys.argv[1])
     if plan.get("suite"):
         suite = importlib.import_module(f".suites.{plan['suite']}", __package__)
-        for name, size, call, correct, library in suite.programs(
-            plan["library"], plan["ranks"], plan["sizes"]
-        ):
+        programs = suite.programs(plan["library"], plan["ranks"], plan["sizes"])
+        for name, size, call, correct, library in programs:
             if not correct:
                 sys.exit(f"wrong result from {name} of {size} bytes on rank {library.rank}")
             cost = microseconds(library, call, plan["batch_seconds"])

@@ -1,7 +1,5 @@
 """Each library behind one interface. `bind` does all preparation, so only the call itself is timed."""
 
-from __future__ import annotations
-
 import atexit
 import importlib
 from collections.abc import Callable, Sequence
@@ -10,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .data import Array
+from .data import Array, Call
 from .everyday import EVERYDAY_OPS, WithCollrt, WithMpi
-
-Call = Callable[[], object]
 
 
 class Unsupported(Exception):
@@ -146,8 +142,7 @@ class Mpi(Adapter):
         comm, in_place = self.comm, self.mpi.IN_PLACE
         if op in EVERYDAY_OPS:
             operation = self._operation(reduction, args[0]) if reduction else []
-            call: Call = getattr(WithMpi(self.mpi), op)(*args, *operation)
-            return call
+            return WithMpi(self.mpi).prepare(op, *args, *operation)
         if op.endswith("_coalesced"):
             return self._one_by_one(op, args, reduction)
         if op == "all_to_all":

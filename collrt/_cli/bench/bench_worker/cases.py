@@ -3,8 +3,6 @@
 `count` is the number of elements in a rank's largest array, or in all arrays of a list.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
@@ -12,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .adapters import Adapter, Call, in_turn
-from .data import Array, Data
+from .adapters import Adapter, in_turn
+from .data import Array, Call, Data
 from .everyday import offsets_of
 
 MAIN_OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single")
@@ -116,9 +114,7 @@ class Cases:
 
     def _arriving(self, table: list[list[int]]) -> list[Array]:
         """This rank's piece from each sender, given how many elements each sends to each."""
-        return [
-            self.data.of(sender, row[self.rank], sum(row[: self.rank])) for sender, row in enumerate(table)
-        ]
+        return [self.data.of(peer, row[self.rank], sum(row[: self.rank])) for peer, row in enumerate(table)]
 
     def _uneven_table(self, count: int) -> list[list[int]]:
         return [uneven_splits(sender, self.size, count) for sender in range(self.size)]

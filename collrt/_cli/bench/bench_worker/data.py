@@ -1,29 +1,21 @@
 """Inputs whose reduction is exact in any order, so that every library owes the same answer."""
 
-from __future__ import annotations
-
 import functools
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Call = Callable[[], Any]
 
 PERIOD = 251  # a prime, so no misplaced tile or slice lines up with the pattern
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = ("bool", *INTEGERS, "float16", "bfloat16", "float32", "float64", "complex64", "complex128")
-FOLDS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "avg": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "band": np.bitwise_and,
-    "bor": np.bitwise_or,
-    "bxor": np.bitwise_xor,
-}
+FOLDS: dict[str, np.ufunc] = dict(sum=np.add, avg=np.add, prod=np.multiply, min=np.minimum, max=np.maximum)
+FOLDS |= dict(band=np.bitwise_and, bor=np.bitwise_or, bxor=np.bitwise_xor)
 LARGEST_EXACT = {"int8": 127, "uint8": 255, "int16": 32767, "uint16": 65535, "bfloat16": 256, "float16": 2048}
 
 
@@ -62,7 +54,7 @@ class Data:
         return _repeat(total, count, start)
 
     def agree(self, result: Array, expected: Array) -> bool:
-        if self.reduction != "avg" or self.dtype.kind in "biu":
+        if self.reduction != "avg" or self.dtype.kind in "biu" or result.shape != expected.shape:
             return np.array_equal(result, expected)
         # A library may divide or multiply by the reciprocal.
         step = 2**-7 if self.dtype.name == "bfloat16" else float(np.finfo(self.dtype).eps)

@@ -1,19 +1,15 @@
 """The calls that return a new result and find sizes out themselves, and what an mpi4py user writes for each.
 
-Every method prepares one call, which returns an array or a list of numbers for the check.
+Each call returns an array or a list of numbers for the check.
 """
 
-from __future__ import annotations
-
 import importlib
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .data import Array
-
-Call = Callable[[], Any]
+from .data import Array, Call
 
 _OUT_OF_BAND_BYTES = 16 << 10  # from here on, that is mpi4py's faster way to pickle
 
@@ -23,6 +19,8 @@ def offsets_of(lengths: Any) -> Array:
 
 
 class WithCollrt:
+    """Each method prepares its call."""
+
     def __init__(self, collrt: Any) -> None:
         self.collrt = collrt
 
@@ -71,26 +69,20 @@ class WithMpi:
     def __init__(self, mpi: Any) -> None:
         self.mpi, self.comm, self.size = mpi, mpi.COMM_WORLD, mpi.COMM_WORLD.size
 
-    def all_reduce_new(self, x: Array, *operation: Any) -> Call:
-        def call() -> Array:
-            out = np.empty_like(x)
-            self.comm.Allreduce(x, out, *operation)
-            return out
+    def all_reduce_new(self, x: Array, *operation: Any) -> Array:
+        out = np.empty_like(x)
+        self.comm.Allreduce(x, out, *operation)
+        return out
 
-        return call
+    def all_gather_uneven(self, x: Array) -> Array:
+        gathered = np.empty(self.size, np.int64)
+        self.comm.Allgather(np.array([x.size]), gathered)
+        counts = gathered.tolist()
+        out = np.empty(sum(counts), x.dtype)
+        self.comm.Allgatherv(x, [out, counts])
+        return out
 
-    def all_gather_uneven(self, x: Array) -> Call:
-        def call() -> Array:
-            gathered = np.empty(self.size, np.int64)
-            self.comm.Allgather(np.array([x.size]), gathered)
-            counts = gathered.tolist()
-            out = np.empty(sum(counts), x.dtype)
-            self.comm.Allgatherv(x, [out, counts])
-            return out
-
-        return call
-
-    def _exchange(self, x: Array, sends: list[int]) -> Array:
+    def all_to_all_uneven(self, x: Array, sends: list[int]) -> Array:
         announced = np.empty(self.size, np.int64)
         self.comm.Alltoall(np.array(sends), announced)
         receives = announced.tolist()
@@ -98,42 +90,27 @@ class WithMpi:
         self.comm.Alltoallv([x, sends], [out, receives])
         return out
 
-    def all_to_all_uneven(self, x: Array, sends: list[int]) -> Call:
-        return lambda: self._exchange(x, sends)
+    def prepare(self, op: str, first: Any, *more: Any) -> Call:
+        if not op.endswith("_object"):
+            return partial(getattr(self, op), first, *more)
+        is_large = getattr(first["data"], "nbytes", 0) >= _OUT_OF_BAND_BYTES
+        comm = importlib.import_module("mpi4py.util.pkl5").Intracomm(self.comm) if is_large else self.comm
+        if op == "broadcast_object":
+            return lambda: comm.bcast(first)["data"]
+        return lambda: comm.allgather(first)[-1]["data"]
 
-    def _comm_for(self, obj: dict[str, Any]) -> Any:
-        is_large = getattr(obj["data"], "nbytes", 0) >= _OUT_OF_BAND_BYTES
-        return importlib.import_module("mpi4py.util.pkl5").Intracomm(self.comm) if is_large else self.comm
+    def jagged_all_to_all(self, x: Array, offsets: Array, sends: list[int]) -> Array:
+        np.cumsum(self.all_to_all_uneven(offsets[1:] - offsets[:-1], sends))
+        edges = offsets[np.concatenate([[0], np.cumsum(sends)])]
+        return self.all_to_all_uneven(x, (edges[1:] - edges[:-1]).tolist())
 
-    def broadcast_object(self, obj: dict[str, Any]) -> Call:
-        broadcast = self._comm_for(obj).bcast
-        return lambda: broadcast(obj)["data"]
+    def redistribute(self, block: Array) -> Array:
+        packed = np.ascontiguousarray(block.reshape(len(block), self.size, -1).swapaxes(0, 1))
+        out = np.empty((len(block) * self.size, block.shape[1] // self.size), block.dtype)
+        self.comm.Alltoall(packed, out)
+        return out
 
-    def all_gather_object(self, obj: dict[str, Any]) -> Call:
-        all_gather = self._comm_for(obj).allgather
-        return lambda: all_gather(obj)[-1]["data"]
-
-    def jagged_all_to_all(self, x: Array, offsets: Array, sends: list[int]) -> Call:
-        def call() -> Array:
-            np.cumsum(self._exchange(offsets[1:] - offsets[:-1], sends))
-            edges = offsets[np.concatenate([[0], np.cumsum(sends)])]
-            return self._exchange(x, (edges[1:] - edges[:-1]).tolist())
-
-        return call
-
-    def redistribute(self, block: Array) -> Call:
-        def call() -> Array:
-            packed = np.ascontiguousarray(block.reshape(len(block), self.size, -1).swapaxes(0, 1))
-            out = np.empty((len(block) * self.size, block.shape[1] // self.size), block.dtype)
-            self.comm.Alltoall(packed, out)
-            return out
-
-        return call
-
-    def sharded_max(self, block: Array) -> Call:
-        def call() -> Any:
-            largest = np.array(block.max())
-            self.comm.Allreduce(self.mpi.IN_PLACE, largest, self.mpi.MAX)
-            return largest[()]
-
-        return call
+    def sharded_max(self, block: Array) -> Any:
+        largest = np.array(block.max())
+        self.comm.Allreduce(self.mpi.IN_PLACE, largest, self.mpi.MAX)
+        return largest[()]

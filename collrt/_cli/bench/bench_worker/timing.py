@@ -1,11 +1,10 @@
 """How long a call takes: the median of a few batches, each as slow as its slowest rank."""
 
-from __future__ import annotations
-
 import statistics
 import time
 
-from .adapters import Adapter, Call
+from .adapters import Adapter
+from .data import Call
 
 BATCHES = 5
 BATCH_SECONDS = 0.03

@@ -4,11 +4,10 @@ Every rank calls it with the name of the library to use. It is a generator: for 
 the data, runs the program once, checks the result, and yields a `Program` to be timed.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
-from ..adapters import Adapter, Call
+from ..adapters import Adapter
+from ..data import Call
 
 
 class Program(NamedTuple):

@@ -1,7 +1,5 @@
 """An analyst's session: load a table, standardise it, then PCA, a regression and a group-by."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import tempfile

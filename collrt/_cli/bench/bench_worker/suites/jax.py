@@ -1,7 +1,5 @@
 """JAX's collectives, each as a jitted call. The size is that of a rank's larger buffer."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Iterable, Iterator
@@ -20,9 +18,8 @@ def use_gloo() -> None:
     """Make `jax.distributed.initialize()` work under collrt-launch without --jax, on loopback only."""
     address = "{MASTER_ADDR}:{MASTER_PORT}".format(**os.environ)
     place = address, int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
-    jax.distributed.initialize = functools.partial(
-        jax.distributed.initialize, *place, coordinator_bind_address=address
-    )
+    usual = jax.distributed.initialize
+    jax.distributed.initialize = functools.partial(usual, *place, coordinator_bind_address=address)
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, interface="lo")
 
 
@@ -57,8 +54,7 @@ def programs(library: str, ranks: int, sizes: Iterable[int]) -> Iterator[Program
         function = jax.jit(jax.shard_map(body, mesh=mesh, in_specs=spec, out_specs=spec))
         for size in sizes:
             shape = 1 if name == "all_gather" else ranks, -(-size // (4 * ranks))
-            x = jax.make_array_from_process_local_data(
-                jax.NamedSharding(mesh, spec), np.full(shape, job.rank + 1, np.float32)
-            )
+            own = np.full(shape, job.rank + 1, np.float32)
+            x = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, spec), own)
             correct = bool((expected == np.asarray(function(x).addressable_data(0)).T).all())
             yield Program(name, size, lambda f=function, x=x: f(x).block_until_ready(), correct, job)  # type: ignore[misc]

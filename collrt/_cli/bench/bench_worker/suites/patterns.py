@@ -1,7 +1,5 @@
 """What simulations do between their collectives: talk to neighbours, poll, and make communicators."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

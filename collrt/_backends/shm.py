@@ -1,15 +1,27 @@
-"""A rank's part in a job of one host. Joining and leaving are in C; see native/api/collrt.h."""
-
-from __future__ import annotations
+"""The back end of one host: the native engine over shared memory. See native/api/collrt.h."""
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
-from ... import _native, _system
-from ..._diagnostics import stacks
-from ..._platform.environment import Placement
-from ..interface import Backend
-from .communicator import ShmCommunicator
+from .. import _native, _system
+from .._diagnostics import stacks
+from .._diagnostics.errors import CollectiveTimeoutError
+from .._platform.environment import Placement
+from .interface import Backend, Communicator
+
+
+class ShmCommunicator(_native.EngineGroup, Communicator):
+    closes_anywhere = True
+    data_path: Any = property(lambda self: self)
+
+    def shrink(self, ranks: tuple[int, ...], timeout: float) -> tuple[tuple[int, ...], int]:
+        members, salt = self.find_survivors()
+        found = tuple(ranks[member] for member in members)
+        if salt is None:
+            absent = _system.name_ranks(found)
+            raise CollectiveTimeoutError(f"shrink timed out after {timeout:g} s waiting for {absent}")
+        return found, salt
 
 
 class ShmBackend(Backend):
@@ -26,7 +38,7 @@ class ShmBackend(Backend):
     def open_group(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ShmCommunicator:
         if self._local_rank_of:
             ranks = tuple(self._local_rank_of[rank] for rank in ranks)
-        return ShmCommunicator(_native.EngineGroup(self.job, ranks, group_id, timeout))
+        return ShmCommunicator(self.job, ranks, group_id, timeout)
 
     def close(self, failing: bool) -> None:
         stacks.stop_answering(self)

@@ -1,1 +1,0 @@
-"""The back end of one host: the native engine over shared memory."""
