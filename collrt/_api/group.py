@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -30,6 +31,7 @@ class ProcessGroup(_native.Group):
     """Ranks that make calls together. It comes from `init` or `new_group`."""
 
     __module__ = "collrt"
+    _has_had_threads = False  # for its async operations
 
     def __init__(
         self, world: World, ranks: tuple[int, ...], timeout: float, communicator: Communicator | None
@@ -97,16 +99,19 @@ class World:
         self._dropped: list[Communicator] = []  # of groups that are gone, and still to be closed
         self._handling_at_start = sys.exc_info()[1]
         self._private_groups: dict[tuple[int, ...], ProcessGroup] = {}
-        self._made: Counter[bytes] = Counter()
+        self._made: Counter[int] = Counter()
         self._closed = False
         backend.close_world = self.close
         try:
-            self.group = self._open(tuple(range(self.size)), WORLD_ID, timeout)
+            self.group = self.open_group(tuple(range(self.size)), None, timeout)
         except BaseException:
             backend.close(failing=True)
             raise
 
-    def _open(self, ranks: tuple[int, ...], group_id: int, timeout: float) -> ProcessGroup:
+    def open_group(self, ranks: tuple[int, ...], salt: int | None, timeout: float) -> ProcessGroup:
+        """`salt` has 64 bits that only this group's members have chosen. None is for the world's group."""
+        self._close_dropped()
+        group_id = WORLD_ID if salt is None else salt | 1 << 63
         group = ProcessGroup(self, ranks, timeout, self.backend.open_group(ranks, group_id, timeout))
         self._groups[weakref.ref(group, self._forget)] = group._communicator
         return group
@@ -122,8 +127,8 @@ class World:
             self._dropped.append(communicator)
 
     def _close_dropped(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
+        while self._dropped:
+            with contextlib.suppress(IndexError):  # another thread took the last
                 self._dropped.pop().close()
 
     def _open_groups(self) -> list[ProcessGroup]:
@@ -134,11 +139,9 @@ class World:
         timeout = timeout or self.group._timeout
         if self.rank not in ranks:
             return ProcessGroup(self, ranks, timeout, None)
-        self._close_dropped()
+        members = _digest(kind, ranks)
         with self.lock:
-            members = blake2b(f"{kind}{ranks}".encode(), digest_size=16).digest()
-            digest = blake2b(b"%d" % self._made[members], key=members, digest_size=8).digest()
-            group = self._open(ranks, int.from_bytes(digest, "little") | 1 << 63, timeout)
+            group = self.open_group(ranks, members + self._made[members], timeout)
             self._made[members] += 1
         return group
 
@@ -193,7 +196,7 @@ class World:
         pending.sort(key=lambda work: work._kind == "recv")  # a group reports its first failure only
         sends = [work for work in pending if work._kind == "send"]
         deadline = time.monotonic() + FAILING_SECONDS if failing else None
-        for sent_all, works in ((False, sends), (True, pending)):
+        for sent_all, works in [(False, sends), (True, pending)] if sends else [(True, pending)]:
             for group in groups:
                 group._refuse_calls()
                 group._communicator.retire(sent_all)
@@ -224,9 +227,15 @@ class World:
             del self.backend.close_world
 
 
+@functools.lru_cache(maxsize=64)
+def _digest(kind: str, ranks: tuple[int, ...]) -> int:
+    """62 bits, which leaves room to add a count."""
+    return int.from_bytes(blake2b(f"{kind}{ranks}".encode(), digest_size=8).digest(), "little") >> 2
+
+
 def _join_operations(group: ProcessGroup, seconds: float | None) -> None:
     """A thread that is still inside PyTorch when Python exits aborts the process."""
-    if _native.await_operations(group, seconds):
+    if _native.await_operations(group, seconds) and group._has_had_threads:
         for thread in threading.enumerate():
             if getattr(thread, "_holds", None) == id(group) and thread is not threading.current_thread():
                 thread.join(seconds)

@@ -27,7 +27,7 @@ class _Task:
         if _native.holds(self._group):
             return self._run(work)
         thread = threading.Thread(target=self._run, args=[work], name="collrt-operation", daemon=True)
-        vars(thread)["_holds"] = id(self._group)
+        vars(thread)["_holds"], self._group._has_had_threads = id(self._group), True
         try:
             thread.start()
         except RuntimeError:  # the system has no thread to spare

@@ -22,10 +22,10 @@ def split_group(
 
 
 def _split(parent: ProcessGroup, color: int | str | None, key: int) -> ProcessGroup | None:
-    # A random token from the first member tells the new group from every other one with the same members.
+    # The first member's random number tells the new group from every other.
     choices = _native.all_gather_object((color, key, os.urandom(8)), parent)
     if color is None:
         return None
     members = sorted((m for m, each in enumerate(choices) if each[0] == color), key=lambda m: choices[m][1])
     ranks = tuple(parent.ranks[member] for member in members)
-    return parent._world.new_group(ranks, parent._timeout, kind=f"split {choices[0][2].hex()}")
+    return parent._world.open_group(ranks, int.from_bytes(choices[members[0]][2], "little"), parent._timeout)

@@ -17,8 +17,7 @@ def shrink(group: ProcessGroup | None = None) -> ProcessGroup:
     """
     old, _ = membership(group)
     ranks, salt = old._communicator.shrink(old.ranks, old._timeout)
-    with old._world.lock:  # no salt comes twice, so unlike new_group this needs no count
-        return old._world._open(ranks, salt | 1 << 63, old._timeout)
+    return old._world.open_group(ranks, salt, old._timeout)
 
 
 def abort(status: int = 1) -> NoReturn:

@@ -3,8 +3,6 @@
 A large message is an anonymous file, whose descriptor is sent. It is written once however many ranks get it.
 """
 
-from __future__ import annotations
-
 import marshal
 import os
 import socket
@@ -58,7 +56,7 @@ class Message:
     def send(self, end: socket.socket, flags: int = 0) -> None:
         socket.send_fds(end, [self._data], self._files) if self._files else end.send(self._data, flags)
 
-    def __enter__(self) -> Message:
+    def __enter__(self) -> "Message":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,7 +1,5 @@
 """Ranks that stay up between calls."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import dataclasses
@@ -207,7 +205,7 @@ class Pool:
             with self._lock:
                 self._finalize()
 
-    def __enter__(self) -> Pool:
+    def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *_: object) -> None:

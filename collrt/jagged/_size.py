@@ -1,7 +1,5 @@
 """The symbolic size that stands for the ragged axis in a shape."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 import weakref
@@ -71,7 +69,7 @@ class RaggedSize:
     def __hash__(self) -> int:
         return hash((self._layout.digest, self._factor))
 
-    def __mul__(self, factor: int | np.integer[Any]) -> RaggedSize:
+    def __mul__(self, factor: int | np.integer[Any]) -> "RaggedSize":
         if not isinstance(factor, int | np.integer):
             return NotImplemented
         return RaggedSize(self._layout, self._factor * operator.index(factor))

@@ -5,8 +5,6 @@ shows as a wrong value, the copy takes no writes while the original exists, and 
 the copy's use.
 """
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 
@@ -19,7 +17,7 @@ OUTDATED = f"{_COPY}, and its original has been written to since; take it again,
 class Memory:
     """What an array shares with its true views, and so lives as long as one of them."""
 
-    def __init__(self, original: Memory | None = None) -> None:
+    def __init__(self, original: "Memory | None" = None) -> None:
         self.originals: weakref.WeakSet[Memory] | None = None
         # One table for all the copies that descend from an array, and their views.
         self.copies: weakref.WeakValueDictionary[int, Any]

@@ -1,7 +1,5 @@
 """The handles that PyTorch gets. C++ calls `wait` and `get_future` on them, and crashes on None."""
 
-from __future__ import annotations
-
 import datetime
 import itertools
 import sys
@@ -128,7 +126,7 @@ class TimedCollective(Collective):
 
     _group: ProcessGroup
 
-    def limit(self, seconds: float) -> TimedCollective:
+    def limit(self, seconds: float) -> "TimedCollective":
         self._seconds, self._start, self._expired = seconds, time.monotonic(), False
         return self
 

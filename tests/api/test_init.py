@@ -248,6 +248,18 @@ def test_a_thousand_groups_leak_nothing():
 
 
 @pytest.mark.collrt(2)
+def test_splitting_again_and_again_keeps_no_memory():
+    def blocks_after(count):
+        for _ in range(count):
+            collrt.split_group(0).close()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(100)
+    assert blocks_after(2000) - before < 500
+
+
+@pytest.mark.collrt(2)
 def test_a_hundred_groups_are_open_at_once():
     groups = [collrt.new_group([0, 1]) for _ in range(100)]
     order = range(100) if collrt.get_rank() else range(99, -1, -1)

@@ -1,7 +1,5 @@
 """Carries what the ranks write to the launcher's own output, in whole lines, and to log files."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -78,7 +76,7 @@ class Lines:
 class Stream:
     """A pipe or a pseudo-terminal from one rank."""
 
-    def __init__(self, output: Output, lines: Lines | None, log: str | None, ends: tuple[int, int]) -> None:
+    def __init__(self, output: "Output", lines: Lines | None, log: str | None, ends: tuple[int, int]) -> None:
         self._fd, self.write_fd = ends
         os.set_blocking(self._fd, False)
         self.tail = bytearray()
