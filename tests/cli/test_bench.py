@@ -226,6 +226,24 @@ def test_modules_in_the_working_folder_do_not_reach_the_ranks(tmp_path, monkeypa
     assert [line["op"] for line in lines] == ["barrier"]
 
 
+def test_a_signal_that_comes_as_a_job_starts_ends_it(monkeypatch):
+    started, popen = [], subprocess.Popen
+
+    def start_and_interrupt(*args, **options):
+        started.append(popen(*args, **options))
+        signal.raise_signal(signal.SIGUSR1)
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            job.run(["sleep", "30"], dict(os.environ), 30, print)
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    assert started[0].returncode == -signal.SIGTERM
+
+
 def test_a_signal_ends_the_job_and_keeps_the_figures(tmp_path):
     pid = tmp_path / "pid"
     peer = fake_peer(tmp_path, f"echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 30")

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..._runners.pool_call import holding_signal_errors
 from .libraries import Library
 
 GRACE_SECONDS = 5
@@ -23,13 +24,22 @@ class JobFailed(Exception):
     """A run ended early; the message holds its last output."""
 
 
-def _stop(job: subprocess.Popen[bytes]) -> None:
+def _start(command: list[str], environment: dict[str, str]) -> Any:
+    streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    try:
+        return subprocess.Popen(command, env=environment, start_new_session=True, **streams)
+    except OSError as error:
+        raise JobFailed(f"could not start: {error}") from error
+
+
+def _stop(job: Any) -> None:
     # SIGTERM first: some launchers put ranks in other process groups, and only they can end those.
     for number in (signal.SIGTERM, signal.SIGKILL):
         if job.poll() is None:
             os.killpg(job.pid, number)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 job.wait(GRACE_SECONDS)
+    job.stdout.close()
 
 
 def run(
@@ -40,21 +50,13 @@ def run(
 ) -> None:
     """Run a job to its end. `timeout` bounds the wait for each result."""
     output: deque[str] = deque(maxlen=KEPT_LINES)
-    timeout = min(timeout, LONGEST_TIMEOUT)
+    timeout, held = min(timeout, LONGEST_TIMEOUT), list[BaseException]()
+    pending, deadline, job = b"", time.monotonic() + timeout, None
     try:
-        job = subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise JobFailed(f"could not start: {error}") from error
-    assert job.stdout
-    pending, deadline = b"", time.monotonic() + timeout
-    try:
+        with holding_signal_errors(held.append):  # or Ctrl-C could leave a job that nobody knows of
+            job = _start(command, environment)
+        if held:
+            raise held[0]
         while select.select([job.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
             chunk = os.read(job.stdout.fileno(), 65536)
             *lines, pending = (pending + (chunk or b"\n")).split(b"\n")
@@ -74,8 +76,8 @@ def run(
     except subprocess.TimeoutExpired:
         problem = f"gave no result for {timeout:g} s (see --timeout)"
     finally:
-        _stop(job)
-        job.stdout.close()
+        if job:
+            _stop(job)
     if problem:
         raise JobFailed("\n".join([problem, *output]).strip())
 
