@@ -1,9 +1,11 @@
 """What `collrt-launch` does about mpi4py's builds, and about MPI programs without `--mpi`."""
 
+import io
 import os
 import shutil
 
 from collrt._cli.launch import mpi
+from collrt._cli.launch.loop import Loop
 
 
 def test_an_mpi4py_that_is_linked_to_its_library_is_refused(launch, tmp_path):
@@ -24,6 +26,13 @@ def test_the_flag_overrides_the_users_choice_of_library(run_code):
 def test_mpi4py_forms_one_world_without_the_flag(run_code):
     done = run_code(2, "print(comm.allreduce(rank + 1))", flags=[])
     assert (done.stdout, done.stderr) == ("3\n" * 2, "")
+
+
+def test_a_list_of_mappings_that_an_exit_cut_short_accuses_no_rank(monkeypatch):
+    lists, stops, loop = [b"r-xp /site/mpi4py/MPI.mpich.so\n", b""], [], Loop()
+    monkeypatch.setattr(mpi, "open", lambda *_: io.BytesIO(lists.pop(0)), raising=False)
+    mpi.watch_libraries(loop, lambda: [1] if lists else [], lambda *why: stops.append(why))
+    assert loop.wait(lambda: stops or not lists, 30) and not stops
 
 
 def test_ranks_that_load_another_library_end_the_job(launch, tmp_path):

@@ -85,7 +85,9 @@ def watch_libraries(loop: Loop, pids: Callable[[], Sequence[int]], stop: Callabl
     start = time.monotonic()
 
     def look() -> None:
-        if any(map(_loaded_another_library, {*pids()[:1], *pids()[-1:]})):
+        # Twice, since a list that is read as the rank loads a library, or exits, may lack some.
+        suspects = filter(_loaded_another_library, {*pids()[:1], *pids()[-1:]})
+        if any(map(_loaded_another_library, suspects)):
             stop(BAD_USAGE, ANOTHER_LIBRARY)
         else:
             loop.call_later(max(_SHORTEST_PAUSE, (time.monotonic() - start) / 20), look)
