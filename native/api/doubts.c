@@ -23,6 +23,7 @@
 #include "shm/system.h"
 
 #define DEEPEST_STACK ((size_t)256 << 10)
+#define SMALL_INT 4096
 
 /* Parts of paths. */
 static const char *const runtimes[] = {"/libc.so",  "/libc-",    "/libm.so", "/libpthread", "/libstdc++",
@@ -113,8 +114,14 @@ static const region *region_of(const address_space *space, uintptr_t address) {
                : NULL;
 }
 
-/* Any word that points into code counts as a return address, which errs on the side of the program. The C
- * library keeps a thread's robust list just above its stack. */
+/* An old pointer whose lower half a small int has overwritten. It points near a multiple of 4 GiB, which is
+ * within the program's code in about one process in a hundred. */
+static bool is_half_overwritten(uintptr_t word) {
+    return (uint32_t)(word + SMALL_INT) < 2 * SMALL_INT;
+}
+
+/* Any other word that points into code counts as a return address, which errs on the side of the program. The
+ * C library keeps a thread's robust list just above its stack. */
 static bool runs_only_libraries(address_space *space, int thread, uintptr_t stack_pointer) {
     uintptr_t top;
     size_t unused;
@@ -127,7 +134,7 @@ static bool runs_only_libraries(address_space *space, int thread, uintptr_t stac
     bool program = !words || pread(memory, words, bytes, (off_t)stack_pointer) != (ssize_t)bytes;
     bool library = false;
     for (size_t index = 0; !program && index < bytes / sizeof *words; index++) {
-        const region *found = region_of(space, words[index]);
+        const region *found = is_half_overwritten(words[index]) ? NULL : region_of(space, words[index]);
         library |= found && found->kind == LIBRARY_CODE;
         program |= found && found->kind == PROGRAM_CODE;
     }

@@ -95,6 +95,14 @@ def test_the_service_threads_of_a_library(launch, monkeypatch, library):
         pytest.skip(f"needs {library}")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     body = """
+# Code of the program around the nearest multiples of 4 GiB, where half-overwritten pointers point.
+import ctypes, mmap
+libc, MAP_FIXED_NOREPLACE = ctypes.CDLL(None), 0x100000
+for step in 0, 1:
+    edge = (ctypes.cast(libc.mmap, ctypes.c_void_p).value >> 32) + step << 32
+    start = ctypes.c_void_p(edge - mmap.PAGESIZE)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANON | MAP_FIXED_NOREPLACE
+    libc.mmap(start, ctypes.c_size_t(2 * mmap.PAGESIZE), mmap.PROT_EXEC, flags, -1, ctypes.c_long(0))
 try:
     comm.recv(source=1 - rank)
 except MPI.Exception as error:
